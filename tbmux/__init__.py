@@ -1,0 +1,47 @@
+"""Everything that any rank of a distributed PyTorch job logs, in one TensorBoard run."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tbmux._errors import TbmuxError
+
+if TYPE_CHECKING:
+    from tbmux._capture.console import capture_console
+    from tbmux._capture.logger import LogHandler, get_logger
+    from tbmux._merge.api import merge
+    from tbmux._merge.summary import MergeSummary
+    from tbmux._report.tables import read_scalars
+    from tbmux._write.writer import SummaryWriter
+
+__version__ = "0.1.0"
+__all__ = [
+    "LogHandler",
+    "MergeSummary",
+    "SummaryWriter",
+    "TbmuxError",
+    "capture_console",
+    "get_logger",
+    "merge",
+    "read_scalars",
+]
+
+# Each name is imported at its first use, so that only the writer pays for torch.
+_HOMES = {
+    "LogHandler": "_capture.logger",
+    "MergeSummary": "_merge.summary",
+    "SummaryWriter": "_write.writer",
+    "capture_console": "_capture.console",
+    "get_logger": "_capture.logger",
+    "merge": "_merge.api",
+    "read_scalars": "_report.tables",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tbmux' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"tbmux.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Save what a rank prints, in the same rank file as what it logs."""

@@ -1,0 +1,244 @@
+"""The `tbmux` command. Each sub-command imports what it needs, so that `--help` is quick."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import tbmux
+from tbmux._errors import TbmuxError, UsageError, log, warn
+
+_WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tbmux._format.text import printable
+
+        text = printable(record.getMessage().removeprefix("tbmux: "))
+        click.echo(f"{click.style('Warning:', fg='yellow')} {text}", file=sys.stderr)
+
+
+class _Command(click.Command):
+    """Ends an expected failure with its message, and never with a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = _Stderr()
+        log.addHandler(handler)
+        ctx.call_on_close(lambda: log.removeHandler(handler))
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            raise click.UsageError(str(error), ctx) from error
+        except TbmuxError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:  # as in `tbmux logs RUN | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(tbmux.__version__, prog_name="tbmux")
+def main() -> None:
+    """Show what every rank of a PyTorch job logs in one TensorBoard run."""
+    # Nothing here needs BLAS, whose threads take a tenth of a second to start on a large host.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def _interrupt_on_signals() -> None:
+    """Stop a command that runs on and on in the same way for SIGTERM as for Ctrl-C."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
+def _repeat(action: Callable[[], None], seconds: float) -> None:
+    """Run an action until Ctrl-C. A run that cannot be read yet, or for now, is waited for."""
+    _interrupt_on_signals()
+    said = None
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            try:
+                action()
+            except TbmuxError as error:
+                if said != (said := str(error)):
+                    warn(f"{error} Waiting.")
+            time.sleep(seconds)
+
+
+@main.command(cls=_Command)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", help="Make one run here from all PATHs.")
+@click.option("--follow", is_flag=True, help="Keep merging until Ctrl-C.")
+@click.option("--rebuild", is_flag=True, help="Write the stream again from the rank files.")
+@click.option(
+    "--tag-format",
+    metavar="F",
+    help='Name each rank\'s series, as in "rank{rank}/{tag}", or "default".',
+)
+@click.option(
+    "--ranks", metavar="SPEC", help="Ranks with scalar series of their own: 0-7,12 or none or all."
+)
+@click.option("--each-file", is_flag=True, help="Take each of other writers' files for a rank.")
+def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any) -> None:
+    """Merge the ranks of each run in or under PATH, for TensorBoard.
+
+    With --out, a PATH may also be a URL, or hold other writers' event files.
+    """
+    from tbmux._cli import merging
+    from tbmux._merge.api import Job
+
+    if follow:
+        _interrupt_on_signals()
+    bar = merging.ProgressBar(shown=sys.stderr.isatty() and not follow)
+    job = Job(paths, out, progress=bar.update, **options)
+    try:
+        with contextlib.closing(bar):
+            job.run(follow=follow)
+    finally:
+        click.echo(merging.describe(job.summaries), nl=False)
+
+
+@main.command(cls=_Command)
+@click.argument("run")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--watch", is_flag=True, help="Keep the status current until Ctrl-C.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit 1 if a rank is dead or stalled, or a latest value is not finite.",
+)
+@click.option(
+    "--total-steps",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="The step at which training ends.",
+)
+@click.option(
+    "--stall-after",
+    metavar="SECONDS",
+    type=click.FloatRange(min=0, min_open=True),
+    default=600,
+    help="Call a rank stalled after this long without logging (600).",
+)
+def status(
+    run: str, as_json: bool, watch: bool, check: bool, total_steps: int | None, stall_after: float
+) -> None:
+    """Show what each rank of RUN is doing."""
+    from tbmux._cli import status_text
+    from tbmux._report.reading import Reading, readable
+    from tbmux._report.status import take_status
+
+    reading = Reading(run)
+
+    def show() -> None:
+        index = reading.refresh(patient=watch)
+        with readable(run):
+            report = take_status(index, total_steps, stall_after)
+        if watch and not as_json:
+            click.clear() if sys.stdout.isatty() else click.echo()
+        click.echo(
+            json.dumps(report.to_json()) if as_json else status_text.render(reading.run, report)
+        )
+        if check and not report.is_healthy():
+            sys.exit(1)
+
+    _repeat(show, _WATCH_SECONDS) if watch else show()
+
+
+def _level(_: click.Context, __: click.Parameter, name: str) -> int:
+    level = int(name) if name.isdecimal() else logging.getLevelName(name.upper())
+    if not isinstance(level, int):
+        raise click.BadParameter(
+            f"{name!r} is not DEBUG, INFO, WARNING, ERROR, CRITICAL or a number."
+        )
+    return level
+
+
+@main.command(cls=_Command)
+@click.argument("run")
+@click.option("--follow", is_flag=True, help="Keep printing new lines until Ctrl-C.")
+@click.option("--rank", metavar="SPEC", default="all", help="Only these ranks, as in 0-7,12.")
+@click.option(
+    "--level",
+    metavar="LEVEL",
+    default="0",
+    callback=_level,
+    help="Only this level and above. stderr counts as WARNING.",
+)
+def logs(run: str, follow: bool, rank: str, level: int) -> None:
+    """Print the saved lines of all ranks of RUN, in the order of time."""
+    from tbmux._format.text import prefixed, printable
+    from tbmux._read.options import RankSet
+    from tbmux._report.logs import LineReader
+    from tbmux._report.reading import Reading, readable
+
+    reader, reading = LineReader(RankSet(rank), level), Reading(run)
+
+    def show() -> None:
+        index, count = reading.refresh(patient=follow), 0
+        with readable(run):
+            for number, line in reader.new_lines(index):
+                sys.stdout.write(printable(prefixed(line, number)) + "\n")
+                count += 1
+            sys.stdout.flush()
+        if not follow:
+            for problem in reading.problems:
+                warn(problem)
+            if not count:
+                warn(
+                    "no saved line matches. get_logger, LogHandler and capture_console save lines."
+                )
+
+    _repeat(show, _FOLLOW_SECONDS) if follow else show()
+
+
+@main.command(cls=_Command)
+@click.argument("run")
+@click.argument("file", required=False)
+@click.option("--media", metavar="DIR", help="Write each clip and image here, with an index.csv.")
+@click.option(
+    "--tag", "tags", metavar="GLOB", multiple=True, help="Only these tags. May be repeated."
+)
+@click.option("--rank", metavar="SPEC", default="all", help="Only these ranks, as in 0-7,12.")
+@click.option("--all", "replaced", is_flag=True, help="Include points that were replaced.")
+def export(
+    run: str, file: str | None, media: str | None, tags: tuple[str, ...], rank: str, replaced: bool
+) -> None:
+    """Write every scalar point of RUN to FILE: .csv, .jsonl or .parquet.
+
+    With neither FILE nor --media, CSV goes to stdout.
+    """
+    from tbmux._read.options import RankSet
+    from tbmux._report import tables
+    from tbmux._report.choice import Choice
+    from tbmux._report.media import write_media
+    from tbmux._report.reading import Reading, readable
+
+    RankSet(rank)
+    if file is not None:
+        tables.check_format(file)
+    reading, choice = Reading(run), Choice(tags, rank, replaced)
+    index, counts = reading.refresh(), []
+    for problem in reading.problems:
+        warn(problem)
+    with readable("the export"):
+        if file:
+            counts.append(tables.write_table(index, choice, file))
+            click.echo(f"Wrote {counts[-1]:,} points to {file}")
+        if media:
+            counts.append(write_media(index, choice, media))
+            click.echo(f"Wrote {counts[-1]:,} clips and images to {media}")
+        if not counts:
+            counts.append(tables.write_csv(index, choice, sys.stdout))
+            sys.stdout.flush()
+    if not any(counts):
+        warn("nothing matches. --tag takes the tags as they were logged, such as 'train/*'.")

@@ -1,0 +1,26 @@
+"""The failures that tbmux expects, and the logger through which it warns."""
+
+import logging
+
+log = logging.getLogger("tbmux")
+
+
+class TbmuxError(Exception):
+    """An expected failure. The message names the cause and the fix."""
+
+
+class UsageError(TbmuxError, ValueError):
+    """An option has a value that can never work."""
+
+
+def warn(message: str) -> None:
+    """Tell the user. Unlike `warnings.warn`, this cannot be turned into an exception."""
+    log.warning("tbmux: %s", message)
+
+
+def missing_extra(purpose: str, package: str, extra: str) -> str:
+    """Word the error for an optional dependency that is not installed."""
+    return (
+        f"{purpose} needs {package}, which is not installed. "
+        f"Run `pip install {package}`, or install tbmux with its extra: tbmux[{extra}]."
+    )

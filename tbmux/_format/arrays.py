@@ -1,0 +1,67 @@
+"""Small numpy idioms that the fast paths share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def unaligned(buffer: bytes | bytearray, dtype: str) -> Array:
+    """View a buffer so that element `i` is the number that starts at byte `i`."""
+    count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray((count,), dtype, buffer, strides=(1,))
+
+
+def changes(*columns: Array) -> Array:
+    """Mark the first element, and each one that differs from its predecessor in any column."""
+    marks = np.zeros(len(columns[0]), bool)
+    marks[:1] = True
+    for column in columns:
+        marks[1:] |= column[1:] != column[:-1]
+    return marks
+
+
+def run_lengths(starts: Array, total: int) -> Array:
+    """Return the lengths of the runs that begin at `starts` and together cover `total`."""
+    return np.diff(starts, append=total)
+
+
+def ramps(counts: Array) -> Array:
+    """Concatenate `range(n)` for each `n`: [2, 3] gives [0, 1, 0, 1, 2]."""
+    starts: Array = np.repeat(np.cumsum(counts) - counts, counts)
+    return np.subtract(np.arange(len(starts)), starts)
+
+
+def order_by(major: Array, minor: Array) -> Array:
+    """Return the stable order by two integer keys, in one sort where both fit in one word."""
+    if not len(major):
+        return np.zeros(0, np.int64)
+    low, base = int(major.min()), int(minor.min())
+    width = int(minor.max()) - base + 1
+    span = (int(major.max()) - low + 1) * width
+    if span >= 2**62:
+        return np.lexsort((minor, major))
+    key = (major.astype(np.int64) - low) * width + (minor - base)
+    # numpy sorts 16-bit keys by radix, several times faster than wider ones.
+    return np.argsort(key.astype(np.uint16) if span <= 2**16 else key, kind="stable")
+
+
+def least_by(group: Array, values: Array, size: int, empty: int) -> Array:
+    """Return each group's smallest value, and `empty` for a group that has none."""
+    result = np.full(size, empty, np.int64)
+    np.minimum.at(result, group, values)
+    return result
+
+
+def greatest_by(group: Array, values: Array, size: int, empty: int) -> Array:
+    """Return each group's largest value, and `empty` for a group that has none."""
+    result = np.full(size, empty, np.int64)
+    np.maximum.at(result, group, values)
+    return result
+
+
+def padded(values: Array, size: int, fill: float) -> Array:
+    """Return a copy of `values`, lengthened to `size`."""
+    return np.concatenate([values, np.full(size - len(values), fill, values.dtype)])

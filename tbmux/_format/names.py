@@ -1,0 +1,118 @@
+"""Every file and directory name in a run."""
+
+import hashlib
+import re
+import secrets
+from typing import NamedTuple
+
+from tbmux._format.events import utf8
+
+RANKS = "ranks"
+STATE = ".tbmux"
+CHECKPOINT = f"{STATE}/state"
+OPTIONS = f"{STATE}/options.json"
+STAGING = f"{STATE}/staging"
+MERGE_LOCK = f"{STATE}/merge.lock"
+HELPER_LOCK = f"{STATE}/helper.lock"
+HELPER_LOG = f"{STATE}/helper.log"
+OPEN_WRITERS = f"{STATE}/open"
+CLAIM = f"{STATE}/claim"
+EMBEDDINGS = "tbmux-embeddings"
+PROJECTOR_CONFIG = "projector_config.pbtxt"
+RANK_SUFFIX = ".tbmux"
+TIMER_PREFIX = "time/"
+
+_STREAM = re.compile(r"events\.out\.tfevents\.tbmux\.([0-9]+)")
+_RANK_FILE = re.compile(r"rank([0-9]{1,9})-(([0-9a-f]{4,})[0-9a-f]{12})(?:-([0-9]{1,6}))?\.tbmux")
+_LEFTOVER = re.compile(r"[.#].*|.*(~|\.sw[a-p]|\.tmp|\.bak|\.orig|\.part|\.crc)", re.DOTALL)
+_RANKS_PER_DIRECTORY = 100
+_MAX_NAME_BYTES = 200
+
+
+class RankFileName(NamedTuple):
+    """What the name of a rank file says. Its header has the last word."""
+
+    rank: int
+    id: str
+    sequence: int
+    part: int
+
+
+def new_source_id(sequence: int) -> str:
+    """Return an id that no other source has, and from which its sequence number can be read."""
+    return f"{sequence:04x}{secrets.token_hex(6)}"
+
+
+def rank_directory(rank: int) -> str:
+    """Return where a rank's files go. Cluster file systems suffer from huge directories."""
+    return f"{RANKS}/{rank - rank % _RANKS_PER_DIRECTORY:04d}"
+
+
+def rank_file(rank: int, source_id: str, part: int) -> str:
+    """Return the path of a rank file within its run."""
+    return f"{rank_directory(rank)}/rank{rank}-{source_id}{f'-{part}' if part else ''}{RANK_SUFFIX}"
+
+
+def parse_rank_file(name: str) -> RankFileName | None:
+    """Undo `rank_file`, given the last part of the path."""
+    match = _RANK_FILE.fullmatch(name)
+    if match is None:
+        return None
+    return RankFileName(int(match[1]), match[2], int(match[3], 16), int(match[4] or 0))
+
+
+def is_rank_file(name: str) -> bool:
+    """Tell whether a file is meant as a rank file, whatever else it has been renamed to."""
+    return name.endswith(RANK_SUFFIX) and not name.startswith(".")
+
+
+def stream(generation: int) -> str:
+    """Name a merged stream. It sorts after stock files, which go on with a digit."""
+    return f"events.out.tfevents.tbmux.{generation:010d}"
+
+
+def generation_of(name: str) -> int | None:
+    """Undo `stream`."""
+    match = _STREAM.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def is_stock_file(name: str) -> bool:
+    """Tell whether TensorBoard reads this file although tbmux did not write it."""
+    return "tfevents" in name and generation_of(name) is None and not is_rank_file(name)
+
+
+def is_leftover(name: str) -> bool:
+    """Tell whether this is an editor's or a copying tool's by-product."""
+    return _LEFTOVER.fullmatch(name) is not None
+
+
+def digest(*parts: object) -> str:
+    """Return a short, stable name for some values."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def safe_component(text: str) -> str:
+    """Turn a user's text into one harmless part of a path, changing as little as possible."""
+    name = re.sub(r"[\x00-\x1f/\\]", lambda match: f"%{ord(match[0]):02x}", utf8(text).decode())
+    # TensorBoard takes anything with "tfevents" in its name for an event file.
+    name = name.replace("tfevents", "tf%65vents")
+    if name in (".", "..", RANKS, STATE, EMBEDDINGS, PROJECTOR_CONFIG):
+        name = f"%{ord(name[0]):02x}{name[1:]}"
+    if len(name.encode()) > _MAX_NAME_BYTES:
+        name = f"{name.encode()[: _MAX_NAME_BYTES - 13].decode(errors='ignore')}-{digest(text)}"
+    return name
+
+
+def sub_run(parent: str, name: str) -> str:
+    """Return the directory, relative to the run, of a sub-run that a user named."""
+    parts = [safe_component(part) for part in name.split("/") if part not in ("", ".")]
+    if len("/".join(parts).encode()) > 4 * _MAX_NAME_BYTES:
+        parts = [safe_component(name)]
+    return "/".join(filter(None, [parent, *parts]))
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sort names so that `x.2` comes before `x.10`."""
+    pieces = re.findall(r"([0-9]+)|([^0-9]+)", name)
+    return [(int(digits), "") if digits else (-1, text) for digits, text in pieces]

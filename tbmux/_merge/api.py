@@ -1,0 +1,159 @@
+"""`tbmux.merge`: from PATHs and options to mergers."""
+
+import contextlib
+import os
+import shlex
+from typing import Any
+
+from tbmux import _storage as storage
+from tbmux._errors import TbmuxError, UsageError
+from tbmux._merge.follow import Follower
+from tbmux._merge.merger import Merger, Progress
+from tbmux._merge.summary import MergeSummary
+from tbmux._read import discover
+from tbmux._read.options import Options
+
+PathLike = str | os.PathLike[str]
+
+
+def merge(
+    *paths: PathLike,
+    out: PathLike | None = None,
+    follow: bool = False,
+    rebuild: bool = False,
+    tag_format: str | None = None,
+    ranks: str | None = None,
+    each_file: bool = False,
+) -> list[MergeSummary]:
+    """Merge the ranks of each run into one stream that TensorBoard shows, as `tbmux merge` does.
+
+    Args:
+        *paths: Runs, or directories with runs under them. With `out`, also URLs and other
+            writers' directories.
+        out: Make one run here from all the paths. Without it, each run is merged in place.
+        follow: Keep merging until KeyboardInterrupt.
+        rebuild: Write the stream again from the rank files.
+        tag_format: How to name each rank's series, such as `"rank{rank}/{tag}"`, or `"default"`.
+        ranks: The ranks that get scalar series of their own, such as `"0-7,12"`, `"none"` or
+            `"all"`. This and `tag_format` are saved with the run.
+        each_file: Take each of the other writers' files for a rank.
+
+    Returns:
+        A summary for each run. Its warnings have also been logged.
+
+    Raises:
+        TbmuxError: There is nothing to merge, an option is wrong, or a run cannot be written.
+    """
+    job = Job(paths, out, rebuild=rebuild, tag_format=tag_format, ranks=ranks, each_file=each_file)
+    return job.run(follow=follow)
+
+
+class Job:
+    """One call of the merge."""
+
+    def __init__(
+        self,
+        paths: tuple[PathLike, ...],
+        out: PathLike | None,
+        *,
+        rebuild: bool,
+        tag_format: str | None,
+        ranks: str | None,
+        each_file: bool,
+        progress: Progress | None = None,
+    ) -> None:
+        if not paths or not all(map(os.fspath, paths)) or (out is not None and not os.fspath(out)):
+            raise UsageError("a path is missing or empty. Name the run to merge.")
+        if each_file and out is None:
+            raise UsageError("--each-file reads other writers' files, so it needs --out DIR.")
+        self._paths = list(dict.fromkeys(map(storage.locate, paths)))
+        self._out = None if out is None else storage.locate(out)
+        if self._out and storage.is_url(self._out):
+            raise UsageError(f"--out {self._out} is a URL. The merged run needs a local directory.")
+        given = {"tag_format": tag_format, "ranks": ranks}
+        self._changes: dict[str, Any] = {k: str(v) for k, v in given.items() if v is not None}
+        if self._out:
+            self._changes.update(inputs=tuple(self._paths), each_file=each_file)
+        Options(**self._changes)
+        self._rebuild, self._progress = rebuild, progress
+        self._mergers: dict[str, Merger] = {}
+        self._follower = Follower(self._find)
+        self.summaries: list[MergeSummary] = []
+
+    def run(self, *, follow: bool) -> list[MergeSummary]:
+        """Merge every run. One that fails does not keep the others from being merged."""
+        try:
+            self._check_paths(follow=follow)
+            if follow:
+                with contextlib.suppress(KeyboardInterrupt):
+                    self._follower.run()
+            mergers = self._find()
+        except OSError as error:
+            raise TbmuxError(f"cannot read the input: {error}.") from error
+        failures = []
+        for merger in mergers:
+            try:
+                self._finish(merger, follow=follow)
+            except OSError as error:
+                failures.append(_explain(merger.out, error))
+            except TbmuxError as error:
+                failures.append(str(error))
+        if failures:
+            raise TbmuxError("\n".join(failures))
+        return self.summaries
+
+    def _finish(self, merger: Merger, *, follow: bool) -> None:
+        merger.merge()
+        summary = merger.summary()
+        for problem in summary.warnings if summary else merger.problems():
+            self._follower.say(problem)
+        if summary:
+            self.summaries.append(summary)
+        elif not follow:
+            raise TbmuxError(
+                f"nothing to merge into {merger.out}: no input holds a readable record. "
+                "Any merged stream there is unchanged."
+            )
+
+    def _find(self) -> list[Merger]:
+        runs = (
+            [self._out]
+            if self._out
+            else [r for p in self._paths for r in discover.find_runs(p).runs]
+        )
+        for run in runs:
+            if run not in self._mergers:
+                self._mergers[run] = Merger(
+                    run, self._changes, rebuild=self._rebuild, progress=self._progress
+                )
+        return [self._mergers[run] for run in dict.fromkeys(runs)]
+
+    def _check_paths(self, *, follow: bool) -> None:
+        command = f"tbmux merge {shlex.join(self._paths)} --out DIR"
+        for path in self._paths:
+            if storage.is_url(path) and not self._out:
+                raise TbmuxError(f"{path} cannot be merged in place. Run: {command}")
+            found = discover.find_runs(path)
+            if found.stock_files and not found.runs and not self._out:
+                raise TbmuxError(
+                    f"{path} holds only other writers' event files, which are never merged in "
+                    f"place. Run: {command} (add --each-file if several ranks shared a directory)"
+                )
+            if found.stock_files and not found.runs and path == self._out:
+                raise TbmuxError(
+                    f"--out {path} is also the input, so TensorBoard would mix the two. "
+                    "Choose another directory."
+                )
+            if not (found.runs or found.stock_files):
+                if not follow:
+                    raise TbmuxError(discover.nothing_in(path, foreign=bool(self._out)))
+                self._follower.say(f"{path} has no rank files yet; waiting for them.")
+
+
+def _explain(out: str, error: OSError) -> str:
+    if isinstance(error, ConnectionError):
+        return f"cannot read the input: {error}."
+    return (
+        f"cannot merge into {out}: {error}. Nothing is lost. Make room or mend the permissions "
+        f"and merge again, or merge to a writable place with --out DIR."
+    )

@@ -1,0 +1,175 @@
+"""Embeddings: TensorBoard's projector reads them from side files, which one config lists."""
+
+import os
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf import json_format, text_format
+from tensorboard.plugins.projector import projector_config_pb2
+
+from tbmux import _storage as storage
+from tbmux._errors import warn
+from tbmux._format import names
+from tbmux._format.arrays import Array
+from tbmux._format.embedding import Embedding
+from tbmux._format.notes import Header
+from tbmux._merge.ledger import Ledger
+from tbmux._merge.naming import Naming
+from tbmux._merge.publish import Batch
+from tbmux._read import series
+from tbmux._read.discover import Inventory
+from tbmux._read.index import SOLO
+from tbmux._storage import Entry, local
+
+_SIGNATURE = b"# Written by tbmux merge.\n"
+_ROWS_AT_A_TIME = 256
+_FOREIGN = -1
+
+
+def foreign_digest(inventory: Inventory) -> int:
+    """Sum up other writers' projector configs, so that a change to them shows."""
+    return zlib.crc32(repr([entry for entry, _, _ in inventory.projectors]).encode())
+
+
+def _tsv(vectors: Array) -> Iterator[bytes]:
+    for start in range(0, len(vectors), _ROWS_AT_A_TIME):
+        rows = vectors[start : start + _ROWS_AT_A_TIME].tolist()
+        yield "".join("\t".join(map(str, row)) + "\n" for row in rows).encode()
+
+
+class Embeddings:
+    """Keeps the ledger's list of embeddings, their files and the configs in line."""
+
+    def __init__(self, ledger: Ledger, batch: Batch) -> None:
+        self._ledger, self._batch = ledger, batch
+
+    def drop(self, stale_from: Array) -> None:
+        """Forget each output's embeddings from a step on."""
+        self._ledger.embeddings = [
+            entry
+            for entry in self._ledger.embeddings
+            if entry["output"] == _FOREIGN or entry["step"] < stale_from[entry["output"]]
+        ]
+
+    def _file(self, run: str, name: str, file: str, content: Iterator[bytes]) -> str:
+        path = f"{names.EMBEDDINGS}/{names.safe_component(name)}/{file}"
+        self._batch.put(run, path, content)
+        return path
+
+    def _list(self, output: int, run: str, step: int, info: Any) -> None:
+        entry = {
+            "output": output,
+            "run": run,
+            "step": step,
+            "info": json_format.MessageToDict(info),
+        }
+        self._ledger.embeddings.append(entry)
+
+    def add(self, output: int, run: str, tag: str, step: int, value: Any) -> None:
+        """Write the files of an embedding from a rank file."""
+        try:
+            embedding = Embedding.from_value(value)
+        except ValueError:
+            warn(f"the embedding {tag!r} at step {step} is malformed and was skipped.")
+            return
+        name = f"{tag}:{step:05d}"
+        folder = f"{step:05d}-{names.digest(tag)}"
+        info = projector_config_pb2.EmbeddingInfo(tensor_name=name)
+        info.tensor_path = self._file(run, folder, "tensors.tsv", _tsv(embedding.vectors))
+        if embedding.labels:
+            info.metadata_path = self._file(run, folder, "metadata.tsv", iter([embedding.labels]))
+        if embedding.sprite:
+            info.sprite.image_path = self._file(run, folder, "sprite.png", iter([embedding.sprite]))
+            info.sprite.single_image_dim.extend(embedding.thumbnail)
+        self._list(output, run, step, info)
+
+    def copy_foreign(self, inventory: Inventory, naming: Naming) -> None:
+        """Copy other writers' embeddings, if their configs have changed."""
+        digest = foreign_digest(inventory)
+        if self._ledger.digests.get("projectors") != digest:
+            self._ledger.digests["projectors"] = digest
+            self._ledger.embeddings = [
+                e for e in self._ledger.embeddings if e["output"] != _FOREIGN
+            ]
+            for entry, run, header in inventory.projectors:
+                self._copy_config(entry, run, header, naming)
+
+    def _copy_config(self, entry: Entry, run: str, header: Header, naming: Naming) -> None:
+        config = projector_config_pb2.ProjectorConfig()
+        try:
+            text_format.Parse(storage.read(entry.path, 0, entry.size), config)
+        except (text_format.ParseError, UnicodeDecodeError) as error:
+            warn(f"{entry.path} is not a projector config ({error}); its embeddings were skipped.")
+            return
+        directory = os.path.dirname(entry.path)
+        for info in config.embeddings:
+            tag, colon, step = info.tensor_name.rpartition(":")
+            lane = header.rank if header.distributed else SOLO
+            info.tensor_name = naming.rename(tag or step, series.EMBEDDING, lane) + (
+                tag and colon + step
+            )
+            files = [(*place, _inside(directory, getattr(*place))) for place in _paths(info)]
+            if not info.tensor_path or not all(source for _, _, source in files):
+                warn(
+                    f"the embedding {info.tensor_name!r} in {entry.path} was skipped: its data is "
+                    "not in files under that directory. Open that directory in TensorBoard for it."
+                )
+                continue
+            folder = names.digest(info.tensor_name)
+            for owner, field, source in files:
+                if source:
+                    name = names.safe_component(f"{field}-{source.name}")
+                    setattr(owner, field, self._file(run, folder, name, storage.chunks(source)))
+            self._list(_FOREIGN, run, 0, info)
+
+    def write_configs(self) -> None:
+        """List each sub-run's embeddings in its config."""
+        configs: dict[str, Any] = defaultdict(projector_config_pb2.ProjectorConfig)
+        for entry in sorted(self._ledger.embeddings, key=_order):
+            json_format.ParseDict(entry["info"], configs[entry["run"]].embeddings.add())
+        for run in {*configs, *self._ledger.directories}:
+            if run in configs or f"config {run}" in self._ledger.digests or self._batch.is_new(run):
+                self._write_config(run, configs[run])
+
+    def _write_config(self, run: str, config: Any) -> None:
+        digest = zlib.crc32(config.SerializeToString())
+        if self._ledger.digests.get(f"config {run}") == digest:
+            return
+        path = names.PROJECTOR_CONFIG
+        present = local.read_all(f"{self._batch.directory(run)}/{path}")
+        if present is None and not config.embeddings:
+            return
+        if present is not None and not present.startswith(_SIGNATURE):
+            if not config.embeddings:
+                return
+            # That config is another writer's, so ours goes into a sub-run of its own.
+            self._batch.write(f"{run}/{names.EMBEDDINGS}".lstrip("/"), b"")
+            path = f"{names.EMBEDDINGS}/{path}"
+            for info in config.embeddings:
+                for owner, field in _paths(info):
+                    setattr(
+                        owner, field, getattr(owner, field).removeprefix(f"{names.EMBEDDINGS}/")
+                    )
+        self._batch.put(run, path, iter([_SIGNATURE, text_format.MessageToBytes(config)]))
+        self._ledger.digests[f"config {run}"] = digest
+
+
+def _paths(info: Any) -> list[tuple[Any, str]]:
+    """Return the fields of an EmbeddingInfo that name a file, each with the message it is in."""
+    fields = [(info, "tensor_path"), (info, "metadata_path"), (info.sprite, "image_path")]
+    return [(owner, field) for owner, field in fields if getattr(owner, field)]
+
+
+def _order(entry: dict[str, Any]) -> tuple[int, list[tuple[int, str]]]:
+    return entry["step"], names.natural_key(entry["info"].get("tensorName", ""))
+
+
+def _inside(directory: str, path: str) -> Entry | None:
+    """Find a file that a config names. One outside the config's directory is never copied."""
+    relative = os.path.normpath(path.removeprefix(f"{directory}/"))
+    if os.path.isabs(relative) or relative.split("/")[0] == "..":
+        return None
+    entry = storage.stat(f"{directory}/{relative}")
+    return None if entry is None or entry.is_directory else entry

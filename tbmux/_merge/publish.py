@@ -1,0 +1,177 @@
+"""Get a batch into the streams so that a kill at any moment loses and duplicates nothing.
+
+A published byte never changes, because a running TensorBoard would freeze. So a batch is first
+staged in files of its own. Saving the checkpoint, which lists the steps that install them, commits
+it. A step can be repeated, and is done once its staged file is gone. Whoever holds the lock next
+finishes the steps that are left.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+
+from tbmux import _storage as storage
+from tbmux._format import events, names
+from tbmux._merge.ledger import Ledger, RebuildError
+from tbmux._storage import local
+from tbmux._storage.local import Buffer
+
+_BUFFER_BYTES = 2**22
+_MOVE, _APPEND, _EMPTY = "move", "append", "empty"
+
+
+def is_run(directory: str) -> bool:
+    """Tell whether a directory is a run in its own right, with its own merge."""
+    return any(local.stat(f"{directory}/{name}") for name in (names.RANKS, names.STATE))
+
+
+def stream_path(directory: str, ledger: Ledger) -> str:
+    """Return the path, relative to the run, of the current stream in one of its directories."""
+    return os.path.join(directory, names.stream(ledger.generation))
+
+
+class Batch:
+    """What one pass adds to a run's directory."""
+
+    def __init__(self, out: str, ledger: Ledger, started: float) -> None:
+        """`started` is the time at which TensorBoard should say that a new stream began."""
+        self._out, self._ledger, self._started = out, ledger, started or time.time()
+        self._prefix = secrets.token_hex(4)
+        self._steps: list[list[str | int]] = []
+        self._staged: dict[str, str] = {}
+        self._before = dict(ledger.sizes)
+        self._buffers: dict[str, list[Buffer]] = {}
+        self._buffered = 0
+        self._last: list[list[str | int]] = []
+
+    def _stage(
+        self, steps: list[list[str | int]], action: str, target: str, offset: int = 0
+    ) -> str:
+        name = f"{self._prefix}-{len(self._steps) + len(self._last)}"
+        steps.append([action, name, target, offset])
+        return f"{self._out}/{names.STAGING}/{name}"
+
+    def relative_directory(self, run: str) -> str:
+        """Return where a sub-run goes. It steps aside for a run that has a merge of its own."""
+        if run not in self._ledger.directories:
+            directory = ""
+            for part in run.split("/") if run else ():
+                directory = os.path.join(directory, part)
+                while self._is_taken(f"{self._out}/{directory}"):
+                    directory += "_"
+            self._ledger.directories[run] = directory
+        return self._ledger.directories[run]
+
+    @staticmethod
+    def _is_taken(path: str) -> bool:
+        entry = local.stat(path)
+        return entry is not None and (not entry.is_directory or is_run(path))
+
+    def directory(self, run: str) -> str:
+        """Return the full path of a sub-run."""
+        return os.path.join(self._out, self.relative_directory(run))
+
+    def is_new(self, run: str) -> bool:
+        """Tell whether this batch begins a sub-run's stream."""
+        return self.relative_directory(run) not in self._before
+
+    def write(self, run: str, data: Buffer) -> None:
+        """Add records to a sub-run's stream."""
+        self.write_in(self.relative_directory(run), data)
+
+    def write_in(self, directory: str, data: Buffer) -> None:
+        """Add records to the stream in a directory."""
+        sizes = self._ledger.sizes
+        if directory not in self._staged:
+            target = stream_path(directory, self._ledger)
+            action = _APPEND if directory in sizes else _MOVE
+            self._staged[directory] = self._stage(
+                self._steps, action, target, sizes.get(directory, 0)
+            )
+            if directory not in sizes:
+                sizes[directory] = 0
+                self.write_in(directory, events.version_record(self._started, 1))
+        self._buffers.setdefault(directory, []).append(data)
+        sizes[directory] += len(data)
+        self._buffered += len(data)
+        if self._buffered >= _BUFFER_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        for directory, pieces in self._buffers.items():
+            local.append(self._staged[directory], *pieces)
+        self._buffers, self._buffered = {}, 0
+
+    def put(self, run: str, path: str, content: Iterator[bytes]) -> None:
+        """Give a file in a sub-run new content."""
+        staged = self._stage(self._steps, _MOVE, os.path.join(self.relative_directory(run), path))
+        local.append(staged)
+        for piece in content:
+            local.append(staged, piece)
+
+    def retire(self, stream: str) -> None:
+        """Empty an old stream once all else is in place. Deleting it would freeze TensorBoard."""
+        local.append(self._stage(self._last, _EMPTY, stream))
+
+    def seal(self) -> None:
+        """Make the staged files durable, and enter the steps that install them in the ledger."""
+        self._flush()
+        self._ledger.steps = [*self._steps, *self._last]
+        for _, name, _, _ in self._ledger.steps:
+            local.sync(f"{self._out}/{names.STAGING}/{name}")
+
+
+def has_staged_files(out: str) -> bool:
+    """Tell whether a pass is under way, or was cut short."""
+    return bool(local.names(f"{out}/{names.STAGING}"))
+
+
+def install(out: str, ledger: Ledger) -> None:
+    """Carry out the committed steps that are left."""
+    staging = f"{out}/{names.STAGING}"
+    for action, name, relative, offset in ledger.steps:
+        staged, target = local.stat(f"{staging}/{name}"), f"{out}/{relative}"
+        if staged is None:
+            continue
+        if action == _MOVE:
+            local.make_directories(os.path.dirname(target))
+            local.rename(staged.path, target)
+            continue
+        if action == _APPEND:
+            _append_missing(staged, target, offset)
+        elif local.stat(target):
+            local.empty(target)
+        local.remove(staged.path)
+
+
+def _append_missing(staged: storage.Entry, target: str, offset: int) -> None:
+    done = local.fresh_stat(target).size - offset if local.stat(target) else -1
+    if not 0 <= done <= staged.size:
+        raise RebuildError(f"{target} was changed from outside")
+    at = offset
+    for chunk in storage.chunks(staged):
+        present = local.read(target, at, len(chunk)) if at < offset + done else b""
+        if not chunk.startswith(present):
+            raise RebuildError(f"{target} does not hold what was written to it")
+        local.write_at(target, at + len(present), chunk[len(present) :])
+        at += len(chunk)
+    local.sync(target)
+
+
+def discard_staged_files(out: str) -> None:
+    """Remove what an uncommitted pass has left behind."""
+    staging = f"{out}/{names.STAGING}"
+    for name in local.names(staging):
+        local.remove(f"{staging}/{name}")
+
+
+def is_as_published(out: str, ledger: Ledger) -> bool:
+    """Tell whether each stream is still there, with the length that it was given."""
+    for directory, size in ledger.sizes.items():
+        try:
+            if local.fresh_stat(f"{out}/{stream_path(directory, ledger)}").size != size:
+                return False
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+    return True

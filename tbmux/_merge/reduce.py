@@ -1,0 +1,49 @@
+"""Combine the ranks' values of a scalar at each step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tbmux._format.arrays import Array, changes, run_lengths
+from tbmux._read.points import Points
+
+
+class Reduced(NamedTuple):
+    """One element for each step of each series."""
+
+    series: Array
+    step: Array
+    wall_time: Array
+    value: Array
+    lowest: Array
+    highest: Array
+    banded: Array
+    """Whether a rank of a larger job took part."""
+    disputed: Array
+    """Whether the ranks asked for different reductions. The lowest rank has its way."""
+
+
+def reduce_ranks(points: Points, series: Array, distributed: Array) -> Reduced:
+    """Reduce points that are sorted by step, series and rank. The arrays run along the points."""
+    first = np.flatnonzero(changes(points.step, series))
+    values, weights = points.value, points.weight
+    with np.errstate(all="ignore"):
+        total = np.add.reduceat(values, first)
+        mean = total / run_lengths(first, points.size)
+        if (weights != 1.0).any():
+            weight = np.add.reduceat(weights, first)
+            # A weight of zero takes a rank out, unless its value is NaN.
+            terms = np.where((weights == 0.0) & np.isinf(values), 0.0, values * weights)
+            mean = np.where(weight == 0.0, mean, np.add.reduceat(terms, first) / weight)
+        lowest, highest = np.minimum.reduceat(values, first), np.maximum.reduceat(values, first)
+    asked = points.reduction
+    return Reduced(
+        series=series[first],
+        step=points.step[first],
+        wall_time=np.maximum.reduceat(points.wall_time, first),
+        value=np.choose(asked[first], [mean, total, lowest, highest]),
+        lowest=lowest,
+        highest=highest,
+        banded=np.logical_or.reduceat(distributed, first),
+        disputed=np.minimum.reduceat(asked, first) != np.maximum.reduceat(asked, first),
+    )

@@ -1,0 +1,179 @@
+"""Turn slices of event files into points and notes."""
+
+import base64
+import math
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto import event_pb2, types_pb2
+
+from tbmux._format import events, frames, names, notes
+from tbmux._format.events import Note
+from tbmux._read import points, series
+from tbmux._read.points import Points
+from tbmux._read.series import Catalog, Series
+from tbmux._read.shapes import UNKNOWN, Shapes
+from tbmux._read.slices import Slice
+from tbmux._read.sources import Source
+from tbmux._read.table import pair
+
+_BATCH_BYTES = 2**21
+_TENSOR_FIELDS = {
+    types_pb2.DT_FLOAT: ("float_val", "<f"),
+    types_pb2.DT_DOUBLE: ("double_val", "<d"),
+    types_pb2.DT_INT32: ("int_val", "<i"),
+    types_pb2.DT_INT64: ("int64_val", "<q"),
+}
+
+
+class Piece(NamedTuple):
+    """A slice, and where it comes from."""
+
+    source: int
+    part: int
+    slice: Slice
+
+
+class Decoded(NamedTuple):
+    """The content of some pieces, each source's in the order in which it was written."""
+
+    points: Points
+    """`row` holds the key of the row: the source and the series."""
+    notes: list[tuple[int, int, float, Note]]
+    """Source, position, wall time and content."""
+    invalid: list[tuple[int, int, int]]
+    """Source, position and size of records whose frame is intact around something else."""
+
+
+def parse(payload: bytes) -> tuple[Any, events.Extras]:
+    """Parse an event the plain way. Raises ValueError if it is none."""
+    try:
+        return event_pb2.Event.FromString(payload), notes.checked_extras(payload)
+    except (DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+
+def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, Any]]:
+    """Yield each series to which an event adds, with its `Summary.Value` if it has one."""
+    what = event.WhichOneof("what")
+    if what == "summary":
+        for value in event.summary.value:
+            if (
+                kind := series.kind_of(value, source.metadata if source.foreign else None)
+            ) is not None:
+                yield _series(source.run, note, series.tag_of(value), kind), value
+    elif what in series.WHOLE_EVENTS:
+        yield Series(source.run, event.tagged_run_metadata.tag, what), None
+    elif "lines" in note:
+        yield Series(source.run, "logs/text_summary", series.LINES), None
+
+
+def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
+    run = note.get("run", "")
+    return Series(
+        (run and names.sub_run(parent, run)) or parent, events.logged_tag(run, stored), kind
+    )
+
+
+def _scalar_of(value: Any) -> float:
+    if not value.HasField("tensor"):
+        return float(value.simple_value)
+    tensor = value.tensor
+    field, layout = _TENSOR_FIELDS.get(tensor.dtype, ("float_val", "<e"))
+    if len(tensor.tensor_content) == struct.calcsize(layout):
+        return float(struct.unpack(layout, tensor.tensor_content)[0])
+    if tensor.dtype == types_pb2.DT_HALF and tensor.half_val:
+        return float(struct.unpack("<e", struct.pack("<H", tensor.half_val[0] & 0xFFFF))[0])
+    return float(next(iter(getattr(tensor, field)), math.nan))
+
+
+class Decoder:
+    """Decodes the sources of one index, whose catalog it extends."""
+
+    def __init__(self, catalog: Catalog, sources: Sequence[Source]) -> None:
+        self._catalog = catalog
+        self._sources = sources
+        self._shapes: dict[str, Shapes] = {}
+
+    def decode(self, pieces: Iterable[Piece]) -> Iterator[Decoded]:
+        """Decode pieces in batches, so that numpy's overhead is spread over many small ones."""
+        batch: list[Piece] = []
+        size, run = 0, ""
+        for piece in pieces:
+            if batch and (size >= _BATCH_BYTES or run != self._sources[piece.source].run):
+                yield self._decode(batch, run)
+                batch, size = [], 0
+            batch.append(piece)
+            size += len(piece.slice.data)
+            run = self._sources[piece.source].run
+        if batch:
+            yield self._decode(batch, run)
+
+    def _number(self, found: Series, note: Note) -> int:
+        number = self._catalog.number(found)
+        if note.get("timer"):
+            self._catalog.timers.add(number)
+        return number
+
+    def _decode(self, batch: list[Piece], run: str) -> Decoded:
+        data = b"".join(piece.slice.data for piece in batch)
+        counts = [len(piece.slice.bounds) - 1 for piece in batch]
+        local = np.concatenate([piece.slice.bounds[:-1] for piece in batch])
+        sizes = np.concatenate([piece.slice.bounds[1:] for piece in batch]) - local
+        bases = np.cumsum([0] + [len(piece.slice.data) for piece in batch[:-1]])
+        starts = local + np.repeat(bases, counts) + frames.HEAD
+        positions = local + np.repeat(
+            [notes.position(p.part, p.slice.offset) for p in batch], counts
+        )
+        sources = np.repeat([piece.source for piece in batch], counts)
+        lengths = sizes - frames.HEAD - frames.TAIL
+
+        if run not in self._shapes:
+            self._shapes[run] = Shapes(
+                lambda note, tag: self._number(_series(run, note, tag, series.SCALARS), note)
+            )
+        shapes = self._shapes[run].match(data, starts, lengths)
+        fast = np.flatnonzero(shapes != UNKNOWN)
+        found = self._shapes[run].decode(data, starts[fast], shapes[fast])
+        found = found._replace(position=fast[found.position])
+
+        plain: list[tuple[float, ...]] = []
+        decoded = Decoded(found, [], [])
+        for index in np.flatnonzero(shapes == UNKNOWN).tolist():
+            source, at, start = int(sources[index]), int(positions[index]), int(starts[index])
+            try:
+                event, extras = parse(data[start : start + lengths[index]])
+            except ValueError:
+                decoded.invalid.append((source, at, int(sizes[index])))
+                continue
+            wall_time = event.wall_time if math.isfinite(event.wall_time) else 0.0
+            if extras.note and not event.HasField("summary") and "lines" not in extras.note:
+                decoded.notes.append((source, at, wall_time, extras.note))
+            step = max(-events.MAX_STEP, min(event.step, events.MAX_STEP))
+            reduction = events.REDUCTIONS.index(extras.note.get("reduce", "mean"))
+            plain += [
+                (number, index, step, wall_time, value, extras.weight, reduction)
+                for number, value in self._values(event, extras, self._sources[source])
+            ]
+        if plain:
+            found = points.concatenate([found, points.from_tuples(plain)])
+            found = found.take(np.argsort(found.position, kind="stable"))
+        record = found.position
+        found = found._replace(row=pair(sources[record], found.row), position=positions[record])
+        return decoded._replace(points=found)
+
+    def _values(
+        self, event: Any, extras: events.Extras, source: Source
+    ) -> Iterator[tuple[int, float]]:
+        for found, value in contents(event, extras.note, source):
+            number = self._number(found, extras.note)
+            if found.kind != series.SCALARS:
+                yield number, 0.0
+                continue
+            if value.metadata.summary_description or value.metadata.display_name:
+                described = base64.b64encode(value.metadata.SerializeToString()).decode()
+                self._catalog.described.setdefault(number, described)
+            yield number, _scalar_of(value) if extras.exact is None else extras.exact

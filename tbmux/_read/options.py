@@ -1,0 +1,104 @@
+"""The options that are saved with a run."""
+
+import dataclasses
+import json
+import re
+import string
+from dataclasses import dataclass
+
+import numpy as np
+
+from tbmux._errors import UsageError, warn
+from tbmux._format import names
+from tbmux._format.arrays import Array
+from tbmux._storage import local
+
+DEFAULT = "default"
+
+
+class RankSet:
+    """Ranks, as in `0-7,12`, `all` or `none`."""
+
+    def __init__(self, spec: str) -> None:
+        self._ranges: list[tuple[int, int]] = []
+        text = {"all": f"0-{2**62}", "none": ""}.get(spec.strip().lower())
+        for item in (spec if text is None else text).split(",") if text != "" else ():
+            match = re.fullmatch(r"\s*([0-9]{1,19})\s*(?:[-\u2013]\s*([0-9]{1,19})\s*)?", item)
+            if match is None or int(match[1]) > int(match[2] or match[1]):
+                raise UsageError(
+                    f"{spec!r} does not name ranks. Write numbers and rising ranges, as in "
+                    "0-7,12, or `all` or `none`."
+                )
+            self._ranges.append((min(int(match[1]), 2**62), min(int(match[2] or match[1]), 2**62)))
+
+    def holds(self, ranks: Array) -> Array:
+        """Mark the ranks that are in the set."""
+        held = np.zeros(len(ranks), bool)
+        for first, last in self._ranges:
+            held |= (first <= ranks) & (ranks <= last)
+        return held
+
+
+def describe_ranks(ranks: list[int]) -> str:
+    """Write sorted ranks the way `RankSet` reads them."""
+    ranges: list[list[int]] = []
+    for rank in ranks:
+        if ranges and ranges[-1][1] == rank - 1:
+            ranges[-1][1] = rank
+        else:
+            ranges.append([rank, rank])
+    return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in ranges)
+
+
+def _check_tag_format(tag_format: str) -> None:
+    try:
+        fields = [field for field in string.Formatter().parse(tag_format) if field[1] is not None]
+        valid = {field[1] for field in fields} == {"rank", "tag"} and all(
+            not conversion and re.fullmatch("(0[1-9])?d?" if name == "rank" else "", spec or "")
+            for _, name, spec, conversion in fields
+        )
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(
+            f"the tag format {tag_format!r} must use {{rank}} and {{tag}} and no other field, "
+            'as in "rank{rank}/{tag}" or "{tag}/gpu{rank:03d}".'
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a run is merged. A change to any of them starts a new generation."""
+
+    tag_format: str = DEFAULT
+    ranks: str = "all"
+    inputs: tuple[str, ...] = ()
+    """The PATHs that were merged into this run with --out."""
+    each_file: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tag_format != DEFAULT:
+            _check_tag_format(self.tag_format)
+        RankSet(self.ranks)
+
+    def to_json(self) -> str:
+        """Return the options as they are saved."""
+        return json.dumps(dataclasses.asdict(self), indent=2) + "\n"
+
+    def save(self, run: str) -> None:
+        """Save the options with a run."""
+        local.replace(f"{run}/{names.OPTIONS}", self.to_json().encode())
+
+    @classmethod
+    def load(cls, run: str) -> "Options":
+        """Return the options saved with a run, or the defaults."""
+        path = f"{run}/{names.OPTIONS}"
+        content = local.read_all(path)
+        try:
+            saved = json.loads(content or "{}")
+            known = {f.name: saved[f.name] for f in dataclasses.fields(cls) if f.name in saved}
+            return cls(**{**known, "inputs": tuple(map(str, saved.get("inputs", ())))})
+        except (ValueError, TypeError, AttributeError) as error:
+            warn(f"{path} is damaged ({error}), so the default options apply.")
+            local.remove(path)
+            return cls()

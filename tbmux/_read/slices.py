@@ -1,0 +1,94 @@
+"""Read one event file a slice at a time, and find the way past damage."""
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tbmux import _storage as storage
+from tbmux._format import frames
+from tbmux._format.arrays import Array
+
+_CHUNK = 2**20
+
+TORN = "the record is cut off"
+
+
+class Slice(NamedTuple):
+    """Intact records. Record `i` spans `bounds[i]` to `bounds[i + 1]` of `data`."""
+
+    offset: int
+    data: bytes
+    bounds: Array
+
+    @property
+    def end(self) -> int:
+        """The offset in the file after the last record."""
+        return self.offset + int(self.bounds[-1])
+
+    def payloads(self) -> Iterator[bytes]:
+        """Yield the content of each record."""
+        for start, end in zip(self.bounds[:-1], self.bounds[1:], strict=True):
+            yield self.data[start + frames.HEAD : end - frames.TAIL]
+
+
+class Gap(NamedTuple):
+    """A place where no record can be read, for now or for good."""
+
+    offset: int
+    reason: str
+    announced_end: int | None = None
+    """Where the record ends, if its header can be trusted."""
+
+
+def read_slice(path: str, offset: int, size: int, budget: int) -> Slice | Gap:
+    """Read about `budget` bytes of records, and at least one, without going past `size`."""
+    data = storage.read(path, offset, min(max(budget, frames.HEAD), size - offset))
+    if len(data) < frames.HEAD:
+        return Gap(offset, TORN)
+    length = frames.payload_length(data[: frames.HEAD])
+    if length is None:
+        zeros = not any(data[: frames.HEAD])
+        return Gap(offset, "there are only NUL bytes" if zeros else "no record begins here")
+    end = offset + frames.HEAD + length + frames.TAIL
+    if length > frames.MAX_PAYLOAD:
+        limit = frames.MAX_PAYLOAD >> 20
+        return Gap(offset, f"a record of {length:,} bytes is over the limit of {limit} MiB", end)
+    if end > size:
+        return Gap(offset, TORN)
+    if end > offset + len(data):
+        data = storage.read(path, offset, end - offset)
+    bounds = frames.intact_records(data)
+    if len(bounds) == 1:
+        return Gap(offset, "the record does not match its checksum", end)
+    return Slice(offset, data, bounds)
+
+
+def way_past(path: str, gap: Gap, size: int) -> int | None:
+    """Return where the next record after a gap begins, or None if none does."""
+    end = gap.announced_end
+    if end is not None and end <= size - frames.HEAD:
+        if frames.payload_length(storage.read(path, end, frames.HEAD)) is not None:
+            return end
+    elif end is not None and end <= size:
+        return None
+    for start in range(gap.offset + 1, size, _CHUNK):
+        found = frames.find_head(storage.read(path, start, min(_CHUNK + frames.HEAD, size - start)))
+        if found is not None:
+            return start + found
+    return None
+
+
+def walk_file(path: str, offset: int, size: int, budget: int) -> Iterator[Slice | Gap]:
+    """Yield everything from `offset` to `size`, stepping over damage."""
+    while offset < size:
+        piece = read_slice(path, offset, size, budget)
+        yield piece
+        offset = piece.end if isinstance(piece, Slice) else way_past(path, piece, size) or size
+
+
+def checksum(path: str, start: int, end: int) -> int:
+    """Sum up a range of bytes, so that a later change to them shows."""
+    total = 0
+    for chunk in storage.chunks(storage.Entry(path, end, 0.0), start):
+        total = zlib.crc32(chunk, total)
+    return total

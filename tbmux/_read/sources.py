@@ -1,0 +1,104 @@
+"""What is known about each input: its files, how far they have been read, and its notes."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tbmux._format import notes
+from tbmux._format.events import Note
+from tbmux._format.notes import Header
+
+
+class Hole(NamedTuple):
+    """Damaged bytes that were skipped. If their checksum changes, they may have healed."""
+
+    start: int
+    end: int
+    checksum: int
+    reason: str
+
+
+@dataclass
+class File:
+    """One file of a source."""
+
+    path: str
+    part: int
+    size: int = 0
+    mtime: float = 0.0
+    offset: int = 0
+    """Everything before this has been read."""
+    fingerprint: int = 0
+    """A checksum of the bytes just before `offset`, by which a replaced file shows."""
+    holes: list[Hole] = field(default_factory=list)
+    gone: bool = False
+
+
+@dataclass
+class Source:
+    """What one process wrote as one rank, or one file of another writer."""
+
+    header: Header
+    run: str
+    """Where its series go, relative to the merged run."""
+    foreign: bool = False
+    files: list[File] = field(default_factory=list)
+    """In the order of their parts."""
+    cursor: int = 0
+    """The position after the last record that was read."""
+    last_point: int = -1
+    last_note: int = -1
+    last_time: float = 0.0
+    """When it last wrote a note, on its own host's clock."""
+    end: str | None = None
+    """`closed`, `exited` or `crashed`, once it has said so."""
+    superseded: bool = False
+    """Whether a later process, or a later launch, has taken its place."""
+    purge_step: int | None = None
+    total_steps: int | None = None
+    idle: float = 0.0
+    open_timers: list[str] = field(default_factory=list)
+    dropped: int = 0
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def precedence(self) -> tuple[bool, int, float, str]:
+        """Of two sources that have a point in the same place, the greater one's counts."""
+        return not self.foreign, self.header.sequence, self.header.started, self.header.id
+
+    def currency(self) -> tuple[bool, bool, bool, float, int]:
+        """Of several sources, the greatest by this key speaks best for the job as it is now."""
+        header = self.header
+        return (
+            not self.superseded,
+            not header.worker,
+            header.distributed,
+            header.started,
+            header.sequence,
+        )
+
+    def file(self, part: int) -> File | None:
+        """Return the file that holds a part."""
+        return next((file for file in reversed(self.files) if file.part == part), None)
+
+    def take_note(self, at: int, wall_time: float, note: Note) -> None:
+        """Learn what a note says about the writer."""
+        self.last_note, self.last_time = at, max(self.last_time, wall_time)
+        self.end = note.get("end")
+        self.idle = note.get("idle", 0.0)
+        self.open_timers = note.get("open_timers", [])
+        self.dropped = note.get("dropped", self.dropped)
+        self.total_steps = note.get("total_steps", self.total_steps)
+        if (step := note.get("purge_step")) is not None:
+            self.purge_step = step if self.purge_step is None else min(step, self.purge_step)
+        if "world_size" in note:
+            self.header.world_size, self.header.distributed = note["world_size"], True
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the source as plain data."""
+        return {**vars(self), "header": vars(self.header), "files": list(map(vars, self.files))}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Source":
+        """Undo `to_json`."""
+        files = [File(**{**f, "holes": [Hole(*h) for h in f["holes"]]}) for f in saved["files"]]
+        return cls(**{**saved, "header": notes.Header(**saved["header"]), "files": files})

@@ -1,0 +1,87 @@
+"""Find the ranks that hold the others up, from their timers.
+
+An all-reduce makes every rank's step equally long, so step times show nothing. Only durations are
+compared here, never the clocks of two hosts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tbmux._format.arrays import Array, changes
+from tbmux._format.names import TIMER_PREFIX
+from tbmux._read import points, series
+from tbmux._read.index import Index
+from tbmux._read.points import NEVER
+from tbmux._read.select import select
+
+RECENT_SAMPLES, MIN_SAMPLES = 100, 3
+MIN_RATIO = 1.5
+MIN_EXCESS_SECONDS, MIN_EXCESS_SHARE = 0.005, 0.1
+"""A rank has to lose this much time, and this share of a step, to be worth naming."""
+
+_CLOCKS = {f"{TIMER_PREFIX}elapsed", f"{TIMER_PREFIX}remaining"}
+
+
+class Straggler(NamedTuple):
+    """A rank whose timer takes `ratio` times as long as the other ranks' median."""
+
+    rank: int
+    timer: str
+    ratio: float
+    excess: float
+
+
+def _recent(index: Index, current: Array) -> points.Points:
+    rows = index.rows
+    timers = [s.tag.startswith(TIMER_PREFIX) and s.tag not in _CLOCKS for s in index.catalog.series]
+    chosen = np.array(timers, bool)[rows["series"]] & index.is_kind(series.SCALARS)
+    chosen &= current[rows["source"]] & (rows["count"] >= MIN_SAMPLES)
+    span = (rows["last"] - rows["since_step"]).astype(np.float64)
+    window = np.minimum(span / np.maximum(rows["count"] - 1, 1) * RECENT_SAMPLES, span)
+    want = np.where(chosen, rows["last"] - np.ceil(window).astype(np.int64), NEVER)
+    return points.concatenate(list(select(index, want)))
+
+
+def _typical(seconds: Array) -> float:
+    """Return a mean that one slow first step, or one checkpoint, does not move."""
+    return float(np.sort(seconds)[: len(seconds) - 1 - len(seconds) // 50].mean())
+
+
+def find(index: Index, current: Array) -> list[Straggler]:
+    """Return the stragglers among the sources that `current` marks, the worst first."""
+    recent = _recent(index, current)
+    recent = recent.take(np.isfinite(recent.value))
+    recent = recent.take(np.argsort(recent.row, kind="stable"))
+    ranks = index.ranks()
+    timers: dict[int, dict[int, tuple[float, float]]] = {}
+    for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.row))[1:]):
+        if len(group) >= MIN_SAMPLES:
+            row, period = recent.row[group[0]], float(np.median(np.diff(recent.wall_time[group])))
+            timer = timers.setdefault(int(index.rows["series"][row]), {})
+            timer[int(ranks[row])] = _typical(recent.value[group]), period
+
+    found: list[Straggler] = []
+    for number, timer in sorted(timers.items()):  # in the order in which a step runs them
+        name = index.catalog.series[number].tag.removeprefix(TIMER_PREFIX)
+        found += [new for new in _slow(name, timer) if not _is_waiting(new, found)]
+    return sorted(found, key=lambda straggler: -straggler.excess)
+
+
+def _slow(name: str, timer: dict[int, tuple[float, float]]) -> list[Straggler]:
+    means = np.array([mean for mean, _ in timer.values()])
+    found, fastest = [], means.min()
+    for at, (rank, (mean, period)) in enumerate(timer.items()):
+        if mean > fastest * MIN_RATIO and len(means) > 1:
+            others = max(float(np.median(np.delete(means, at))), 1e-6)
+            notable = mean - others >= max(MIN_EXCESS_SECONDS, MIN_EXCESS_SHARE * period)
+            if notable and mean >= others * MIN_RATIO:
+                found.append(Straggler(rank, name, round(mean / others, 2), mean - others))
+    return found
+
+
+def _is_waiting(straggler: Straggler, earlier: list[Straggler]) -> bool:
+    """Tell whether a rank only spends the time that another has lost earlier in the step."""
+    return all(other.rank != straggler.rank for other in earlier) and any(
+        0.67 < straggler.excess / other.excess < 1.5 for other in earlier
+    )

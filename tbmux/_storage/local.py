@@ -1,0 +1,232 @@
+"""Files on a mounted file system.
+
+Apart from `Appender`, nothing keeps a file open between calls. So a merge of any number of ranks
+fits any descriptor limit, and each read on NFS sees what other hosts have synced.
+"""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+import stat as modes
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+Buffer = bytes | bytearray | memoryview
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Entry(NamedTuple):
+    """A file or directory, as it was when it was listed."""
+
+    path: str
+    size: int
+    mtime: float
+    is_directory: bool = False
+
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return self.path.rpartition("/")[2]
+
+
+@contextlib.contextmanager
+def _opened(path: str, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: Buffer) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def stat(path: str) -> Entry | None:
+    """Describe a file or directory, or return None if there is none."""
+    try:
+        info = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Entry(path, info.st_size, info.st_mtime, modes.S_ISDIR(info.st_mode))
+
+
+def fresh_stat(path: str) -> Entry:
+    """Describe a file. Opening it makes NFS ask the server and not its cache."""
+    with _opened(path, os.O_RDONLY) as descriptor:
+        info = os.fstat(descriptor)
+    return Entry(path, info.st_size, info.st_mtime)
+
+
+def names(directory: str) -> list[str]:
+    """List a directory. One that does not exist is empty."""
+    try:
+        return os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    """Yield the regular files under `root`. Links are followed, and each directory is seen once."""
+    pending, seen = [root], set()
+    while pending:
+        directory = pending.pop()
+        try:
+            info = os.stat(directory)
+            with os.scandir(directory) as listing:
+                children = sorted(listing, key=lambda child: (not child.is_symlink(), child.name))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            if directory == root:
+                raise
+            yield Entry(directory, 0, 0.0, is_directory=True)  # for the caller to report
+            continue
+        if (info.st_dev, info.st_ino) in seen:
+            continue
+        seen.add((info.st_dev, info.st_ino))
+        for child in children:
+            if child.is_file():
+                if entry := stat(child.path):
+                    yield entry
+            elif child.is_dir() and enter(child.path):
+                pending.append(child.path)
+
+
+def read(path: str, offset: int, size: int) -> bytes:
+    """Read up to `size` bytes."""
+    with _opened(path, os.O_RDONLY) as descriptor:
+        return os.pread(descriptor, size, offset)
+
+
+def read_all(path: str) -> bytes | None:
+    """Read a whole file, or return None if there is none."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def make_directories(path: str) -> None:
+    """Create a directory and its parents, unless they exist."""
+    os.makedirs(path, exist_ok=True)
+
+
+def create(path: str, data: bytes) -> bool:
+    """Create a file, unless it exists. Of several callers, on any hosts, one gets True."""
+    try:
+        with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+            _write_all(descriptor, data)
+    except FileExistsError:
+        return False
+    return True
+
+
+def create_directory_with(path: str, inner: str, data: bytes) -> None:
+    """Make a directory appear with one file already in it, unless a non-empty one is there."""
+    draft = os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+    try:
+        make_directories(os.path.dirname(os.path.join(draft, inner)))
+        create(os.path.join(draft, inner), data)
+        os.rename(draft, path)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        if stat(path) is None:
+            raise
+
+
+def append(path: str, *pieces: Buffer) -> None:
+    """Add to the end of a file, creating it if need be."""
+    with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
+        _write_all(descriptor, b"".join(pieces))
+
+
+def write_at(path: str, offset: int, data: Buffer) -> None:
+    """Write at an offset of an existing file. Doing it twice is the same as doing it once."""
+    with _opened(path, os.O_WRONLY) as descriptor:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        _write_all(descriptor, data)
+
+
+def sync(path: str) -> None:
+    """Wait until a file's bytes are on the disk."""
+    with _opened(path, os.O_RDONLY) as descriptor:
+        os.fsync(descriptor)
+
+
+def rename(source: str, target: str) -> None:
+    """Move a file in one step, replacing the target."""
+    os.replace(source, target)
+
+
+def replace(path: str, data: bytes) -> None:
+    """Give a file new content in one step: a reader sees the old or the new."""
+    draft = f"{path}.new"
+    with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+        _write_all(descriptor, data)
+        os.fsync(descriptor)
+    rename(draft, path)
+
+
+@contextlib.contextmanager
+def writing(path: str, *, text: bool) -> Iterator[IO[Any]]:
+    """Open a file that takes its name, and replaces any other, only if the block succeeds."""
+    draft = os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+    make_directories(os.path.dirname(path) or ".")
+    try:
+        with open(draft, "w", encoding="utf-8", newline="") if text else open(draft, "wb") as file:
+            yield file
+        rename(draft, path)
+    finally:
+        remove(draft)
+
+
+def empty(path: str) -> None:
+    """Cut a file to no bytes."""
+    os.truncate(path, 0)
+
+
+def touch(path: str) -> None:
+    """Set an existing file's modification time to now."""
+    os.utime(path)
+
+
+def remove(path: str) -> None:
+    """Delete a file, if it exists."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+class Appender:
+    """A new file that stays open and only grows."""
+
+    def __init__(self, path: str) -> None:
+        make_directories(os.path.dirname(path))
+        self.path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+
+    def write(self, data: Buffer) -> int:
+        """Write some of `data`, and return how much."""
+        return os.write(self._descriptor, data)
+
+    def is_deleted(self) -> bool:
+        """Tell whether the file has been removed from under the writer."""
+        return os.fstat(self._descriptor).st_nlink == 0
+
+    def sync(self) -> None:
+        """Push what has been written to the disk. On NFS, this shows it to other hosts."""
+        os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        """Close the file."""
+        descriptor, self._descriptor = self._descriptor, -1
+        os.close(descriptor)

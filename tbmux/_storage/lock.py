@@ -1,0 +1,120 @@
+"""A lock for file systems on which no single kind of lock can be trusted.
+
+`flock` is per node on GPFS, Lustre can refuse locks, and NFS can lose them. So the lock is a file
+that names its owner, created with O_EXCL. An owner on this machine is asked whether it is alive.
+One elsewhere shows it by touching the file, which a waiter judges on its own clock. Where `lockf`
+works it guards the take-over; where it does not, `check` stops the loser before it commits.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+
+from tbmux._storage import local, processes
+
+HEARTBEAT_SECONDS = 2.0
+STALE_SECONDS = 15.0
+_UNWRITTEN_SECONDS = 1.0  # an owner names itself right after creating the file
+
+# POSIX locks belong to a process, so its threads have to take turns by other means.
+_threads = threading.Lock()
+os.register_at_fork(after_in_child=lambda: globals().update(_threads=threading.Lock()))
+
+
+class LockLostError(OSError):
+    """Another process judged this one dead and took the lock."""
+
+
+class Lock:
+    """One contender for the lock at `path`."""
+
+    def __init__(self, path: str, key: str | None = None) -> None:
+        """Pass the `key` of a held lock to take charge of it from another process."""
+        self.path = path
+        self.key = key or secrets.token_hex(8)
+        self._watched: object = None
+        self._watched_since = 0.0
+
+    def _signature(self, pid: int | None = None) -> bytes:
+        return f"{self.key} {processes.token(pid)}\n".encode()
+
+    def is_mine(self) -> bool:
+        """Tell whether this contender holds the lock."""
+        return (local.read_all(self.path) or b"").startswith(self.key.encode())
+
+    def is_taken(self) -> bool:
+        """Tell whether anyone holds the lock who, for all this contender has seen, is alive."""
+        content, entry = local.read_all(self.path), local.stat(self.path)
+        if content is None or entry is None:
+            return False
+        signed = content.endswith(b"\n")
+        alive = processes.is_alive(content.decode(errors="replace").strip().partition(" ")[2])
+        if signed and alive is not None:
+            return alive
+        if self._watched != (content, entry.mtime):
+            self._watched, self._watched_since = (content, entry.mtime), time.monotonic()
+        patience = STALE_SECONDS if signed else _UNWRITTEN_SECONDS
+        return time.monotonic() - self._watched_since < patience
+
+    def try_acquire(self) -> bool:
+        """Take the lock if it is free or its owner is dead. This does not wait."""
+        if local.create(self.path, self._signature()) or self.is_mine():
+            return True
+        if self.is_taken():
+            return False
+        with self._guard() as guarded:
+            if not guarded or self.is_taken():
+                return False
+            local.remove(self.path)
+            return local.create(self.path, self._signature())
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[bool]:
+        with _threads, open(f"{self.path}.guard", "ab") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                guarded = True
+            except OSError as error:
+                guarded = error.errno not in (errno.EAGAIN, errno.EACCES)
+            yield guarded
+
+    def hand_to(self, pid: int) -> None:
+        """Make another process on this machine the owner."""
+        local.replace(self.path, self._signature(pid))
+
+    def check(self) -> None:
+        """Raise unless the lock is still held. Call it before each step that others can see."""
+        if not self.is_mine():
+            raise LockLostError(f"another process took over {self.path}")
+
+    def release(self) -> None:
+        """Give the lock up, if it is still held."""
+        for _ in range(3):  # a lock that stays behind blocks others for as long as we live
+            with contextlib.suppress(OSError):
+                if self.is_mine():
+                    local.remove(self.path)
+                return
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep an acquired lock alive for the block, then release it."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(HEARTBEAT_SECONDS):
+                with contextlib.suppress(OSError):
+                    local.touch(self.path)
+
+        heart = threading.Thread(target=beat, name="tbmux-lock", daemon=True)
+        with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
+            heart.start()
+        try:
+            yield
+        finally:
+            done.set()
+            self.release()

@@ -1,0 +1,61 @@
+"""Name a process so that others can later tell whether it still runs."""
+
+import functools
+import os
+import socket
+
+from tbmux._format.names import digest
+
+
+@functools.cache
+def _kernel() -> tuple[str, str]:
+    """Identify this boot and this pid name space. Containers can share a host name."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read(), os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return "", ""
+
+
+def _machine() -> str:
+    return digest(socket.gethostname(), _kernel())
+
+
+def _birth(pid: int) -> str | None:
+    """Return what tells this process from later ones with its pid, or None if it has ended."""
+    try:
+        if not _kernel()[0]:
+            os.kill(pid, 0)
+            return "0"
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state, *rest = file.read().rpartition(b")")[2].split()
+    except PermissionError:
+        return "0"
+    except (OSError, ValueError):
+        return None
+    return None if state in b"ZX" else rest[18].decode()
+
+
+def token(pid: int | None = None) -> str:
+    """Name a process on this machine; by default, this one. The name is safe in a path."""
+    pid = pid or os.getpid()
+    return f"{_machine()}-{pid}-{_birth(pid)}"
+
+
+def is_alive(process: str) -> bool | None:
+    """Tell whether the process behind a token runs, or return None if it is on another machine."""
+    machine, _, rest = process.partition("-")
+    pid, _, birth = rest.partition("-")
+    if machine != _machine() or not pid.isdecimal():
+        return None
+    return _birth(int(pid)) in (birth, "0")
+
+
+def start_time(process: str) -> float | None:
+    """Return when the process behind a local token started. Every caller gets the same answer."""
+    try:
+        with open("/proc/stat") as file:
+            boot = next(int(line.split()[1]) for line in file if line.startswith("btime"))
+        return boot + int(process.rpartition("-")[2]) / os.sysconf("SC_CLK_TCK")
+    except (OSError, StopIteration, ValueError):
+        return None

@@ -1,0 +1,98 @@
+"""Objects behind a URL, through fsspec. Only listing, ranged reads and whole uploads are used."""
+
+import contextlib
+import datetime
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tbmux._errors import TbmuxError
+from tbmux._storage.local import Entry
+
+_DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
+_TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://")
+
+
+def is_url(path: str) -> bool:
+    """Tell a URL from a local path."""
+    return _URL.match(path) is not None
+
+
+def connect(url: str) -> tuple[Any, str]:
+    """Return the file system behind a URL and the path within it. This sends no request."""
+    import fsspec
+
+    scheme = url.partition("://")[0]
+    try:
+        # fsspec keeps one client for each process and thread.
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        fix = f"Run `pip install {_DRIVERS[scheme]}`" if scheme in _DRIVERS else str(error)
+        raise TbmuxError(f"{url} needs a driver that is not installed. {fix}.") from error
+    except ValueError as error:
+        raise TbmuxError(
+            f"{url}: fsspec knows no storage called {scheme!r}. Check the URL, "
+            "or install the package that provides it."
+        ) from error
+    return filesystem, path
+
+
+@contextlib.contextmanager
+def _request(url: str) -> Iterator[tuple[Any, str]]:
+    """Connect, and turn whatever a driver raises into OSError."""
+    connection = connect(url)
+    try:
+        yield connection
+    except FileNotFoundError:
+        raise
+    except Exception as error:
+        if isinstance(error, PermissionError) or "credentials" in str(error).lower():
+            raise ConnectionRefusedError(
+                f"{url} refused the request ({error}). Check the credentials and their rights"
+            ) from error
+        raise ConnectionError(f"{url} did not answer ({type(error).__name__}: {error})") from error
+
+
+def _entry(url: str, info: dict[str, Any]) -> Entry:
+    when = next((info[key] for key in _TIME_KEYS if info.get(key)), 0.0)
+    if isinstance(when, datetime.datetime):
+        when = when.timestamp()
+    mtime = float(when) if isinstance(when, int | float) else 0.0
+    return Entry(url, info.get("size") or 0, mtime, info.get("type") == "directory")
+
+
+def stat(url: str) -> Entry | None:
+    """Describe an object or a prefix, or return None if there is none."""
+    with contextlib.suppress(FileNotFoundError), _request(url) as (filesystem, path):
+        return _entry(url, filesystem.info(path))
+    return None
+
+
+def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    """Yield the objects under `root`, from one listing of as many pages as it takes."""
+    listing: dict[str, dict[str, Any]] = {}
+    with contextlib.suppress(FileNotFoundError), _request(root) as (filesystem, path):
+        listing = filesystem.find(path, detail=True)
+    for key, info in listing.items():
+        url = f"{root}/{key[len(path) :].lstrip('/')}"
+        directory = os.path.dirname(url)
+        while len(directory) > len(root) and enter(directory):
+            directory = os.path.dirname(directory)
+        if len(directory) <= len(root):
+            yield _entry(url, info)
+
+
+def read(url: str, offset: int, size: int) -> bytes:
+    """Read up to `size` bytes."""
+    if size <= 0:
+        return b""
+    with _request(url) as (filesystem, path):
+        return bytes(filesystem.cat_file(path, start=offset, end=offset + size))
+
+
+def upload(url: str, data: bytes) -> None:
+    """Store a whole object. Sending it again does no harm."""
+    with _request(url) as (filesystem, path):
+        filesystem.pipe_file(path, data)

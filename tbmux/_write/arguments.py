@@ -1,0 +1,88 @@
+"""Check and copy what a caller passes. A mistake raises here, at the call, and names the tag."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from tbmux._format.arrays import Array
+from tbmux._format.events import MAX_STEP, utf8
+
+
+class NoDataError(Exception):
+    """There is nothing to log. That is trouble in the data, so the writer only warns."""
+
+
+@contextlib.contextmanager
+def naming(method: str, tag: object) -> Iterator[None]:
+    """Put the call and the tag into whatever a wrong argument raises, here or in torch."""
+    try:
+        yield
+    except (TypeError, AttributeError, NotImplementedError) as error:
+        raise TypeError(f"{method}({tag!r}): {error}") from error
+    except (ValueError, AssertionError, LookupError, ArithmeticError) as error:
+        raise ValueError(f"{method}({tag!r}): {' '.join(str(error).split())}") from error
+
+
+def text(value: object, what: str = "the tag") -> str:
+    """Return a string that UTF-8 can encode."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {type(value).__name__}")
+    return utf8(value).decode()
+
+
+def step(value: Any) -> int:
+    """Return a step as torch's writer would: None is 0, and a fraction is cut off."""
+    number = 0 if value is None else int(value.item() if hasattr(value, "item") else value)
+    if not -MAX_STEP < number < MAX_STEP:
+        raise ValueError(f"the step {number} is beyond 2**62")
+    return number
+
+
+def wall_time(value: float | None) -> float:
+    """Return a finite time. TensorBoard stops reading a file at one that is not."""
+    return float(value) if value is not None and math.isfinite(value) else time.time()
+
+
+def array(value: Any, *, allow_empty: bool = False) -> Array:
+    """Return a copy of a tensor or array, in a dtype of numpy's that loses nothing."""
+    if isinstance(value, torch.Tensor):
+        if value.is_meta:
+            raise NoDataError("it is a meta tensor, which has no values")
+        tensor = value.detach()
+        if tensor.layout != torch.strided:
+            tensor = tensor.to_dense()
+        if tensor.is_floating_point() and tensor.element_size() < 4:
+            tensor = tensor.float()
+        result = tensor.numpy(force=True)
+        if tensor.device.type == "cpu" and tensor.dtype == value.dtype:
+            result = result.copy(order="K")
+    elif isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
+        result = np.array(value)
+        if result.dtype == np.float16 or result.dtype.name == "bfloat16":
+            result = result.astype(np.float32)
+    else:
+        raise TypeError(f"expected a tensor or a numpy array, not {type(value).__name__}")
+    if result.dtype.kind not in "biuf":
+        raise TypeError(f"expected real numbers, not {result.dtype}")
+    if not result.size and not allow_empty:
+        raise NoDataError("it is empty")
+    return result
+
+
+def scalar(value: Any) -> float:
+    """Return the one number in a value."""
+    if isinstance(value, int | float | str | np.floating | np.integer):
+        return float(value)
+    if isinstance(value, list | tuple):
+        raise TypeError(f"expected one number, not a {type(value).__name__}")
+    values = array(value)
+    if values.size != 1:
+        raise ValueError(f"expected one number, not shape {values.shape}; reduce it with .mean()")
+    return float(values.item())

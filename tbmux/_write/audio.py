@@ -1,0 +1,74 @@
+"""Audio clips: 16-bit WAV or FLAC, mono or stereo."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import soundfile
+from tensorboard.compat.proto import summary_pb2
+
+from tbmux._format.arrays import Array
+
+FORMATS = ("wav", "flac")
+
+_FULL_SCALE = 32767
+_MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
+
+
+def frames_of(sound: Array) -> Array:
+    """Return samples as (frames, channels). Raises ValueError for anything but mono or stereo."""
+    samples = sound.squeeze()
+    if samples.ndim <= 1:
+        return samples.reshape(-1, 1)
+    if samples.ndim > 2 or 2 not in samples.shape:
+        raise ValueError(
+            f"expected one clip of shape (N,), (2, N) or (N, 2), not {sound.shape}; "
+            "log the clips of a batch one by one"
+        )
+    return samples.T if samples.shape[0] == 2 else samples
+
+
+def rate_of(sample_rate: float) -> int:
+    """Return a usable sample rate."""
+    if not 1 <= sample_rate <= _MAX_RATE:
+        raise ValueError(f"sample_rate must be between 1 and {_MAX_RATE}, not {sample_rate}")
+    return round(float(sample_rate))
+
+
+def _from_integers(samples: Array) -> Array:
+    bits = 8 * samples.dtype.itemsize
+    wide = samples.astype(np.int64)
+    if samples.dtype.kind == "u" and bits <= 16:
+        wide -= 1 << bits - 1
+    if bits == 8:
+        return wide << 8
+    # A wider type is 32-bit PCM, unless it only carries 16-bit samples.
+    if wide.min() >= -_FULL_SCALE - 1 and wide.max() <= _FULL_SCALE:
+        return wide
+    return (wide >> 16).clip(-_FULL_SCALE - 1, _FULL_SCALE)
+
+
+def _pcm(samples: Array, trouble: Callable[[str], None]) -> Array:
+    if samples.dtype == np.int16:
+        return samples
+    if samples.dtype.kind in "iu":
+        return _from_integers(samples).astype(np.int16)
+    if not (samples.min() >= -1 and samples.max() <= 1):
+        trouble("has samples that are NaN or outside [-1, 1]; they became silence or full scale")
+        samples = np.nan_to_num(samples).clip(-1, 1)
+    pcm: Array = (samples * _FULL_SCALE).astype(np.int16)
+    return pcm
+
+
+def encode(
+    tag: str, samples: Array, rate: int, file_format: str, trouble: Callable[[str], None]
+) -> bytes:
+    """Return the serialised `Summary.Value` for samples from `frames_of`."""
+    file = io.BytesIO()
+    soundfile.write(file, _pcm(samples, trouble), rate, "PCM_16", format=file_format)
+    value = summary_pb2.Summary.Value(tag=tag)
+    value.audio.sample_rate = rate
+    value.audio.length_frames, value.audio.num_channels = samples.shape
+    value.audio.content_type = f"audio/{file_format}"
+    value.audio.encoded_audio_string = file.getvalue()
+    return bytes(value.SerializeToString())

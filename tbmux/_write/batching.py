@@ -1,0 +1,110 @@
+"""Turn queued scalars and printed lines into records."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tbmux._format import events, scalars
+from tbmux._format.arrays import changes, ramps, run_lengths
+from tbmux._format.notes import Line
+
+FIELDS = 4
+"""The scalar queue is one flat list: a tag or a `Key`, the value, the step and the time."""
+
+_MAX_EVENT_VALUES = 256
+_SAME_MOMENT_SECONDS = 0.01
+_MAX_TEMPLATES = 2**16
+_BLOCK_LINES, _BLOCK_CHARACTERS, _BLOCK_SECONDS = 200, 2**15, 60
+
+
+class Key(NamedTuple):
+    """Stands for the tag of a scalar that has more to say than its tag."""
+
+    tag: str
+    run: str = ""
+    reduce: str = "mean"
+    weight: float = 1.0
+    exact: float | None = None
+    timer: bool = False
+    own_time: bool = False
+    """Whether the caller gave the wall time, so that it must not be shared with a neighbour's."""
+
+    def extras(self) -> bytes:
+        """Encode tbmux's fields for the event that holds this scalar."""
+        note = {
+            "run": self.run,
+            "reduce": self.reduce != "mean" and self.reduce,
+            "timer": self.timer,
+        }
+        return events.extras({k: v for k, v in note.items() if v}, self.weight, self.exact)
+
+
+class ScalarEncoder:
+    """Packs the scalars that were logged together at one step into one event."""
+
+    def __init__(self) -> None:
+        self._templates: dict[str, bytes] = {}
+
+    def _template(self, key: str | Key) -> bytes:
+        tag = key if isinstance(key, str) else events.stored_tag(key.run, key.tag)
+        if tag not in self._templates:
+            if len(self._templates) >= _MAX_TEMPLATES:
+                self._templates.clear()
+            self._templates[tag] = scalars.value_template(tag)
+        return self._templates[tag]
+
+    def encode(self, queue: list[Any]) -> bytearray:
+        """Return the records for a queue's content."""
+        count, tags = len(queue) // FIELDS, queue[0::FIELDS]
+        keys = {key: number for number, key in enumerate(dict.fromkeys(tags))}
+        picks = np.fromiter(map(keys.__getitem__, tags), np.int64, count)
+        values = np.fromiter(queue[1::FIELDS], np.float64, count)
+        steps = np.fromiter(queue[2::FIELDS], np.int64, count)
+        times = np.fromiter(queue[3::FIELDS], np.float64, count)
+
+        endings: dict[bytes, int] = {}
+        extras = (b"" if isinstance(key, str) else key.extras() for key in keys)
+        ending = np.array([endings.setdefault(e, len(endings)) for e in extras])[picks]
+        own_time = np.array([not isinstance(key, str) and key.own_time for key in keys])[picks]
+        begins = changes(steps, ending, own_time, np.where(own_time, times, 0.0))
+        begins[1:] |= np.abs(np.diff(times)) > _SAME_MOMENT_SECONDS
+        first = np.flatnonzero(
+            ramps(run_lengths(np.flatnonzero(begins), count)) % _MAX_EVENT_VALUES == 0
+        )
+        return scalars.encode(
+            wall_times=times[first],
+            steps=steps[first],
+            counts=run_lengths(first, count),
+            templates=scalars.Pieces([self._template(key) for key in keys]),
+            picks=picks,
+            values=values,
+            added=(scalars.Pieces(list(endings)), ending[first]),
+        ).data
+
+
+class LineEncoder:
+    """Groups printed lines into the blocks that TensorBoard's Text tab shows.
+
+    A block's step is the Unix time at which it began, so that a resumed job's blocks follow the
+    earlier ones. Each record adds lines to one block.
+    """
+
+    def __init__(self) -> None:
+        self._step = self._lines = self._characters = 0
+
+    def encode(self, lines: list[Line]) -> bytes:
+        """Return the records for some lines."""
+        blocks: dict[int, list[Line]] = {}
+        now = int(time.time())
+        for line in lines:
+            full = self._lines >= _BLOCK_LINES or self._characters >= _BLOCK_CHARACTERS
+            if full or now - self._step >= _BLOCK_SECONDS:
+                self._step, self._lines, self._characters = max(self._step + 1, now), 0, 0
+            self._lines += 1
+            self._characters += len(line.text)
+            blocks.setdefault(self._step, []).append(line)
+        return b"".join(
+            events.note_record(block[0].time, {"lines": block}, step)
+            for step, block in blocks.items()
+        )

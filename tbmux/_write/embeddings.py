@@ -1,0 +1,44 @@
+"""Embeddings, with their labels and thumbnails."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from tbmux._format.arrays import Array
+from tbmux._format.embedding import Embedding
+from tbmux._format.events import utf8
+from tbmux._write import images
+
+_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+def label_table(count: int, metadata: Any, header: Sequence[str] | None) -> bytes:
+    """Return the labels as TSV. A tab or newline in a label stays part of that label."""
+    if metadata is None:
+        return b""
+    labels = metadata.tolist() if hasattr(metadata, "tolist") else list(metadata)
+    if len(labels) != count:
+        raise ValueError(f"there are {count} points but {len(labels)} labels")
+    rows = [header, *labels] if header else [[label] for label in labels]
+    if any(len(row) != len(rows[0]) for row in rows):
+        raise ValueError("each row of metadata needs as many columns as metadata_header")
+    return utf8(
+        "".join("\t".join(str(cell).translate(_ESCAPES) for cell in row) + "\n" for row in rows)
+    )
+
+
+def encode(
+    tag: str, vectors: Array, labels: bytes, thumbnails: Array | None, trouble: images.Trouble
+) -> bytes:
+    """Return the serialised `Summary.Value`. `thumbnails` come from `images.batch_of`."""
+    embedding = Embedding(vectors, labels)
+    if thumbnails is not None:
+        count, height, width, _ = thumbnails.shape
+        # The projector finds a thumbnail by counting through a square sprite.
+        columns = math.ceil(math.sqrt(count))
+        tiles = Image.fromarray(images.grid(images.to_bytes(thumbnails, trouble), columns))
+        sprite = tiles.crop((0, 0, tiles.width, max(tiles.size)))
+        embedding = Embedding(vectors, labels, images.png(sprite), (width, height))
+    return bytes(embedding.to_value(tag).SerializeToString())

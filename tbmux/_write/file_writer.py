@@ -1,0 +1,43 @@
+"""Torch's low-level `FileWriter`, which its inherited methods and other libraries write through."""
+
+from typing import Any
+
+from torch.utils.tensorboard import FileWriter
+
+from tbmux._format import frames
+from tbmux._write import arguments
+from tbmux._write.handle import Handle
+
+
+class RankFileWriter(FileWriter):
+    """Sends ready-made events to the rank file."""
+
+    def __init__(self, handle: Handle, log_dir: str) -> None:
+        self._handle, self._log_dir = handle, log_dir
+
+    def get_logdir(self) -> str:
+        """Return the run's directory."""
+        return self._log_dir
+
+    def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
+        """Add an Event message."""
+        event.wall_time = arguments.wall_time(walltime)
+        if step is not None:
+            event.step = arguments.step(step)
+        values = event.summary.value
+        self._handle.bind().add_record(
+            values[0].tag if values else "graph",
+            frames.frame(event.SerializeToString()),
+            after_scalars=any(value.HasField("simple_value") for value in values),
+        )
+
+    def flush(self) -> None:
+        """Make the rank file current."""
+        self._handle.flush()
+
+    def close(self) -> None:
+        """Close the writer to which this belongs."""
+        self._handle.close()
+
+    def reopen(self) -> None:
+        """Do nothing: the next event reopens the writer."""

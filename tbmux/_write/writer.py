@@ -1,0 +1,501 @@
+"""The public `SummaryWriter`."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import time as now
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.utils.tensorboard
+from torch.utils.tensorboard import summary
+
+from tbmux import _storage as storage
+from tbmux._errors import UsageError
+from tbmux._format import events
+from tbmux._format.events import MAX_STEP, REDUCTIONS
+from tbmux._storage import local
+from tbmux._write import arguments, audio, embeddings, histograms, hparams, images, launch
+from tbmux._write.batching import Key
+from tbmux._write.deadline import within
+from tbmux._write.file_writer import RankFileWriter
+from tbmux._write.handle import Handle
+from tbmux._write.outbox import STALL_SECONDS
+from tbmux._write.timer import Timer
+
+Step = int | None
+WallTime = float | None
+
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
+    """Torch's `SummaryWriter`, for every rank of a job at once.
+
+    Create it on each rank with the same `log_dir`, and log without `if rank == 0`. No call is a
+    collective. A writer can be pickled, inherited through fork, shared by threads and used again
+    after `close()`. The methods that are not described here behave as torch's do.
+
+    Args:
+        log_dir: The run's directory or URL. By default, one under `runs/` that all ranks share.
+        comment: Appended to the default directory's name.
+        purge_step: Hide what earlier launches logged from this step on, on every rank.
+        max_queue: Accepted for compatibility. The queue is bounded in bytes.
+        flush_secs: An upper bound. Data is written twice a second, or uploaded every ten.
+        filename_suffix: Accepted for compatibility. Rank files have fixed names.
+        rank: This writer's rank, if detection is not to decide.
+        world_size: The number of ranks, likewise.
+        auto_merge: Keep the run merged while it is written.
+        total_steps: The step at which training will end, for `tbmux status`.
+        audio_format: `"wav"` or `"flac"`.
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        auto_merge: bool = True,
+        total_steps: int | None = None,
+        audio_format: Literal["wav", "flac"] = "wav",
+    ) -> None:
+        if audio_format not in audio.FORMATS:
+            raise UsageError(f"audio_format must be 'wav' or 'flac', not {audio_format!r}.")
+        steps = {"purge_step": purge_step, "total_steps": total_steps}
+        notes = []
+        for name, step in steps.items():
+            with arguments.naming("SummaryWriter", name):
+                notes += [] if step is None else [{name: arguments.step(step)}]
+        self.log_dir = log_dir or launch.default_directory(comment, rank)
+        self.purge_step, self.max_queue = purge_step, max_queue
+        self.flush_secs, self.filename_suffix = flush_secs, filename_suffix
+        self.default_bins = list(histograms.TENSORFLOW_EDGES)
+        self._audio_format = audio_format
+        self._handle = Handle(
+            self.log_dir,
+            rank=rank,
+            world_size=world_size,
+            auto_merge=bool(auto_merge),
+            flush_secs=flush_secs,
+            notes=tuple(notes),
+        )
+        self.file_writer = RankFileWriter(self._handle, os.fspath(self.log_dir))  # type: ignore[assignment]
+        self.all_writers = {os.fspath(self.log_dir): self.file_writer}  # type: ignore[assignment]
+        if not storage.is_url(self._handle.path):
+            try:  # programs rely on the directory being there, for their checkpoints
+                within(STALL_SECONDS, lambda: local.make_directories(self._handle.path))
+            except OSError as error:
+                self._handle.rank.recorder.warn(
+                    "storage",
+                    f"cannot create {self._handle.path}: {error}. Training goes on, and what it "
+                    "logs is kept in memory until the directory can be written.",
+                )
+
+    def _get_file_writer(self) -> Any:
+        return self.file_writer
+
+    @contextlib.contextmanager
+    def _call(self, method: str, tag: object) -> Iterator[None]:
+        """Raise for a mistake in the program, and only warn when there is no data."""
+        try:
+            with arguments.naming(method, tag):
+                yield
+        except arguments.NoDataError as error:
+            self._trouble(str(tag))(f"was not logged: {error}")
+
+    def _trouble(self, tag: str) -> Callable[[str], None]:
+        recorder = self._handle.bind()
+        return lambda text: recorder.warn(text, f"{tag!r} {text}.", tag)
+
+    def _defer(
+        self, tag: str, step: Step, walltime: WallTime, size: int, encode: Callable[..., bytes]
+    ) -> None:
+        """Have `encode(tag, trouble=...)` make a `Summary.Value` in the background."""
+        tag, stamp = arguments.text(tag), (arguments.wall_time(walltime), arguments.step(step))
+        trouble = self._trouble(tag)
+
+        def job() -> bytes:
+            value = encode(tag, trouble=trouble)
+            return value and events.value_record(*stamp, value)
+
+        self._handle.bind().add_job(tag, size, job)
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: Step = None,
+        walltime: WallTime = None,
+        new_style: bool = False,  # noqa: ARG002 - TensorBoard shows both styles alike
+        double_precision: bool = False,
+        *,
+        reduce: Literal["mean", "sum", "min", "max"] = "mean",
+        weight: float = 1.0,
+    ) -> None:
+        """Log a number.
+
+        `reduce` says how the ranks' values at one step combine, and `weight` is this rank's share
+        in a mean. With `double_precision`, `tbmux export` gives all 64 bits back.
+        """
+        # This is the call that training makes most often, so its usual form takes no detour.
+        recorder, kind = self._handle.recorder, type(scalar_value)
+        if kind in _TENSORS:
+            try:
+                scalar_value = scalar_value.item()
+                kind = type(scalar_value)
+            except (RuntimeError, NotImplementedError):
+                pass
+        if (
+            recorder
+            and (kind is float or kind is np.float32 or kind is np.float64)
+            and type(global_step) is int
+            and type(tag) is str
+            and walltime is None
+            and type(weight) is float
+            and weight == 1.0
+            and reduce == "mean"
+            and not double_precision
+            and 0 <= global_step < MAX_STEP
+        ):
+            queue = recorder.scalars
+            queue.extend((tag, scalar_value, global_step, now()))
+            if len(queue) > recorder.limit:
+                recorder.attend()
+            return
+        try:
+            if reduce not in REDUCTIONS:
+                raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+            value, share = arguments.scalar(scalar_value), arguments.scalar(weight)
+            if share < 0:
+                raise ValueError(f"weight must not be negative, and is {share}")
+            key = Key(arguments.text(tag), "", reduce, share, value if double_precision else None)
+            self._queue(key, value, global_step, walltime)
+        except Exception:
+            with self._call("add_scalar", tag):
+                raise
+
+    def _queue(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
+        if walltime is not None:
+            key = key._replace(own_time=True)
+        item = key, value, arguments.step(step), arguments.wall_time(walltime)
+        recorder = self._handle.recorder or self._handle.bind()
+        recorder.scalars.extend(item)
+        if len(recorder.scalars) > recorder.limit:
+            recorder.attend()
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Mapping[str, Any],
+        global_step: Step = None,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log several numbers on one chart. Each gets a sub-run, which all ranks share."""
+        with self._call("add_scalars", main_tag):
+            tag, items = arguments.text(main_tag), tag_scalar_dict.items()
+        for name, value in items:
+            with self._call("add_scalars", f"{tag}/{name}"):
+                run = f"{tag.replace('/', '_')}_{arguments.text(name, 'each key')}"
+                self._queue(Key(tag, run), arguments.scalar(value), global_step, walltime)
+
+    def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
+        """Log the seconds that a `with` block takes as the scalar `time/<name>`.
+
+        Blocks with one name and step add up. They may nest. The clock is the host's monotonic
+        one, so a block that only queues GPU work should end in `torch.cuda.synchronize()`.
+        """
+        if type(name) is not str or type(step) is not int or not 0 <= step < MAX_STEP:
+            with arguments.naming("timer", name):
+                name, step = arguments.text(name, "the name"), arguments.step(step)
+        return Timer(self._handle.recorder or self._handle.bind(), name, step)
+
+    def add_hparams(
+        self,
+        hparam_dict: Mapping[str, Any],
+        metric_dict: Mapping[str, Any],
+        hparam_domain_discrete: Mapping[str, Sequence[Any]] | None = None,
+        run_name: str | None = None,
+        global_step: Step = None,
+    ) -> None:
+        """Log a session for the HParams tab. What is not a number is shown as text."""
+        with self._call("add_hparams", run_name or "hparams"):
+            session = hparams.summaries(hparam_dict, metric_dict, hparam_domain_discrete)
+            run = hparams.sub_run(self._handle, run_name, hparam_dict)
+            for message in session:
+                message.value[0].tag = events.stored_tag(run, message.value[0].tag)
+                content, added = message.SerializeToString(), events.extras({"run": run})
+                record = events.summary_record(now(), arguments.step(global_step), content, added)
+                self._handle.bind().add_record("hparams", record)
+        for tag, value in metric_dict.items():
+            with self._call("add_hparams", tag):
+                self._queue(
+                    Key(arguments.text(tag), run), arguments.scalar(value), global_step, None
+                )
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: Step = None,
+        sample_rate: int = 44100,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a clip of shape (N,), (2, N) or (N, 2): floats in [-1, 1], or integer PCM."""
+        with self._call("add_audio", tag):
+            rate = audio.rate_of(sample_rate)
+            samples = audio.frames_of(arguments.array(snd_tensor))
+            encode = functools.partial(
+                audio.encode, samples=samples, rate=rate, file_format=self._audio_format
+            )
+            self._defer(tag, global_step, walltime, samples.nbytes, encode)
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Step = None,
+        walltime: WallTime = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        """Log an image: floats in [0, 1], or uint8."""
+        with self._call("add_image", tag):
+            batch = images.batch_of(arguments.array(img_tensor), dataformats)
+            self._defer(
+                tag,
+                global_step,
+                walltime,
+                batch.nbytes,
+                functools.partial(images.encode, batch=batch),
+            )
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Step = None,
+        walltime: WallTime = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Log a batch of images as one grid."""
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Step = None,
+        walltime: WallTime = None,
+        rescale: float = 1,
+        dataformats: str = "CHW",
+        labels: str | Sequence[str] | None = None,
+    ) -> None:
+        """Log an image with boxes, each given as (xmin, ymin, xmax, ymax)."""
+        with self._call("add_image_with_boxes", tag):
+            batch = images.batch_of(arguments.array(img_tensor), dataformats)
+            boxes, texts = images.boxes_of(
+                arguments.array(box_tensor, allow_empty=True), labels, rescale
+            )
+            encode = functools.partial(
+                images.encode, batch=batch, boxes=boxes, labels=texts, rescale=rescale
+            )
+            self._defer(tag, global_step, walltime, batch.nbytes, encode)
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any,
+        global_step: Step = None,
+        close: bool = True,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a matplotlib figure, or a list of them."""
+        with self._call("add_figure", tag):
+            if isinstance(figure, list) and not figure:
+                raise arguments.NoDataError("the list is empty")
+            super().add_figure(tag, figure, global_step, close, walltime)
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: Step = None,
+        fps: float = 4,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log videos of shape (N, T, C, H, W) as one animated GIF."""
+        with self._call("add_video", tag):
+            clips = images.clips_of(arguments.array(vid_tensor), fps)
+            encode = functools.partial(images.encode_video, clips=clips, fps=fps)
+            self._defer(tag, global_step, walltime, clips.nbytes, encode)
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: Step = None,
+        bins: Any = "tensorflow",
+        walltime: WallTime = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """Log the distribution of the finite values in a tensor."""
+        with self._call("add_histogram", tag):
+            default = isinstance(bins, str) and bins == "tensorflow"
+            bins = histograms.checked_bins(self.default_bins if default else bins, max_bins)
+            copy = arguments.array(values)
+            encode = functools.partial(histograms.encode, values=copy, bins=bins, max_bins=max_bins)
+            self._defer(tag, global_step, walltime, copy.nbytes, encode)
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: float,  # noqa: A002 - torch's names
+        max: float,  # noqa: A002
+        num: int,
+        sum: float,  # noqa: A002
+        sum_squares: float,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: Step = None,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a histogram that has already been counted."""
+        with self._call("add_histogram_raw", tag):
+            limits, counts = (arguments.array(b).tolist() for b in (bucket_limits, bucket_counts))
+            if len(limits) != len(counts):
+                raise ValueError("bucket_limits and bucket_counts must have the same length")
+            totals = [*map(arguments.scalar, (min, max, num, sum, sum_squares)), limits, counts]
+            message = summary.histogram_raw(arguments.text(tag), *totals)
+            value = message.value[0].SerializeToString()
+            # Through the encoder's queue, to stay in order with add_histogram on the same tag.
+            self._defer(tag, global_step, walltime, len(value), lambda *_, **__: value)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: Step = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Log vectors of shape (N, D) for the projector, with any labels and thumbnails."""
+        with self._call("add_embedding", tag):
+            vectors = arguments.array(mat)
+            if vectors.ndim != 2:
+                raise ValueError(f"expected shape (N, D), not {vectors.shape}")
+            labels = embeddings.label_table(len(vectors), metadata, metadata_header)
+            size, thumbnails = vectors.nbytes + len(labels), None
+            if label_img is not None:
+                thumbnails = images.batch_of(arguments.array(label_img), "NCHW")
+                size += thumbnails.nbytes
+                if len(thumbnails) != len(vectors):
+                    raise ValueError(
+                        f"there are {len(vectors)} points but {len(thumbnails)} images"
+                    )
+            encode = functools.partial(
+                embeddings.encode, vectors=vectors, labels=labels, thumbnails=thumbnails
+            )
+            self._defer(tag, global_step, None, size, encode)
+
+    def add_text(
+        self, tag: str, text_string: str, global_step: Step = None, walltime: WallTime = None
+    ) -> None:
+        """Log Markdown text."""
+        with self._call("add_text", tag):
+            text = arguments.text(text_string, "the text")
+            super().add_text(arguments.text(tag), text, global_step, walltime)
+
+    def add_tensor(
+        self, tag: str, tensor: Any, global_step: Step = None, walltime: WallTime = None
+    ) -> None:
+        """Log a tensor as it is."""
+        with self._call("add_tensor", tag):
+            super().add_tensor(arguments.text(tag), tensor, global_step, walltime)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: Step = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a precision-recall curve."""
+        with self._call("add_pr_curve", tag):
+            given = (labels, predictions, 1.0 if weights is None else weights)
+            truth, scores, shares = np.broadcast_arrays(*map(arguments.array, given))
+            if np.shape(labels) != np.shape(predictions):
+                raise ValueError("labels and predictions must have the same shape")
+            finite = np.isfinite(scores)
+            if not finite.all():
+                self._trouble(tag)("has predictions that are NaN or infinite; they were left out")
+            columns = truth[finite], scores[finite], global_step, num_thresholds, shares[finite]
+            super().add_pr_curve(arguments.text(tag), *columns, walltime)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: Step = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a precision-recall curve that has already been computed."""
+        with self._call("add_pr_curve_raw", tag):
+            counts = (
+                true_positive_counts,
+                false_positive_counts,
+                true_negative_counts,
+                false_negative_counts,
+            )
+            rows = [*map(arguments.array, (*counts, precision, recall)), global_step]
+            rest = [num_thresholds, weights, walltime]
+            super().add_pr_curve_raw(arguments.text(tag), *rows, *rest)
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+        global_step: Step = None,
+        walltime: WallTime = None,
+    ) -> None:
+        """Log a mesh or a point cloud. Each tensor has shape (B, N, 3)."""
+        with self._call("add_mesh", tag):
+            parts = [None if p is None else arguments.array(p) for p in (vertices, colors, faces)]
+            if wrong := [part.shape for part in parts if part is not None and part.ndim != 3]:
+                raise ValueError(f"expected shape (B, N, 3), not {wrong[0]}")
+            rest = [config_dict, global_step, walltime]
+            super().add_mesh(arguments.text(tag), *parts, *rest)
+
+    def flush(self) -> None:
+        """Make the rank file current. After this, killing the process loses nothing."""
+        self._handle.flush()
+
+    def close(self) -> None:
+        """Flush and let go of the file. The job's last writer to close also finishes the merge."""
+        self._handle.close()
+
+
+def handle_of(writer: SummaryWriter) -> Handle:
+    """Give the integrations what is not public."""
+    return writer._handle  # noqa: SLF001

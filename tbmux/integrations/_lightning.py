@@ -1,0 +1,101 @@
+"""What the loggers of `lightning.pytorch`, `pytorch_lightning` and Fabric share."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from tbmux import _storage as storage
+from tbmux._errors import warn
+from tbmux._write.deadline import within
+from tbmux._write.outbox import STALL_SECONDS
+from tbmux._write.writer import SummaryWriter, handle_of
+from tbmux.integrations import _versions
+
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+def with_ticket(init: Init) -> Init:
+    """Extend a stock logger's `__init__`, keeping its signature for LightningCLI and editors."""
+
+    @functools.wraps(init)
+    def extended(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        self._ticket = _versions.new_ticket(self._versions_directory())
+
+    return cast(Init, extended)
+
+
+class EveryRank:
+    """Goes in front of a stock `TensorBoardLogger`, and lifts its limit to rank 0.
+
+    Hparams, the graph and `hparams.yaml` are still the stock logger's work, on rank 0.
+    """
+
+    # The stock logger's:
+    LOGGER_JOIN_CHAR: str
+    _experiment: Any
+    _kwargs: dict[str, Any]
+    _name: str
+    _prefix: str
+    _root_dir: str
+    _version: int | str | None
+
+    _ticket: str
+    _saved = False
+
+    def _versions_directory(self) -> str:
+        path = os.path.join(self._root_dir, self._name)
+        return storage.locate(os.path.expanduser(os.path.expandvars(path)))
+
+    @property
+    def version(self) -> int | str:
+        """The version that all ranks of this launch share."""
+        if self._version is None:
+            root, free = self._versions_directory(), self._get_next_version()  # type: ignore[attr-defined]
+            try:
+                self._version = within(
+                    STALL_SECONDS, lambda: _versions.claim(root, self._ticket, free)
+                )
+            except OSError as error:
+                warn(
+                    f"the ranks could not agree on a version under {root}: {error}. Pass version=."
+                )
+                self._version = int(free)
+        return self._version
+
+    @property
+    def experiment(self) -> SummaryWriter:
+        """A real writer, on every rank."""
+        if self._experiment is None:
+            self._experiment = SummaryWriter(self.log_dir, **self._kwargs)  # type: ignore[attr-defined]
+        writer: SummaryWriter = self._experiment
+        return writer
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Log this rank's own values. The merge shows each rank's curve, and their mean."""
+        writer = self.experiment
+        for name, value in metrics.items():
+            tag = f"{self._prefix}{self.LOGGER_JOIN_CHAR}{name}" if self._prefix else name
+            try:
+                (writer.add_scalars if isinstance(value, dict) else writer.add_scalar)(
+                    tag, value, step
+                )
+            except TypeError as error:
+                raise ValueError(str(error)) from error  # as the stock logger does
+
+    def save(self) -> None:
+        """Write `hparams.yaml` once. The Trainer calls this at every logged step."""
+        if not self._saved:
+            self._saved = True
+            super().save()  # type: ignore[misc]
+
+    def finalize(self, status: str) -> None:
+        """Close this rank's writer. It reopens if another stage logs."""
+        self._saved = False
+        if status == "success":
+            self.save()
+        handle_of(self.experiment).close("crashed" if status == "failed" else "closed")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_version": self.version, "_experiment": None}

@@ -1,0 +1,100 @@
+"""The timing callback of `lightning.pytorch` and `pytorch_lightning`."""
+
+import datetime
+import math
+import sys
+import time
+from typing import Any
+
+from tbmux._errors import warn
+from tbmux._format.names import TIMER_PREFIX
+from tbmux._write import timer
+from tbmux._write.writer import SummaryWriter, handle_of
+
+
+def _clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def _step(trainer: Any) -> int:
+    """Return the step at which the Trainer logs. `global_step` counts each optimizer."""
+    return int(getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step))
+
+
+class Timing:
+    """Goes in front of a `Callback`. The hooks take whatever Lightning passes after the trainer."""
+
+    _total: int | None = None
+    _first_step = 0
+    _began = _epoch_began = _waiting_since = 0.0
+    _forward_began: float | None = None
+
+    @staticmethod
+    def _writer(trainer: Any) -> SummaryWriter | None:
+        writers = (getattr(logger, "experiment", None) for logger in trainer.loggers)
+        return next((writer for writer in writers if isinstance(writer, SummaryWriter)), None)
+
+    def _record(self, trainer: Any, name: str, since: float) -> float:
+        now = time.monotonic()
+        if writer := self._writer(trainer):
+            timer.record(handle_of(writer).bind(), name, _step(trainer), now - since)
+        return now - since
+
+    def _report_progress(self, trainer: Any, step: int, done: int) -> str:
+        figures = {"elapsed": time.monotonic() - self._began}
+        if self._total is not None and done > self._first_step:
+            pace = figures["elapsed"] / (done - self._first_step)
+            figures["remaining"] = pace * max(self._total - done, 0)
+        if writer := self._writer(trainer):
+            for name, seconds in figures.items():
+                writer.add_scalar(TIMER_PREFIX + name, seconds, step)
+        return ", ".join(f"{_clock(seconds)} {name}" for name, seconds in figures.items())
+
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
+        """Start the clock, and tell `tbmux status` where training ends."""
+        total = trainer.estimated_stepping_batches
+        self._total = int(total) if 0 < total < math.inf else None
+        self._began, self._first_step = time.monotonic(), _step(trainer)
+        self._epoch_began = self._waiting_since = self._began
+        writer = self._writer(trainer)
+        if writer is None and trainer.is_global_zero:
+            warn("TimingCallback only prints, because the Trainer has no tbmux TensorBoardLogger.")
+        if writer and self._total:
+            handle_of(writer).declare({"total_steps": self._total})
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        """Begin an epoch, and the wait for its first batch."""
+        self._epoch_began = self._waiting_since = time.monotonic()
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        """End the wait for data."""
+        self._record(trainer, "data", self._waiting_since)
+        self._forward_began = time.monotonic()
+
+    def on_before_backward(self, trainer: Any, *_: Any) -> None:
+        """End the forward pass: the last moment before the all-reduce evens the ranks out."""
+        if self._forward_began is not None:
+            self._record(trainer, "forward", self._forward_began)
+            self._forward_began = None
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        """Begin the wait for the next batch."""
+        step = _step(trainer)
+        if trainer.log_every_n_steps and (step + 1) % trainer.log_every_n_steps == 0:
+            self._report_progress(trainer, step, step + 1)
+        self._waiting_since = time.monotonic()
+
+    def on_validation_end(self, *_: Any) -> None:
+        """Keep a validation in mid-epoch out of the wait for data."""
+        self._waiting_since = time.monotonic()
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        """Log the epoch's time, and print it on rank 0."""
+        seconds = self._record(trainer, "epoch", self._epoch_began)
+        progress = self._report_progress(trainer, _step(trainer), _step(trainer))
+        if trainer.is_global_zero:
+            over_the_bar = "\r\x1b[K" if sys.stdout.isatty() else ""
+            print(
+                f"{over_the_bar}Epoch {trainer.current_epoch} took {seconds:.1f} s, {progress}",
+                flush=True,
+            )

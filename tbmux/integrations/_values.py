@@ -1,0 +1,27 @@
+"""Log what Hugging Face's libraries hand to a tracker."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tbmux._write.writer import SummaryWriter
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return bool(np.prod(value.shape) == 1)
+    return isinstance(value, numbers.Real)
+
+
+def log_values(writer: SummaryWriter, values: Mapping[str, Any], step: int) -> None:
+    """Log numbers, text and dictionaries of numbers. The rest is meant for other trackers."""
+    for tag, value in values.items():
+        if _is_number(value):
+            writer.add_scalar(tag, value, step)
+        elif isinstance(value, str):
+            writer.add_text(tag, value, step)
+        elif isinstance(value, Mapping):
+            writer.add_scalars(tag, {str(k): v for k, v in value.items() if _is_number(v)}, step)

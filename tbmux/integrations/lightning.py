@@ -1,0 +1,23 @@
+"""Log from every rank under `lightning.pytorch`."""
+
+from tbmux._errors import missing_extra
+
+try:
+    from lightning.pytorch import Callback, loggers
+except ImportError as error:
+    raise ImportError(missing_extra(__name__, "lightning", "lightning")) from error
+
+from tbmux.integrations._lightning import EveryRank, with_ticket
+from tbmux.integrations._timing import Timing
+
+__all__ = ["TensorBoardLogger", "TimingCallback"]
+
+
+class TensorBoardLogger(EveryRank, loggers.TensorBoardLogger):
+    """The stock logger, with the same arguments, whose `experiment` is real on every rank."""
+
+    __init__ = with_ticket(loggers.TensorBoardLogger.__init__)
+
+
+class TimingCallback(Timing, Callback):
+    """Logs each rank's `time/data`, `forward`, `epoch`, `elapsed` and `remaining`."""

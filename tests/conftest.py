@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import tensorboard
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+LAUNCHER_VARIABLES = ("TBMUX_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MV2_", "MASTER_")
+RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """Each test starts in its own directory, outside any job, with Python's usual buffering."""
+    for name in list(os.environ):
+        if name.startswith(LAUNCHER_VARIABLES) or name in (*RANK_VARIABLES, "PYTHONUNBUFFERED"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/proc") else "lo0")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def serve():
+    """Start real TensorBoard servers: `serve(logdir)` gives one for each loader."""
+    started = []
+
+    def start(logdir, loaders=tensorboard.LOADERS):
+        servers = [tensorboard.Server(logdir, loader) for loader in loaders]
+        started.extend(servers)
+        return servers
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def real_runs():
+    path = Path(__file__).parents[2] / "shared" / "real-runs"
+    if not path.is_dir():
+        pytest.skip("the event files from public projects are not in ../shared/real-runs")
+    return path

@@ -1,0 +1,84 @@
+"""Start real programs, and wait for what they do."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+JOBS, EXAMPLES = ROOT / "tests" / "jobs", ROOT / "examples"
+TBMUX = [sys.executable, "-m", "tbmux"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(check, seconds=90):
+    """Call `check` until it passes: until it neither fails an assertion nor returns False."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            result = check()
+            assert result is not False
+            return result
+        except (AssertionError, OSError, KeyError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def background(*command, env=None, **options):
+    """Run a program in a process group of its own, and end that group afterwards."""
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    options = {"text": True, "stdin": subprocess.DEVNULL, **options}
+    with subprocess.Popen(
+        list(map(str, command)), env=environment, start_new_session=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGTERM)  # lets a launcher stop its workers
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def execute(*command, status=0, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    with background(*command, **options) as process:
+        out, err = process.communicate(timeout=240)
+    assert status is None or process.returncode == status, f"{process.returncode}\n{out}\n{err}"
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def script(source):
+    """Save a program in the test's directory, and return the command that runs it."""
+    path = Path(f"script{len(list(Path().glob('script*.py')))}.py").absolute()
+    path.write_text(textwrap.dedent(source))
+    return [sys.executable, path]
+
+
+def python(source, *arguments, **options):
+    return execute(*script(source), *arguments, **options)
+
+
+def torchrun(ranks, *options):
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    return [*launcher, *(options or ["--master-addr=127.0.0.1", f"--master-port={free_port()}"])]
+
+
+def cli(*arguments, status=0, **options):
+    result = execute(*TBMUX, *arguments, status=status, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
