@@ -135,7 +135,7 @@ _NOTE_CHECKS: dict[str, Callable[[Any], bool]] = {
     "dropped": _is(int),
     "end": _text,
     "inputs": _mapping_to(_text),
-    "retired": _mapping_to(_step),
+    "cut": _mapping_to(_step),
 }
 
 

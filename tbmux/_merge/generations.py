@@ -1,6 +1,6 @@
 """Take over from the streams that are already in a run, without upsetting a running TensorBoard.
 
-Each stream names its inputs and the tags that it has retired, so all this works with no state.
+Each stream names its inputs and the tags that it has cut, so all this works with no state.
 """
 
 import os
@@ -75,7 +75,7 @@ class Predecessors:
             ]
             for *_, note in decoded.notes:
                 self.inputs.update(note.get("inputs", {}))
-                steps += note.get("retired", {}).items()
+                steps += note.get("cut", {}).items()
             for tag, step in steps:
                 lows[tag] = min(step, lows.get(tag, NEVER))
 
@@ -96,23 +96,24 @@ class Predecessors:
 
     def hand_over(self, ledger: Ledger, naming: Naming, batch: Batch) -> None:
         """Cut the scalars that the new generation lacks, and empty the old streams."""
-        in_use = {
-            (batch.relative_directory(logged.run), tag)
+        firsts = {
+            (batch.relative_directory(logged.run), tag): first
             for logged, tag, first, shown in zip(
                 naming.series, naming.tags, ledger.outputs["first"], naming.shown, strict=True
             )
             if shown and first != NEVER
         }
         for directory, lows in self.scalars.items():
-            retired = {tag: step for tag, step in lows.items() if (directory, tag) not in in_use}
+            retired = {tag: step for tag, step in lows.items() if (directory, tag) not in firsts}
             by_step = defaultdict(list)
             for tag, step in retired.items():
                 by_step[step].append(tag)
             for step, tags in sorted(by_step.items()):
                 batch.write_in(directory, render.cut(time.time(), step, tags))
-            if retired:
-                batch.write_in(directory, events.note_record(time.time(), {"retired": retired}))
-                ledger.retired[directory] = list(retired)
+            ledger.retired[directory] = list(retired)
+            # A server may sleep through this generation, so the next has to repeat its cuts.
+            if cuts := {t: s for t, s in lows.items() if s < firsts.get((directory, t), NEVER)}:
+                batch.write_in(directory, events.note_record(time.time(), {"cut": cuts}))
         for stream in self.streams:
             batch.retire(stream)
 

@@ -58,7 +58,9 @@ class Merger:
 
     def _start_over(self, saved: checkpoint.Checkpoint | None = None) -> None:
         self._scanner = Scanner(saved.index if saved else Index())
-        self._generation = saved and Generation(Ledger.restore(saved), saved.index.snapshot())
+        self._generation: Generation | None = None
+        if saved:
+            self._generation = Generation(Ledger.restore(saved), saved.index.snapshot())
         self._pacer = Pacer()
 
     def merge(self, *, live: bool = False) -> bool:

@@ -66,11 +66,9 @@ def read_slice(path: str, offset: int, size: int, budget: int) -> Slice | Gap:
 def way_past(path: str, gap: Gap, size: int) -> int | None:
     """Return where the next record after a gap begins, or None if none does."""
     end = gap.announced_end
-    if end is not None and end <= size - frames.HEAD:
-        if frames.payload_length(storage.read(path, end, frames.HEAD)) is not None:
-            return end
-    elif end is not None and end <= size:
-        return None
+    announced = storage.read(path, end, frames.HEAD) if end and end <= size - frames.HEAD else b""
+    if frames.payload_length(announced) is not None:
+        return end
     for start in range(gap.offset + 1, size, _CHUNK):
         found = frames.find_head(storage.read(path, start, min(_CHUNK + frames.HEAD, size - start)))
         if found is not None:

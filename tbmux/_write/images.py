@@ -27,7 +27,7 @@ def batch_of(pixels: Array, dataformats: str) -> Array:
     if pixels.ndim != len(axes):
         raise ValueError(f"shape {pixels.shape} does not fit dataformats={dataformats!r}")
     missing = "".join(axis for axis in "NC" if axis not in axes)
-    batch = pixels.reshape(pixels.shape + (1,) * len(missing))
+    batch: Array = pixels.reshape(pixels.shape + (1,) * len(missing))
     batch = batch.transpose([(axes + missing).index(axis) for axis in "NHWC"])
     if (channels := batch.shape[-1]) > 4:
         raise ValueError(

@@ -67,7 +67,9 @@ class Outbox:
         since = self._blocked_since
         return 0.0 if since is None else time.monotonic() - since
 
-    def wait(self, done: Callable[[], bool], patience: float = 0.0, grace: float = 0.0) -> bool:
+    def wait(
+        self, done: Callable[[], bool], patience: float | None = None, grace: float = 0.0
+    ) -> bool:
         """Wait for something while storage makes progress, and for `grace` seconds in any case."""
         earliest = time.monotonic() + grace
         with self.changed:

@@ -150,7 +150,7 @@ class Recorder:
         ticket = self._ask()
         stored = self._outbox.wait(
             lambda: self._answered >= ticket and not (self._outbox.failing and self._outbox),
-            patience=UPLOAD_PATIENCE_SECONDS if self._uploads else STALL_SECONDS,
+            patience=UPLOAD_PATIENCE_SECONDS if self._uploads else None,
             grace=STALL_SECONDS if self._uploads else 1.0,
         )
         unsaved = (

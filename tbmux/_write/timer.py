@@ -1,6 +1,6 @@
 """Time blocks of code."""
 
-import time
+from time import monotonic, time
 from types import TracebackType
 
 from tbmux._format.names import TIMER_PREFIX
@@ -15,7 +15,7 @@ class Timer:
         self._recorder, self._name, self._step = recorder, name, step
 
     def __enter__(self) -> None:
-        self._recorder.open_timers[self] = self._name, time.monotonic()
+        self._recorder.open_timers[self] = self._name, monotonic()
         if not self._recorder.is_open:  # so that a rank that hangs in its first block shows
             self._recorder.add_note({"idle": 0})
 
@@ -29,7 +29,7 @@ class Timer:
             self._recorder,
             self._name,
             self._step,
-            time.monotonic() - self._recorder.open_timers.pop(self)[1],
+            monotonic() - self._recorder.open_timers.pop(self)[1],
         )
 
 
@@ -39,6 +39,6 @@ def record(recorder: Recorder, name: str, step: int, seconds: float) -> None:
         latest, total = recorder.timer_totals.get(name, (step, 0.0))
         total = total + seconds if latest == step else seconds
         recorder.timer_totals[name] = step, total
-        recorder.scalars.extend((Key(TIMER_PREFIX + name, timer=True), total, step, time.time()))
+        recorder.scalars.extend((Key(TIMER_PREFIX + name, timer=True), total, step, time()))
     if len(recorder.scalars) > recorder.limit:
         recorder.attend()

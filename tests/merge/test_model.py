@@ -88,7 +88,11 @@ class Watcher:
 
 
 def scalars_of(shown):
-    return {tag: points for tag, points in shown.items() if points and "clip" not in tag and "plot" not in tag}
+    return {
+        tag: points
+        for tag, points in shown.items()
+        if points and "clip" not in tag and "plot" not in tag
+    }
 
 
 def launches(random, run):
@@ -115,7 +119,12 @@ def launches(random, run):
 def test_any_history_of_merges_gives_the_one_answer(seed, run, tmp_path, monkeypatch):
     dice = random.Random(seed)
     if seed % 2:  # as if the run were far larger than the buffers
-        for name, value in {"BUFFER_POINTS": 8, "_ROUND_BYTES": 1, "_MEDIA_ROUND_BYTES": 1, "_MIN_SLICE": 150}.items():
+        for name, value in {
+            "BUFFER_POINTS": 8,
+            "_ROUND_BYTES": 1,
+            "_MEDIA_ROUND_BYTES": 1,
+            "_MIN_SLICE": 150,
+        }.items():
             monkeypatch.setattr(select, name, value)
     monkeypatch.setattr(pacing, "WAIT_SECONDS", dice.choice([0, 0.01, 100]))
     monkeypatch.setattr(pacing, "CORRECTED_STEPS_PER_SECOND", dice.choice([1e9, 1e-3]))

@@ -21,7 +21,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(check, seconds=90):
+def eventually(check, seconds=45):
     """Call `check` until it passes: until it neither fails an assertion nor returns False."""
     deadline = time.monotonic() + seconds
     while True:

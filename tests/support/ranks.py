@@ -11,7 +11,9 @@ from tbmux._write.batching import Key, ScalarEncoder
 class RankFile:
     """A writer on another host. What it logs reaches the disk when `write` says so."""
 
-    def __init__(self, run, rank, *, launch="one", after=(), world_size=2, started=1000.0, **header):
+    def __init__(
+        self, run, rank, *, launch="one", after=(), world_size=2, started=1000.0, **header
+    ):
         sequence = max((earlier.header.sequence + 1 for earlier in after), default=0)
         self.header = notes.Header(
             id=names.new_source_id(sequence),

@@ -102,14 +102,21 @@ class Server:
                 for tag in tags:
                     answer = self.get(f"{plugin}/{route}", run=run, tag=tag)
                     items = answer[run] if plugin == "pr_curves" else answer
-                    found[run, plugin, tag] = [self._point(plugin, i, fingerprint) for i in items]
+                    found[run, plugin, tag] = [
+                        self._point(run, plugin, tag, i, fingerprint) for i in items
+                    ]
         return found
 
-    def _point(self, plugin, item, fingerprint):
+    def _point(self, run, plugin, tag, item, fingerprint):
         if isinstance(item, list):
             return item[0], item[1], json.dumps(item[2])
         wall_time, step, query = item.pop("wall_time"), item.pop("step"), item.pop("query", "")
+        item.pop("contentType", None)  # the loaders differ, and browsers go by the content
         if plugin == "mesh":
+            part = ("VERTEX", "FACE", "COLOR")[item["content_type"] - 1]
+            query = urllib.parse.urlencode(
+                {"run": run, "tag": tag, "step": step, "content_type": part}
+            )
             item["data"] = hashlib.sha1(self.fetch("mesh/data", query)).hexdigest()
         elif plugin in ("audio", "images"):
             route = f"{plugin}/individual{'Audio' if plugin == 'audio' else 'Image'}"

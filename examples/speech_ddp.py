@@ -1,0 +1,108 @@
+"""Train a small speech model with DDP, and see every rank's clips in TensorBoard.
+
+    torchrun --standalone --nproc-per-node 4 examples/speech_ddp.py --log-dir runs/speech
+
+Each rank trains on and validates its own speakers, and all of them also validate one utterance of
+speaker 0. A second start with the same --log-dir resumes from the last checkpoint.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import voices
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import default_collate
+
+from tbmux import SummaryWriter, get_logger
+
+BATCH = 16
+
+
+def start_process_group() -> torch.device:
+    """Join the job under torchrun or srun. Use a GPU if there is one for each local rank."""
+    env = os.environ
+    rank = int(env.get("RANK") or env["SLURM_PROCID"])
+    world_size = int(env.get("WORLD_SIZE") or env["SLURM_NTASKS"])
+    local_rank = int(env.get("LOCAL_RANK") or env["SLURM_LOCALID"])
+    per_node = int(env.get("LOCAL_WORLD_SIZE") or env.get("SLURM_NTASKS_PER_NODE") or world_size)
+    on_gpus = torch.cuda.device_count() >= per_node
+    if on_gpus:
+        torch.cuda.set_device(local_rank)
+    dist.init_process_group("nccl" if on_gpus else "gloo", rank=rank, world_size=world_size)
+    return torch.device("cuda", local_rank) if on_gpus else torch.device("cpu")
+
+
+def batch_of(items: list[tuple[int, int]], device: torch.device) -> dict[str, torch.Tensor]:
+    batch = default_collate([voices.utterance(*item) for item in items])
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+@torch.no_grad()
+def validate(model, writer: SummaryWriter, speakers: list[int], step: int, device) -> None:
+    """Log this rank's clips. There is no `if rank == 0` here, and that is the point."""
+    items = sorted({(0, 0), *((speaker, 0) for speaker in speakers)})
+    batch = batch_of(items, device)
+    predicted = model(batch)
+    writer.add_scalar("val/loss", voices.loss_of(predicted, batch), step, weight=len(items))
+    for at, (speaker, number) in enumerate(items):
+        tag = f"Speaker_{speaker}/utt{number}"
+        for name, loudness in [("original", batch["loudness"][at]), ("generated", predicted[at])]:
+            sound = voices.waveform(batch["pitch"][at], loudness)
+            writer.add_audio(f"{tag}_{name}", sound, step, voices.SAMPLE_RATE)
+            writer.add_image(f"{tag}_{name}_spectrogram", voices.spectrogram(sound), step)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--log-dir", help="by default, a new directory under runs/")
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--validate-every", type=int, default=100)
+    args = parser.parse_args()
+
+    device = start_process_group()
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    speakers = list(range(rank % voices.SPEAKERS, voices.SPEAKERS, world_size))
+    writer = SummaryWriter(args.log_dir, total_steps=args.steps)
+    log = get_logger(writer.log_dir)
+
+    torch.manual_seed(0)
+    model = voices.Voice().to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    checkpoint, done = Path(writer.log_dir, "checkpoint.pt"), 0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, map_location=device)
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        done = saved["step"]
+        log.info("resuming after step %d", done)
+    ddp = DistributedDataParallel(model)
+
+    for step in range(done + 1, args.steps + 1):
+        with writer.timer("data", step):
+            numbers = range(step * BATCH, (step + 1) * BATCH)
+            batch = batch_of([(speakers[n % len(speakers)], n) for n in numbers], device)
+        loss = voices.loss_of(ddp(batch), batch)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        writer.add_scalar("train/loss", loss, step)
+
+        if step % args.validate_every == 0 or step == args.steps:
+            validate(model, writer, speakers, step, device)
+            log.info("step %d of %d: loss %.3f", step, args.steps, loss.item())
+            writer.flush()  # a resume starts after the checkpoint, so these must be on the disk
+            dist.barrier()
+            if rank == 0:
+                state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+                torch.save({**state, "step": step}, checkpoint.with_suffix(".new"))
+                checkpoint.with_suffix(".new").replace(checkpoint)
+
+    writer.close()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

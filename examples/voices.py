@@ -1,0 +1,76 @@
+"""Speech-like audio for several speakers, and a small model that learns to imitate them.
+
+A voice is a stack of harmonics on a gliding pitch, shaped by the formants of a row of vowels.
+The model sees the speaker, the vowels and the pitch, and predicts how loud each harmonic is.
+"""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+SAMPLE_RATE = 16_000
+SPEAKERS = 8
+FRAMES, HOP, HARMONICS = 40, 320, 24
+
+# The first three formants of /a/, /e/, /i/, /o/ and /u/, in Hz.
+FORMANTS = torch.tensor(
+    [[730, 1090, 2440], [530, 1840, 2480], [270, 2290, 3010], [570, 840, 2410], [300, 870, 2240]]
+)
+
+
+def utterance(speaker: int, number: int) -> dict[str, torch.Tensor]:
+    """Make one utterance. Its vowels depend on its number alone, so speakers can share one."""
+    dice = torch.Generator().manual_seed(number)
+    vowels = torch.randint(len(FORMANTS), (4,), generator=dice).repeat_interleave(FRAMES // 4)
+    time = torch.linspace(0, 1, FRAMES)
+    melody = 1 + 0.12 * torch.sin(7 * time + 6 * torch.rand(1, generator=dice)) - 0.1 * time
+    pitch = (100 + 20 * speaker) * melody
+    overtones = pitch[:, None] * torch.arange(1, HARMONICS + 1)
+    formants = FORMANTS[vowels] * (0.9 + 0.035 * speaker)  # a shorter throat for a higher voice
+    resonance = (1 / (1 + ((overtones[..., None] - formants[:, None]) / 110) ** 2)).sum(-1)
+    loudness = 0.25 * (resonance + 0.05) / torch.arange(1, HARMONICS + 1).sqrt()
+    return {
+        "speaker": torch.tensor(speaker),
+        "vowels": vowels,
+        "pitch": pitch,
+        "loudness": loudness,
+    }
+
+
+def waveform(pitch: torch.Tensor, loudness: torch.Tensor) -> torch.Tensor:
+    """Turn one utterance's pitch and harmonics into sound."""
+    controls = torch.cat([pitch[None], loudness.T])[None]
+    controls = functional.interpolate(controls, scale_factor=HOP, mode="linear")[0]
+    phase = 2 * torch.pi * controls[0].cumsum(0) / SAMPLE_RATE
+    multiples = torch.arange(1, HARMONICS + 1, device=pitch.device)[:, None]
+    syllables = torch.sin(torch.linspace(0, 4 * torch.pi, len(phase), device=pitch.device)).abs()
+    return ((controls[1:] * torch.sin(multiples * phase)).sum(0) * syllables.sqrt()).tanh()
+
+
+def spectrogram(sound: torch.Tensor) -> torch.Tensor:
+    """Return a (3, H, W) picture of the lowest 4 kHz."""
+    window = torch.hann_window(512, device=sound.device)
+    power = torch.stft(sound, 512, 64, window=window, return_complex=True).abs()[:128].flip(0)
+    level = ((power + 1e-3).log10() / 3.5 + 0.55).clamp(0, 1)
+    return torch.stack([level**0.7, level**2, 0.25 + 0.3 * torch.sin(torch.pi * level)])
+
+
+class Voice(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.speakers = nn.Embedding(SPEAKERS, 16)
+        self.vowels = nn.Embedding(len(FORMANTS), 16)
+        self.layers = nn.Sequential(
+            nn.Linear(33, 128), nn.GELU(), nn.Linear(128, 128), nn.GELU(), nn.Linear(128, HARMONICS)
+        )
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        speakers = self.speakers(batch["speaker"])[:, None].expand(-1, FRAMES, -1)
+        pitch = 8 * (batch["pitch"] / 170).log()[..., None]
+        return (
+            self.layers(torch.cat([speakers, self.vowels(batch["vowels"]), pitch], -1)) - 4
+        ).exp()
+
+
+def loss_of(predicted: torch.Tensor, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    return functional.l1_loss(predicted.log(), batch["loudness"].log())

@@ -1,0 +1,184 @@
+"""Merging again: what it costs, when it waits, and when it starts a new generation."""
+
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import tbmux
+from tbmux._merge import pacing
+from tbmux._merge.merger import Merger
+from tbmux._read import select
+from tbmux._storage import local
+from tests.support import streams
+from tests.support.processes import TBMUX, background, cli, eventually
+from tests.support.ranks import RankFile, curve
+
+
+def test_a_merge_reads_what_is_new_and_not_the_run(run, monkeypatch):
+    monkeypatch.setattr(select, "_MEDIA_ROUND_BYTES", 2**13)
+    files = [
+        RankFile(run, rank).curve("epoch", [0]).curve("x", range(4000 + rank)).write()
+        for rank in range(2)
+    ]
+    tbmux.merge(run)
+    size, read, amounts = files[0].written, local.read, []
+    monkeypatch.setattr(
+        local, "read", lambda *call: amounts.append(len(data := read(*call))) or data
+    )
+
+    before = streams.snapshot(run)
+    tbmux.merge(run)
+    assert sum(amounts) < 200
+    assert streams.snapshot(run) == before
+
+    files[0].curve("x", [4000, 4001], 10).curve("epoch", [1]).write()
+    tbmux.merge(run)
+    assert sum(amounts) < size / 5
+    assert streams.shown(run)["x"][-2:] == [(4000, 4005), (4001, 4011)]
+
+
+def test_a_reduction_waits_for_a_lagging_rank_but_not_for_long(run, monkeypatch):
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1000)
+    fast, slow = (
+        RankFile(run, 0).curve("x", range(5)).write(),
+        RankFile(run, 1).curve("x", [0], 2).write(),
+    )
+    RankFile(run, 2).curve("other", [0]).write()
+    merger = Merger(str(run))
+    merger.merge(live=True)
+    assert streams.shown(run)["workers/x/rank0"] == curve(range(5))
+    assert streams.shown(run)["x"] == curve([0], 1)
+    slow.curve("x", [1], 2).write()
+    merger.merge(live=True)
+    assert streams.shown(run)["x"] == curve([0, 1], 1)
+
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 0)
+    merger.merge(live=True)
+    assert streams.shown(run)["x"] == curve([0, 1], 1) + curve([2, 3, 4])
+    slow.curve("x", [2], 2).write()
+    fast.curve("x", [5]).write()
+    merger.merge(live=True)
+    assert streams.shown(run)["x"] == curve([0, 1, 2], 1) + curve([3, 4, 5])
+    assert len(streams.streams(run)) == 1
+    assert not merger.merge(live=True)
+
+
+def test_a_rank_that_has_closed_holds_nothing_back(run, monkeypatch):
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1000)
+    RankFile(run, 0).curve("x", range(3)).write()
+    RankFile(run, 1).curve("x", [0]).close()
+    Merger(str(run)).merge(live=True)
+    assert streams.shown(run)["x"] == curve(range(3))
+
+
+def test_logging_one_step_again_and_again_does_not_grow_the_state(run):
+    file = RankFile(run, 0)
+    for epoch in range(300):
+        file.curve("x", [0, 0, 1, 1, 2, 2], epoch)
+    file.write()
+    tbmux.merge(run)
+    assert streams.shown(run)["x"] == curve(range(3), 299)
+    assert (run / ".tbmux" / "state").stat().st_size < 2000
+
+
+def replace_input(run, file):
+    other = RankFile(run.parent / "other", 0).curve("x", range(4), 1).write()
+    shutil.copy(other.path, file.path)
+
+
+CAUSES = {
+    "rebuild": (lambda run, file: tbmux.merge(run, rebuild=True), curve(range(3))),
+    "lost state": (lambda run, file: shutil.rmtree(run / ".tbmux"), curve(range(3))),
+    "damaged state": (
+        lambda run, file: (run / ".tbmux/state").write_bytes(
+            (run / ".tbmux/state").read_bytes()[:-9]
+        ),
+        curve(range(3)),
+    ),
+    "shrunk input": (lambda run, file: file.path.write_bytes(file.data[:-1]), curve(range(2))),
+    "replaced input": (replace_input, curve(range(4), 1)),
+    "grown stream": (
+        lambda run, file: local.append(str(streams.stream(run)), b"junk"),
+        curve(range(3)),
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_new_generation_leaves_the_old_stream_empty_and_in_place(run, cause):
+    file = RankFile(run, 0).curve("x", range(3)).write()
+    tbmux.merge(run)
+    old, (change, expected) = streams.stream(run), CAUSES[cause]
+    change(run, file)
+    tbmux.merge(run)
+    assert [path.stat().st_size > 0 for path in streams.streams(run)] == [False, True]
+    assert streams.streams(run)[0] == old
+    assert streams.shown(run)["x"] == expected
+
+
+def test_deleting_the_state_and_the_stream_loses_nothing(run):
+    RankFile(run, 0).curve("x", range(3)).media("image", "i", 1, b"!").write()
+    tbmux.merge(run)
+    expected = streams.shown(run)
+    shutil.rmtree(run / ".tbmux")
+    streams.stream(run).unlink()
+    tbmux.merge(run)
+    assert streams.shown(run) == expected
+
+
+def test_a_run_that_has_been_moved_goes_on_where_it_was(run, tmp_path):
+    file = RankFile(run, 0).curve("x", [1]).write()
+    tbmux.merge(run)
+    file.curve("x", [2]).write()
+    moved = run.rename(tmp_path / "moved")
+    assert tbmux.merge(moved)[0].warnings == ()
+    assert (streams.shown(moved)["x"], len(streams.streams(moved))) == (curve([1, 2]), 1)
+
+
+@pytest.mark.parametrize("lose_state", [False, True])
+@pytest.mark.parametrize("option", [["--rebuild"], ["--ranks", "none"]])
+def test_a_rebuild_whose_inputs_have_gone_refuses(run, lose_state, option):
+    files = [RankFile(run, rank).curve("x", [1], rank).write() for rank in range(2)]
+    tbmux.merge(run)
+    published = streams.stream(run).read_bytes()
+    files[1].path.unlink()
+    if lose_state:
+        shutil.rmtree(run / ".tbmux")
+    error = cli("merge", run, *option, status=1).stderr
+    assert str(files[1].path) in error
+    assert [path.read_bytes() for path in streams.streams(run)] == [published]
+    if not lose_state:
+        files[0].curve("x", [2]).write()
+        assert "is gone" in tbmux.merge(run)[0].warnings[0]
+        assert streams.shown(run)["x"] == [(1, 1.5), (2, 2)]
+
+
+def test_follow_finds_what_appears_adopts_options_and_stops_on_ctrl_c(tmp_path):
+    root = tmp_path / "runs"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with background(*TBMUX, "merge", root, "--follow", **pipes) as follower:
+        assert "waiting" in follower.stderr.readline()
+        first = RankFile(root / "a", 0).curve("x", [1]).write()
+        eventually(lambda: streams.shown(root / "a")["x"] == curve([1]))
+        RankFile(root / "a", 1).curve("x", [1], 2).scalars({"y": 1.0}, 1, run="sub").write()
+        RankFile(root / "b", 0, world_size=1).curve("z", [1]).write()
+        eventually(lambda: streams.shown(root / "a")["x"] == curve([1], 1))
+        eventually(
+            lambda: "y" in streams.shown(root / "a" / "sub") and "z" in streams.shown(root / "b")
+        )
+
+        cli("merge", root / "a", "--tag-format", "r{rank}/{tag}")
+        first.curve("x", [2]).write()
+        eventually(lambda: streams.shown(root / "a")["r0/x"] == curve([1, 2]))
+        first.curve("x", [3]).write()
+        follower.send_signal(signal.SIGINT)
+        out, err = follower.communicate(timeout=60)
+    assert (follower.returncode, "Traceback" in err, "tensorboard --logdir" in out) == (
+        0,
+        False,
+        True,
+    )
+    assert streams.shown(root / "a")["x"] == [(1, 2), (2, 2), (3, 3)]
+    assert len(streams.streams(root / "a")) == 2

@@ -1,0 +1,146 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import tbmux
+from tbmux._format import names
+from tbmux._storage import processes
+from tbmux._storage.lock import Lock
+from tbmux._write import automerge
+from tests.support import streams
+from tests.support.processes import background, eventually, execute, script, torchrun
+from tests.support.ranks import curve
+
+
+def helper_of(run):
+    """Return the token of the run's helper, once that process has taken over the lock."""
+    token = (run / names.HELPER_LOCK).read_text().partition(" ")[2].strip()
+    assert token
+    assert b"tbmux._merge.helper" in Path(f"/proc/{pid_of(token)}/cmdline").read_bytes()
+    return token
+
+
+def pid_of(token):
+    return int(token.split("-")[1])
+
+
+def test_a_short_lived_writer_starts_no_process_and_close_merges(run, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+    assert streams.shown(run) == {"x": [(1, 1)]}
+    assert not (run / names.HELPER_LOG).exists()
+
+
+@pytest.mark.parametrize("how", ["argument", "variable"])
+def test_it_can_be_turned_off(run, monkeypatch, how):
+    if how == "variable":
+        monkeypatch.setenv("TBMUX_AUTO_MERGE", "0")
+    with tbmux.SummaryWriter(run, auto_merge=how == "variable") as writer:
+        writer.add_scalar("x", 1, 1)
+    assert os.listdir(run) == [names.RANKS]
+
+
+WAITING_RANK = """
+    import os, sys, time, tbmux
+
+    writer = tbmux.SummaryWriter(sys.argv[1], rank=int(sys.argv[2]), world_size=4)
+    writer.add_scalar("x", 1.0, 1)
+    writer.flush()
+    print("logged", flush=True)
+    sys.stdin.readline()
+    writer.add_scalar("x", 2.0, 2)
+    writer.close() if sys.argv[3] == "close" else writer.flush()
+    print("done", flush=True)
+    sys.stdin.readline()
+"""
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+
+def proceed(job):
+    print(file=job.stdin, flush=True)
+    assert job.stdout.readline() == "done\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks at the helper through /proc")
+def test_one_helper_serves_any_ranks_and_the_last_close_ends_it(run):
+    rank = script(WAITING_RANK)
+    with (
+        background(*rank, run, 2, "close", **PIPES) as one,
+        background(*rank, run, 3, "close", **PIPES) as two,
+    ):
+        assert one.stdout.readline() == two.stdout.readline() == "logged\n"
+        eventually(lambda: {"workers/x/rank2", "workers/x/rank3"} <= set(streams.shown(run)))
+        helper = eventually(lambda: helper_of(run))
+        proc = Path(f"/proc/{pid_of(helper)}")
+        assert "libtorch" not in (proc / "maps").read_text()
+        assert not [fd for fd in "012" if "pipe" in os.readlink(proc / "fd" / fd)]
+        assert os.getsid(pid_of(helper)) == pid_of(helper)
+
+        proceed(one)
+        assert helper_of(run) == helper
+        proceed(two)
+        assert not (run / names.HELPER_LOCK).exists()
+        assert streams.shown(run)["workers/x/rank3"] == streams.shown(run)["x"] == curve([1, 2])
+        before = streams.snapshot(run)
+        eventually(lambda: not processes.is_alive(helper))
+        assert streams.snapshot(run) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks at the helper through /proc")
+def test_a_killed_helper_is_replaced_and_a_killed_job_gets_a_last_pass(run):
+    with background(*script(WAITING_RANK), run, 1, "flush", **PIPES) as job:
+        job.stdout.readline()
+        first = eventually(lambda: helper_of(run))
+        os.kill(pid_of(first), signal.SIGKILL)
+        eventually(lambda: helper_of(run) != first)
+        second = helper_of(run)
+        proceed(job)
+        os.killpg(job.pid, signal.SIGKILL)
+        eventually(lambda: not processes.is_alive(second))
+    assert streams.shown(run)["x"] == curve([1, 2])
+
+
+def test_a_job_that_fails_in_its_first_moments_is_merged(run):
+    source = """
+        import os, sys, time, torch, tbmux
+
+        torch.distributed.init_process_group("gloo")
+        writer = tbmux.SummaryWriter(sys.argv[1])
+        writer.add_scalar("x", 1.0, 1)
+        writer.flush()
+        torch.distributed.barrier()
+        assert os.environ["RANK"] == "0"
+        time.sleep(600)
+    """
+    execute(*torchrun(2), script(source)[1], run, status=1)
+    assert {"workers/x/rank0", "workers/x/rank1"} <= set(streams.shown(run))
+    eventually(lambda: not (run / names.HELPER_LOCK).exists())
+
+
+@pytest.mark.parametrize("interpreter", ["/no/such/python", "false"])
+def test_a_helper_that_cannot_run_costs_one_warning(run, monkeypatch, caplog, interpreter):
+    monkeypatch.setattr(sys, "executable", interpreter)
+    monkeypatch.setattr(automerge, "START_SECONDS", 0)
+    monkeypatch.setattr(automerge, "_CHECK_SECONDS", 0)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+        eventually(lambda: bool(caplog.messages))
+        time.sleep(0.6)
+    assert [f"tbmux merge {run} --follow" in message for message in caplog.messages] == [True]
+    assert streams.shown(run) == {"x": [(1, 1)]}
+
+
+def test_the_wait_for_the_merge_is_bounded(run, monkeypatch, caplog):
+    monkeypatch.setattr(automerge, "FINISH_SECONDS", 0.3)
+    (run / names.STATE).mkdir(parents=True)
+    assert Lock(str(run / names.MERGE_LOCK)).try_acquire()
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+    assert [f"Run: tbmux merge {run}" in message for message in caplog.messages] == [True]
+    assert not streams.streams(run)

@@ -1,0 +1,156 @@
+"""Ranks, launches and the default directory."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import tbmux
+from tbmux._write import identity, launch
+from tests.support import streams
+from tests.support.processes import background, execute, python, script, torchrun
+from tests.support.ranks import curve
+
+SRUN = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=1"
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("", (0, 1, "script-")),
+        ("RANK=0 WORLD_SIZE=1", (0, 1, "script-")),
+        ("RANK=junk LOCAL_RANK=-1", (0, 1, "script-")),
+        ("TBMUX_RANK=2 TBMUX_WORLD_SIZE=3 RANK=7 WORLD_SIZE=9", (2, 3, None)),
+        ("RANK=3 WORLD_SIZE=4 LOCAL_RANK=1", (3, 4, None)),
+        ("RANK=3 TBMUX_LAUNCH=mine", (3, None, "mine")),
+        (f"RANK=3 WORLD_SIZE=16 TORCHELASTIC_RUN_ID=none {SRUN}", (3, 16, "torchrun-")),
+        ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2 MASTER_PORT=1", (1, 2, "script-")),
+        ("LOCAL_RANK=1 NODE_RANK=2 LOCAL_WORLD_SIZE=4 WORLD_SIZE=16", (9, 16, None)),
+        (f"OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 PMIX_NAMESPACE=9 {SRUN}", (2, 4, "mpi-")),
+        ("PMI_RANK=2 PMI_SIZE=4", (2, 4, None)),
+        ("MV2_COMM_WORLD_RANK=2 MV2_COMM_WORLD_SIZE=4", (2, 4, None)),
+        (f"{SRUN} SLURM_RESTART_COUNT=2", (5, 8, "slurm-77.2.1")),
+        ("SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_JOB_ID=77", (0, 1, "script-")),
+    ],
+)
+def test_the_environment_of_each_launcher(monkeypatch, variables, expected):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    who = identity.detect(None, None)
+    found = launch.launch_id(who, identity.family())
+    assert (who.rank, who.world_size, found and found[: len(expected[2] or "?")]) == expected
+
+
+def test_arguments_beat_the_environment_and_a_bad_variable_is_named(run, monkeypatch):
+    monkeypatch.setenv("TBMUX_RANK", "1")
+    assert identity.detect(4, 5) == identity.Identity(4, 5)
+    monkeypatch.setenv("TBMUX_RANK", "first")
+    with pytest.raises(ValueError, match="TBMUX_RANK='first'"):
+        tbmux.SummaryWriter(run)
+
+
+LOG = """
+    import os, sys, time, torch, tbmux
+
+    def log(index, directory, first, last):
+        time.sleep(1.1 * int(os.environ.get("RANK", index)))  # so that time-based names differ
+        with tbmux.SummaryWriter(directory or None, comment="-note") as writer:
+            for step in range(first, last):
+                writer.add_scalar("x", float(step + 100 * first), step)
+
+    if __name__ == "__main__":
+        arguments = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+        if sys.argv[4:]:
+            torch.multiprocessing.start_processes(log, arguments, int(sys.argv[4]), start_method="fork")
+        else:
+            log(0, *arguments)
+"""
+
+
+def launch_with(launcher, ranks, *arguments):
+    program = script(LOG)
+    if launcher == "torchrun":
+        return execute(*torchrun(ranks), program[1], *arguments)
+    return execute(*program, *arguments, ranks)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "mp.spawn"])
+def test_all_ranks_share_the_default_directory_and_a_resume_replaces_the_overlap(launcher):
+    launch_with(launcher, 3, "", 0, 6)
+    [run] = Path("runs").iterdir()
+    assert run.name.endswith("-note")
+    launch_with(launcher, 2, run, 3, 5)
+    shown = streams.shown(run)
+    assert shown["x"] == shown["workers/x/rank1"] == curve(range(3)) + curve([3, 4], 300)
+    assert shown["workers/x/rank2"] == curve(range(3))
+
+
+def test_ranks_from_a_shell_loop_never_erase_each_other(run):
+    for rank, first in [(0, 0), (1, 0), (0, 2)]:
+        python(LOG, run, first, 4, env={"RANK": rank, "WORLD_SIZE": 2})
+    assert streams.shown(run)["workers/x/rank0"] == curve([0, 1]) + curve([2, 3], 200)
+    assert streams.shown(run)["workers/x/rank1"] == curve(range(4))
+
+
+def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
+    source = """
+        import os, pathlib, time, tbmux
+
+        rank, attempt = int(os.environ["RANK"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+        writer = tbmux.SummaryWriter()
+        for step in ([], [3])[rank == 0] if attempt else range(6):
+            writer.add_scalar("x", float(step + 100 * attempt), step)
+        writer.flush()
+        pathlib.Path(f"flushed{rank}").touch()
+        while not attempt:
+            assert rank == 0 or not os.path.exists("flushed0")
+            time.sleep(0.05)
+    """
+    execute(
+        *torchrun(2, "--standalone", "--local-addr=127.0.0.1", "--max-restarts=1"),
+        script(source)[1],
+    )
+    [run] = Path("runs").iterdir()
+    assert streams.shown(run)["workers/x/rank0"] == curve(range(3)) + curve([3], 100)
+    assert streams.shown(run)["workers/x/rank1"] == curve(range(3))
+
+
+def test_a_restart_that_torchrun_does_not_count_is_still_a_new_launch(monkeypatch):
+    from torch.distributed import HashStore
+
+    store, attempts = HashStore(), []
+    for attempt, ranks in enumerate([(0, 1), (1, 0, 0), (0, 2)]):
+        ids = set()
+        for rank in ranks:
+            monkeypatch.setenv("RANK", str(rank))
+            monkeypatch.setattr(os, "getsid", lambda _: (attempt, rank))  # noqa: B023
+            ids.add(launch._negotiate_attempt(store))
+        attempts += ids
+    assert len(set(attempts)) == len(attempts) == 3
+
+
+def test_a_process_group_that_starts_after_the_first_write_corrects_the_guess(run):
+    source = """
+        import os, sys, torch, tbmux
+
+        rank, writer = int(sys.argv[2]), tbmux.SummaryWriter(sys.argv[1])
+        writer.add_text(f"early{rank}", "")
+        writer.flush()
+        torch.distributed.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+        writer.add_scalar("x", rank, 1)
+        writer.close()
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+        with tbmux.SummaryWriter(sys.argv[1]) as late:
+            late.add_scalar("y", rank, 1)
+    """
+    program = script(source)
+    with background(*program, run, 1) as other:
+        execute(*program, run, 0)
+        assert other.wait(60) == 0
+    shown = streams.shown(run)
+    assert [shown[f"workers/{tag}/rank{rank}"] for tag in "xy" for rank in (0, 1)] == [
+        [(1, 0)],
+        [(1, 1)],
+    ] * 2
+    assert "early0/text_summary/rank0" in shown

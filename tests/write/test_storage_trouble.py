@@ -1,0 +1,126 @@
+"""Storage that is full, slow, hung or gone never raises, and never holds training for long."""
+
+import errno
+import threading
+import time
+
+import pytest
+import torch
+
+import tbmux
+from tbmux._storage import local
+from tbmux._write import outbox
+from tests.support import streams
+from tests.support.disks import filled
+from tests.support.processes import eventually
+from tests.support.ranks import curve
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    """Lets a test put its own function in front of each write to a rank file."""
+
+    def intercept(before):
+        real = local.Appender.write
+        monkeypatch.setattr(local.Appender, "write", lambda file, data: real(file, before(data)))
+
+    return intercept
+
+
+def test_a_full_disk_warns_once_and_logging_resumes(small_disk, caplog):
+    run = small_disk / "run"
+    writer = tbmux.SummaryWriter(run, auto_merge=False)
+    with filled(small_disk, leave=8192):
+        for step in range(5):
+            writer.add_audio("clip", torch.zeros(9000), step)
+            writer.add_scalar("x", step, step)
+            writer.flush()
+    writer.add_scalar("x", 5, 5)
+    writer.flush()
+    assert ["No space left" in message for message in caplog.messages] == [True]
+    assert tbmux.merge(run)[0].warnings == ()
+    assert (streams.shown(run)["x"], streams.steps(run, "clip")) == (
+        curve(range(6)),
+        list(range(5)),
+    )
+    writer.close()
+
+
+def test_a_stale_handle_continues_in_a_further_file(run, writes):
+    script = iter(["whole", "whole", "half", "fail"])
+
+    def flaky(data):
+        action = next(script, "whole")
+        if action == "fail":
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return data[: len(data) // 2 + 3] if action == "half" else data
+
+    writes(flaky)
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        writer.add_scalar("x", 0, 0)
+        writer.flush()
+        for step in range(1, 9):
+            writer.add_scalar("x", step, step)
+    [summary] = tbmux.merge(run)
+    assert (streams.shown(run)["x"], summary.replaced) == (curve(range(9)), 0)
+    assert len(streams.rank_files(run)) == 2
+
+
+def test_flushing_at_every_step_is_one_write_to_one_open_file(run, writes):
+    sizes = []
+    writes(lambda data: sizes.append(len(data)) or data)
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        for step in range(50):
+            for tag in "abcdefghij":
+                writer.add_scalar(tag, 1.0, step)
+            writer.flush()
+    assert len(sizes) < 60
+    assert len(streams.rank_files(run)) == 1
+
+
+def test_a_full_queue_waits_for_slow_storage_and_drops_nothing(run, writes, monkeypatch, caplog):
+    monkeypatch.setattr(outbox, "MEDIA_BYTES", 2**22)
+    writes(lambda data: time.sleep(0.01) or data)
+    with tbmux.SummaryWriter(run) as writer:
+        queue, held = writer._handle.bind()._outbox, []
+        for step in range(40):
+            writer.add_audio("clip", torch.zeros(2**18), step)
+            held.append(queue._bytes)
+    assert max(held) <= outbox.MEDIA_BYTES + 2**12
+    assert (streams.steps(run, "clip"), caplog.messages) == (list(range(40)), [])
+
+
+def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(
+    run, writes, monkeypatch, caplog
+):
+    monkeypatch.setattr(outbox, "MEDIA_BYTES", 2**22)
+    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.2)
+    back = threading.Event()
+    writes(lambda data: back.wait() and data)
+    writer = tbmux.SummaryWriter(run, auto_merge=False)
+    for step in range(30):
+        writer.add_audio("clip", torch.zeros(2**18), step)
+        writer.add_scalar("x", step, step)
+        writer.flush()
+    writer.close()
+    assert not streams.rank_files(run)[0].stat().st_size
+    assert len(caplog.messages) <= 3
+    assert "not yet in" in caplog.messages[-1]
+
+    back.set()
+    eventually(lambda: not writer._handle.rank.recorder._outbox)
+    [summary] = tbmux.merge(run)
+    assert streams.shown(run)["x"] == curve(range(30))
+    assert 0 < summary.clips < 30
+    assert f"dropped {30 - summary.clips} items" in summary.warnings[0]
+
+
+def test_a_directory_that_cannot_be_made_warns_and_is_used_once_it_can(tmp_path, caplog):
+    (tmp_path / "mount").touch()
+    run = tmp_path / "mount" / "run"
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+        writer.flush()
+        (tmp_path / "mount").unlink()
+    assert [str(run) in message for message in caplog.messages] == [True]
+    assert streams.shown(run) == {"x": [(1, 1)]}
