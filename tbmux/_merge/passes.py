@@ -76,6 +76,7 @@ class Pass:
             done += points.size
             self.progress(done, total)
         composer.finish()
+        self.progress(total, total)
         if generation.settled:
             self._discount(generation.settled, ledger, plan, composer.stale_from)
         embeddings.copy_foreign(self.inventory, naming)

@@ -4,6 +4,9 @@ All that log to one run as one rank share one recorder, and so one file.
 """
 
 import atexit
+import contextlib
+import functools
+import importlib
 import multiprocessing.util
 import os
 import shlex
@@ -151,6 +154,7 @@ class Handle:
         self.path = storage.locate(log_dir)
         if storage.is_url(self.path):
             remote.connect(self.path)
+            _hook_before_threads_end()
         self._asked = rank, world_size
         self._auto_merge, self._flush_secs, self._notes = auto_merge, flush_secs, notes
         self._parent: Parent | None = None
@@ -171,6 +175,8 @@ class Handle:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if storage.is_url(self.path):
+            _hook_before_threads_end()
         self._reset()
 
     def after_fork(self) -> None:
@@ -185,11 +191,19 @@ class Handle:
         if self._auto_merge is None:
             ranks = _process.run(self.path).ranks
             self._rank = next((rank for rank in ranks if rank.writers), self._rank)
+            if self._rank is None and (writer := self._idle_writer()):
+                self._rank = writer.rank
+                self._rank.auto_merge = automerge.is_wanted(bool(writer._auto_merge))  # noqa: SLF001
         if self._rank is None:
             who = identity.detect(*self._asked, self._parent)
             family = identity.family(self._parent if identity.is_child() else None)
             self._rank = self._find(who, launch.launch_id(who, family), family)
         return self._rank
+
+    def _idle_writer(self) -> "Handle | None":
+        """Find a writer of this run that has not written yet."""
+        writers = [h for h in list(_handles) if h.path == self.path and h._auto_merge is not None]  # noqa: SLF001
+        return writers[0] if len(writers) == 1 else None
 
     def _find(self, who: Identity, launch_id: str | None, family: str) -> Rank:
         run = _process.run(self.path)
@@ -263,13 +277,33 @@ def _error_in_flight() -> BaseException | None:
     return error
 
 
-def _at_exit() -> None:
+def _wind_up() -> str:
+    """Run the exit actions, and return why the process ends."""
     # A child of multiprocessing is still handling its exception. A script has printed it.
     unprinted = _error_in_flight()
-    crashed = unprinted is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
-    reason = "crashed" if crashed else "exited"
     for action in _exit_actions:
         action(unprinted)
+    crashed = unprinted is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+    return "crashed" if crashed else "exited"
+
+
+@functools.cache
+def _hook_before_threads_end() -> None:
+    """Upload the rest while that still works: drivers need executors, which end before atexit."""
+
+    def upload() -> None:
+        reason = _wind_up()
+        for run in list(_process.runs.values()):
+            for rank in run.open_ranks() if storage.is_url(run.path) else ():
+                rank.recorder.close(reason)
+
+    importlib.import_module("concurrent.futures.thread")  # its hook has to run after ours
+    with contextlib.suppress(RuntimeError):  # the exit has already begun
+        threading._register_atexit(upload)  # type: ignore[attr-defined]  # noqa: SLF001
+
+
+def _at_exit() -> None:
+    reason = _wind_up()
     _process.exit_reason = reason
     for run in list(_process.runs.values()):
         merging = any(rank.auto_merge for rank in run.open_ranks())
@@ -277,7 +311,7 @@ def _at_exit() -> None:
         for rank in run.ranks:
             rank.recorder.after_exit = reason
         if merging:
-            run.finish(stored=all(stored), failed=crashed)
+            run.finish(stored=all(stored), failed=reason == "crashed")
 
 
 def _after_fork() -> None:

@@ -41,7 +41,8 @@ class Outbox:
         # Re-entrant, because a signal handler may log or close in the middle of another call.
         self.changed = threading.Condition(threading.RLock())
         self.dropped = 0
-        self.failing = False
+        self.failure: Exception | None = None
+        """What the latest try raised."""
         self._outlet, self._write_bytes, self._report = outlet, write_bytes, report
         self._parcels: deque[Parcel] = deque()
         self._current: Parcel | None = None
@@ -136,20 +137,21 @@ class Outbox:
                 if records and (self._outlet.is_open() or items):
                     self._outlet.write(bytes(records))
             except OSError as error:
-                self._failed(error)
+                self.fail(error)
                 return
             try:
                 if action:
                     action()
             except OSError as error:
-                self._failed(error)
+                self.fail(error)
             with self.changed:
                 self._bytes -= len(records)
-                self._current, self._blocked_since, self.failing = None, None, False
+                self._current = self._blocked_since = self.failure = None
                 self.changed.notify_all()
 
-    def _failed(self, error: OSError) -> None:
-        self.failing = True
+    def fail(self, error: Exception) -> None:
+        """Note that storing has failed, and start the clock on those who wait for it."""
+        self.failure, self._blocked_since = error, self._blocked_since or time.monotonic()
         self._report(
             "storage",
             f"cannot write to {self._outlet.run}: {error}. Training goes on. Up to "

@@ -130,7 +130,7 @@ class Recorder:
             self._await_media()
             ticket = self._ask()
             # Storage that fails at once gets a new try, in case it is back.
-            grace = 0.5 if self._outbox.failing and not self._uploads else 0.0
+            grace = 0.5 if self._outbox.failure and not self._uploads else 0.0
             if not self._outbox.wait(lambda: self._answered >= ticket, grace=grace):
                 self.warn(
                     "storage",
@@ -148,16 +148,19 @@ class Recorder:
             if self.is_open:
                 self.limit, self._ending = 0, reason
         ticket = self._ask()
+
+        def settled() -> bool:
+            failure = self._outbox.failure if self._outbox else None
+            hopeless = isinstance(failure, ConnectionRefusedError) or (failure and self.after_exit)
+            return self._answered >= ticket and (failure is None or bool(hopeless))
+
         stored = self._outbox.wait(
-            lambda: self._answered >= ticket and not (self._outbox.failing and self._outbox),
+            settled,
             patience=UPLOAD_PATIENCE_SECONDS if self._uploads else None,
             grace=STALL_SECONDS if self._uploads else 1.0,
-        )
-        unsaved = (
-            0
-            if stored
-            else self._outbox.unsaved() + len(self.scalars) // batching.FIELDS + len(self._lines)
-        )
+        ) and not (self._outbox.failure and self._outbox)
+        queued = len(self.scalars) // batching.FIELDS + len(self._lines)
+        unsaved = 0 if stored else self._outbox.unsaved() + queued
         if unsaved or self._outbox.dropped:
             self.warn(
                 "lost",
@@ -171,6 +174,7 @@ class Recorder:
         with self._changed:
             if not self.is_open:
                 self.limit, self._opening = _QUEUE_SCALARS * batching.FIELDS, True
+                self._outbox.add(Parcel(action=self._on_open))
                 self._changed.notify_all()
             if not self._storing:
                 self._storing = start_thread("store", self._store_loop) is not None
@@ -238,30 +242,34 @@ class Recorder:
                 if not (self.is_open or self._outbox or self._jobs or self._is_urgent()):
                     self._storing = False
                     return
-                pause = min(self._interval, 1.0) if self._outbox.failing else self._interval
+                pause = min(self._interval, 1.0) if self._outbox.failure else self._interval
                 self._changed.wait_for(self._is_urgent, pause)
 
     def _is_urgent(self) -> bool:
-        full = self._outbox.has_a_full_write() and not self._outbox.failing
+        full = self._outbox.has_a_full_write() and not self._outbox.failure
         return full or self._opening or self._asked > self._answered or self._ending is not None
 
     def _turn(self) -> None:
         with self._changed:
-            ticket, opening, ending = self._asked, self._opening, self._ending
+            ticket, ending = self._asked, self._ending
             self._opening, self._ending = False, None
-        if opening:
-            self._on_open()
-        if self.outlet.who.is_a_guess and not self._outbox.failing:
+        try:
+            self._gather(ending)
+            self._outbox.store()
+        except Exception as error:  # noqa: BLE001 - callers wait for this thread, so it must live
+            self._outbox.fail(error)
+        with self._changed:
+            self._answered = ticket
+            self._changed.notify_all()
+
+    def _gather(self, ending: str | None) -> None:
+        if self.outlet.who.is_a_guess and not self._outbox.failure:
             self._reconsider_rank()
         self._pack()
         if ending:
             self._outbox.add(Parcel(self._state({"end": ending}), action=self.outlet.close))
-        elif self.is_open and not self._outbox.failing:
+        elif self.is_open and not self._outbox.failure:
             self._beat()
-        self._outbox.store()
-        with self._changed:
-            self._answered = ticket
-            self._changed.notify_all()
 
     def _pack(self) -> None:
         """Move the queued scalars and lines into the outbox."""

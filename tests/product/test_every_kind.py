@@ -79,7 +79,7 @@ def test_one_process_gets_the_same_answers_as_from_torchs_writer(tmp_path, serve
         assert actual == expected
 
     for stock, server in zip(theirs, ours, strict=True):
-        eventually(lambda: same(stock, server), 30)  # noqa: B023
+        eventually(lambda: same(stock, server), 30)
 
 
 def assert_every_rank_shows(server, ranks):
@@ -143,4 +143,4 @@ def test_every_kind_from_every_rank_reaches_both_loaders(launcher, run, serve):
     else:
         execute(sys.executable, JOB, "spawn", run)
     for server in serve(run):
-        eventually(lambda: assert_every_rank_shows(server, 3 if launcher == "torchrun" else 2), 30)  # noqa: B023
+        eventually(lambda: assert_every_rank_shows(server, 3 if launcher == "torchrun" else 2), 30)

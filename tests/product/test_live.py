@@ -46,7 +46,7 @@ def test_running_servers_stay_right_with_no_merge_command(run, serve):
             assert server.everything()  # no dashboard answers with an error
 
         for server in servers:
-            eventually(lambda: check(server))  # noqa: B023
+            eventually(lambda: check(server))
 
     def start(number):
         env = {"RANK": number, "WORLD_SIZE": 2, "TBMUX_LAUNCH": "first"}

@@ -42,7 +42,7 @@ def test_embeddings_come_along(real_runs, run, serve):
     for info in eventually(lambda: original.get("projector/info", run="."))["embeddings"]:
         for route in ("tensor", "metadata", "sprite_image"):
             request = f"projector/{route}", f"run=.&name={info['tensorName']}"
-            assert eventually(lambda: merged.fetch(*request)) == original.fetch(*request)  # noqa: B023
+            assert eventually(lambda: merged.fetch(*request)) == original.fetch(*request)
 
 
 def test_means_equal_tensorboard_reducers(real_runs, run):

@@ -33,7 +33,7 @@ def test_real_loaders_show_what_the_model_predicts(tmp_path, serve):
                 Merger(str(root / name)).merge()
             expected[name] = model(everyone[name])[0]
         for server in running:
-            eventually(lambda: check(server))  # noqa: B023
+            eventually(lambda: check(server))
 
     def check_media(server):
         check(server)
@@ -47,7 +47,7 @@ def test_real_loaders_show_what_the_model_predicts(tmp_path, serve):
             assert {**media, **scalars_of(shown)} == shown == streams.shown(root / name)
 
     for server in serve(root):
-        eventually(lambda: check_media(server))  # noqa: B023
+        eventually(lambda: check_media(server))
 
 
 def test_a_run_begun_with_torchs_writer_shows_one_curve(run, serve):
@@ -61,7 +61,7 @@ def test_a_run_begun_with_torchs_writer_shows_one_curve(run, serve):
                 writer.add_scalar("loss", step + 100, step)
     assert before.items() <= streams.snapshot(run).items()
     for server in serve(run):
-        eventually(lambda: server.scalars("loss") == curve(range(5)) + curve(range(5, 8), 100))  # noqa: B023
+        eventually(lambda: server.scalars("loss") == curve(range(5)) + curve(range(5, 8), 100))
 
 
 def test_a_rank_file_is_an_ordinary_event_file(run, tmp_path, serve):
@@ -84,7 +84,7 @@ def test_lost_state_and_a_new_band_chart_reach_a_running_server(run, serve):
     tbmux.merge(run)
     servers = serve(run)
     for server in servers:
-        eventually(lambda: server.scalars("a") == curve(range(5), 0.5))  # noqa: B023
+        eventually(lambda: server.scalars("a") == curve(range(5), 0.5))
     shutil.rmtree(run / ".tbmux")
     ranks[0].curve("a", range(3, 6), 2).curve("b", [1]).write()
     tbmux.merge(run)
@@ -98,4 +98,4 @@ def test_lost_state_and_a_new_band_chart_reach_a_running_server(run, serve):
         ]
 
     for server in servers:
-        eventually(lambda: check(server))  # noqa: B023
+        eventually(lambda: check(server))

@@ -105,6 +105,8 @@ class Server:
                     found[run, plugin, tag] = [
                         self._point(run, plugin, tag, i, fingerprint) for i in items
                     ]
+                    if plugin == "mesh":  # a step's three parts come in no fixed order
+                        found[run, plugin, tag].sort()
         return found
 
     def _point(self, run, plugin, tag, item, fingerprint):

@@ -61,7 +61,8 @@ LOG = """
     if __name__ == "__main__":
         arguments = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
         if sys.argv[4:]:
-            torch.multiprocessing.start_processes(log, arguments, int(sys.argv[4]), start_method="fork")
+            ranks = int(sys.argv[4])
+            torch.multiprocessing.start_processes(log, arguments, ranks, start_method="fork")
         else:
             log(0, *arguments)
 """
@@ -123,7 +124,7 @@ def test_a_restart_that_torchrun_does_not_count_is_still_a_new_launch(monkeypatc
         ids = set()
         for rank in ranks:
             monkeypatch.setenv("RANK", str(rank))
-            monkeypatch.setattr(os, "getsid", lambda _: (attempt, rank))  # noqa: B023
+            monkeypatch.setattr(os, "getsid", lambda _: (attempt, rank))
             ids.add(launch._negotiate_attempt(store))
         attempts += ids
     assert len(set(attempts)) == len(attempts) == 3
@@ -136,7 +137,8 @@ def test_a_process_group_that_starts_after_the_first_write_corrects_the_guess(ru
         rank, writer = int(sys.argv[2]), tbmux.SummaryWriter(sys.argv[1])
         writer.add_text(f"early{rank}", "")
         writer.flush()
-        torch.distributed.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+        store = f"file://{os.getcwd()}/store"
+        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
         writer.add_scalar("x", rank, 1)
         writer.close()
         torch.distributed.barrier()

@@ -1,0 +1,1 @@
+"""tbmux and its peers, side by side. Run `scripts/benchmark`."""

@@ -1,0 +1,50 @@
+"""Run the benchmarks, and exit 1 if a target is missed."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import following, merging, writing
+
+GROUPS = {
+    "scalars": writing.scalars,
+    "audio": writing.audio,
+    "images": writing.images,
+    "histograms": writing.histograms,
+    "training": writing.training,
+    "merge": merging.scalars,
+    "media": merging.media,
+    "growth": merging.growth,
+    "follow": following.many_ranks,
+    "latency": following.latency,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
+    parser.add_argument("--dir", help="where to write; it needs 7 GB (default: a temporary one)")
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(GROUPS):
+        parser.error(f"no group is called {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
+
+    packages = ("torch", "tensorboard", "tensorboardX", "tensorboard-reducer", "numpy")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages), end="\n\n")
+    print("| Work | tbmux | Compared with | Result | Target | |\n|---|---|---|---|---|---|")
+    missed = 0
+    for name in args.groups or GROUPS:
+        with tempfile.TemporaryDirectory(dir=args.dir) as scratch:
+            for row in GROUPS[name](Path(scratch)):
+                print(row, flush=True)
+                missed += row.holds is False
+    print(f"\n{missed} targets missed" if missed else "\nEvery target holds")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

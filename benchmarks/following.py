@@ -1,0 +1,122 @@
+"""Following a job while it writes."""
+
+import json
+import os
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import tbmux
+from benchmarks.measure import TBMUX, Row, duration, events, merged_files
+
+RANKS, TAGS, WARM_UP, SECONDS = 1024, 10, 15, 60
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _peak_megabytes(pid: int) -> float:
+    return (
+        int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    )
+
+
+def _wait(condition: Callable[[], object]) -> float:
+    began = time.monotonic()
+    while time.monotonic() - began < 60:
+        try:
+            if condition():
+                return time.monotonic() - began
+        except (OSError, IndexError):
+            pass
+        time.sleep(0.05)
+    raise SystemExit("a point never appeared")
+
+
+def many_ranks(scratch: Path) -> Iterator[Row]:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    run, steps = scratch / "run", WARM_UP + SECONDS
+    writers = [
+        tbmux.SummaryWriter(run, rank=r, world_size=RANKS, auto_merge=False) for r in range(RANKS)
+    ]
+    line = f"ulimit -n 256 && exec {shlex.join([*TBMUX, 'merge', str(run), '--follow'])}"
+    with subprocess.Popen(
+        ["sh", "-c", line], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as follower:
+        try:
+            for step in range(steps):
+                began = time.monotonic()
+                if step == WARM_UP:
+                    cpu, clock = _cpu_seconds(follower.pid), began
+                for writer in writers:
+                    for tag in range(TAGS):
+                        writer.add_scalar(f"train/metric_{tag}", 1.0, step)
+                if step < steps - 1:
+                    time.sleep(max(began + 1 - time.monotonic(), 0))
+            writers[-1].add_text("the last word", "")
+            lag = _wait(lambda: b"the last word" in merged_files(run)[-1].read_bytes())
+            share = (_cpu_seconds(follower.pid) - cpu) / (time.monotonic() - clock)
+            megabytes = _peak_megabytes(follower.pid)
+            for writer in writers:
+                writer.close()
+        finally:
+            follower.terminate()
+    shown = {
+        (v.tag, e.step)
+        for e in events(merged_files(run))
+        for v in e.summary.value
+        if "metric" in v.tag
+    }
+    if len(shown) != (RANKS + 3) * TAGS * steps:
+        raise SystemExit(f"the merged run holds only {len(shown):,} points")
+    work = "`--follow`, 1,024 ranks of 10 scalars a second, `ulimit -n 256`"
+    ours = f"{share:.0%} of a core, {megabytes:.0f} MB"
+    holds = share <= 0.25 and megabytes < 500 and lag < 5
+    yield Row(work, ours, "", f"{duration(lag)} behind", "25%, 500 MB, 5 s", holds)
+
+
+def latency(scratch: Path) -> Iterator[Row]:
+    """Time a point from `add_scalar` to a running TensorBoard, as a second rank's mean."""
+    run, direct = scratch / "run", urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for loader, fast in [("default", "true"), ("Python", "false")]:
+        options = ["--host=127.0.0.1", "--port=0", "--reload_interval=1", f"--load_fast={fast}"]
+        writers = [tbmux.SummaryWriter(run / loader, rank=rank, world_size=2) for rank in range(2)]
+        line = [sys.executable, "-m", "tensorboard.main", f"--logdir={run / loader}", *options]
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                url = next(
+                    word for text in server.stderr for word in text.split() if "127.0.0.1" in word
+                )
+
+                def last_step(url: str = url) -> int:
+                    return json.load(direct.open(f"{url}data/plugin/scalars/scalars?run=.&tag=x"))[
+                        -1
+                    ][1]
+
+                delays = []
+                for step in range(8):
+                    for writer in writers[
+                        : 2 if step < 4 else 1
+                    ]:  # then the other rank falls silent
+                        writer.add_scalar("x", 1.0, step)
+                    delays.append(_wait(lambda step=step: last_step() == step))
+                    time.sleep(step % 2 * 4.3)  # long enough for the merge to go idle
+            finally:
+                server.terminate()
+        for writer in writers:
+            writer.close()
+        cells = (
+            f"median {duration(statistics.median(delays))}",
+            "",
+            f"at worst {duration(max(delays))}",
+        )
+        work = f"From `add_scalar` to the {loader} loader, reloading each second"
+        yield Row(work, *cells, "5 s and the reload", max(delays) <= 6)

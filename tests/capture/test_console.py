@@ -1,0 +1,118 @@
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.capture.test_logger import saved
+from tests.support.processes import background, eventually, python, script
+
+BOTH = pytest.mark.parametrize("native", ["", "native"])
+START = """
+        import ctypes, logging, os, sys, time, tbmux
+        capture = tbmux.capture_console(sys.argv[1], native=bool(sys.argv[2]))
+"""
+
+
+@BOTH
+def test_output_reaches_a_file_at_once(run, native):
+    source = (
+        START
+        + """
+        print("no newline", end="")
+        time.sleep(600)
+    """
+    )
+    with open("out", "w") as file, background(*script(source), run, native, stdout=file):
+        eventually(lambda: Path("out").read_text() == "no newline")
+
+
+@BOTH
+def test_bars_bytes_and_loggers_are_each_saved_once(run, native):
+    source = (
+        START
+        + """
+        import tqdm
+        tbmux.capture_console(sys.argv[1])
+        for _ in tqdm.trange(50, mininterval=0, bar_format="{n} of {total}"):
+            pass
+        sys.stdout.buffer.write(b"\\xff caf\\xc3")
+        sys.stdout.buffer.write(b"\\xa9\\n")
+        tbmux.get_logger(sys.argv[1]).info("ours")
+        handlers = [logging.StreamHandler(), tbmux.LogHandler(sys.argv[1])]
+        logging.basicConfig(handlers=handlers, format="%(msg)s")
+        logging.error("theirs")
+        print("unfinished", end="")
+    """
+    )
+    result = python(source, run, native, text=False)
+    assert result.stderr.count(b"\r") > 50
+    assert result.stdout.startswith(b"\xff caf\xc3\xa9\n")
+    assert result.stdout.endswith(b"INFO ours\nunfinished")
+    expected = [
+        "stderr 50 of 50",
+        "stdout \\xff café",
+        "INFO ours",
+        "ERROR theirs",
+        "stdout unfinished",
+    ]
+    assert saved(run) == [f"[rank 0] {line}" for line in expected]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "statement", ["raise KeyError('lost')", "with capture: raise KeyError('lost')"]
+)
+def test_an_uncaught_exception_is_shown_and_saved_once(run, native, statement):
+    result = python(f"{START}        {statement}", run, native, status=1)
+    assert result.stderr.count("KeyError: 'lost'") == 1
+    assert saved(run).count("[rank 0] stderr KeyError: 'lost'") == 1
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_spawned_ranks_exception_is_saved_under_its_rank(run, method):
+    source = """
+        import sys, torch, tbmux
+
+        def train(rank):
+            tbmux.capture_console(sys.argv[1])
+            assert rank == 0, "lost"
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(train, nprocs=2, start_method=sys.argv[2])
+    """
+    python(source, run, method, status=1)
+    assert "[rank 1] stderr AssertionError: lost" in saved(run)
+
+
+@BOTH
+def test_what_c_prints_is_saved_with_native_until_the_block_ends(run, native):
+    source = (
+        START
+        + """
+        libc, before = ctypes.CDLL(None), sys.stdout.original
+        with capture:
+            print("python")
+            libc.puts(b"from C")
+            os.system("echo child >&2")
+        libc.puts(b"after")
+        assert sys.stdout is before
+    """
+    )
+    result = python(source, run, native)
+    assert (result.stdout, result.stderr) == ("python\nfrom C\nafter\n", "child\n")
+    expected = ["stdout python", "stdout from C", "stderr child"][: 3 if native else 1]
+    assert sorted(saved(run)) == sorted(f"[rank 0] {line}" for line in expected)
+
+
+def test_a_crashs_last_words_reach_the_original_stream(run):
+    source = (
+        START
+        + """
+        libc = ctypes.PyDLL(None)  # holds the GIL, so no thread could pass anything on
+        libc.puts(b"x" * 300_000)
+        libc.write(2, b"last words", 10)
+        libc.abort()
+    """
+    )
+    result = python(source, run, "native", status=-signal.SIGABRT)
+    assert (len(result.stdout), result.stderr) == (300_001, "last words")

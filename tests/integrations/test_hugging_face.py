@@ -1,0 +1,105 @@
+import math
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import streams
+from tests.support.processes import eventually, execute, free_port, script, torchrun
+from tests.support.ranks import curve
+
+
+def test_accelerate_launch(run, serve):
+    source = """
+        import json, sys, torch
+        from accelerate import Accelerator
+        from accelerate.tracking import GeneralTracker
+        from tbmux.integrations.accelerate import attach
+
+        class Other(GeneralTracker):
+            name, requires_logging_directory, tracker = "other", False, None
+
+            def log(self, values, step=None):
+                print("other tracker", accelerator.process_index, step)
+
+        accelerator = Accelerator(cpu=True, log_with=Other())
+        accelerator.init_trackers("project")
+        writer, rank = attach(accelerator, sys.argv[1]), accelerator.process_index
+        for step in (0, 1, None):
+            loss = torch.tensor((2 if step is None else step) + 2.0 * rank)
+            accelerator.log({"loss": loss, "note": "hi", "table": [1, 2]}, step=step)
+        writer.add_audio("clip", torch.zeros(9))
+        accelerator.end_training()
+        assert not writer._handle.recorder
+    """
+    launcher = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+    ]
+    address = ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    result = execute(*launcher, *address, script(source)[1], run)
+    assert result.stdout.splitlines() == [f"other tracker 0 {step}" for step in (0, 1, None)]
+    for server in serve(run):
+        eventually(lambda: server.scalars("loss") == curve(range(3), 1))
+        eventually(lambda: server.tags("audio") == {"clip/rank0", "clip/rank1"})
+        eventually(lambda: len(server.tags("text")) == 2)
+
+
+TRAINER = """
+    import os, torch, transformers
+    from tbmux.integrations.transformers import TensorBoardCallback
+
+    class Trainer(transformers.Trainer):
+        def compute_loss(self, *args, **kwargs):
+            poisoned = os.environ["RANK"] == "1" and self.state.global_step == 4
+            result = super().compute_loss(*args, **kwargs)
+            return result + float("nan") if poisoned else result
+
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
+    data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(9, (64, 5))]
+    arguments = transformers.TrainingArguments(
+        "out", use_cpu=True, ddp_backend="gloo", max_steps=6, logging_steps=2, save_strategy="no",
+        per_device_train_batch_size=2, gradient_accumulation_steps=2, report_to="none",
+    )
+    stock_writer = torch.utils.tensorboard.SummaryWriter("stock")
+    stock = transformers.integrations.TensorBoardCallback(stock_writer)
+    model = transformers.GPT2LMHeadModel(config)
+    callbacks = [TensorBoardCallback(), stock]
+    trainer = Trainer(model, arguments, train_dataset=data, callbacks=callbacks)
+    trainer.train()
+    assert "training_step" not in vars(trainer)
+    stock.tb_writer = stock_writer
+    trainer.evaluate(data[:4])
+"""
+
+
+def test_the_transformers_trainer(serve):
+    execute(*torchrun(2), script(TRAINER)[1])
+    [run] = Path("out/runs").iterdir()
+    stock = {
+        v.tag
+        for path in Path("stock").iterdir()
+        for e in streams.events(path)
+        for v in e.summary.value
+    }
+    assert {"train/loss", "eval/loss", "args/text_summary"} <= stock
+
+    def check(server):
+        scalars = server.all_scalars()
+        texts = {tag.removesuffix("/rank0") for tag in server.tags("text")}
+        assert {tag for tag in scalars if not tag.startswith("workers/")} | texts == {
+            *stock,
+            "train/local_loss",
+        }
+        first, second = (dict(scalars[f"workers/train/local_loss/rank{rank}"]) for rank in range(2))
+        assert first[2] != second[2]
+        assert (first[4] + second[4]) / 2 == pytest.approx(dict(scalars["train/loss"])[4])
+        assert (math.isnan(first[6]), math.isnan(second[6])) == (False, True)
+        assert math.isfinite(dict(scalars["train/loss"])[6])
+
+    for server in serve(run):
+        eventually(lambda: check(server))

@@ -1,0 +1,152 @@
+import importlib
+import inspect
+import json
+import os
+import sys
+
+import pytest
+
+from tbmux.integrations import _versions
+from tests.support import streams
+from tests.support.processes import EXAMPLES, JOBS, cli, eventually, execute, python, torchrun
+from tests.support.ranks import curve
+
+JOB = JOBS / "lightning_job.py"
+
+
+@pytest.mark.parametrize(
+    ("package", "strategy", "under_torchrun"),
+    [
+        ("lightning.pytorch", "ddp", False),
+        ("lightning.pytorch", "ddp_spawn", False),
+        ("pytorch_lightning", "ddp_fork", False),
+        ("lightning.pytorch", "ddp", True),
+    ],
+)
+def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun):
+    root = tmp_path / "logs" / "lightning_logs"
+    (root / "version_0").mkdir(parents=True)
+    launcher = torchrun(2) if under_torchrun else [sys.executable]
+    result = execute(*launcher, JOB, package, strategy, tmp_path / "logs")
+    run = root / "version_1"
+    assert sorted(os.listdir(root)) == ["version_0", "version_1"]
+    assert (run / "hparams.yaml").read_text() == "width: 2\n"
+    assert (run / "checkpoints" / "epoch=2-step=6.ckpt").exists()
+    assert [line[:7] for line in result.stdout.splitlines()] == ["Epoch 0", "Epoch 1", "Epoch 2"]
+    assert "tbmux:" not in result.stderr
+
+    def check(server):
+        scalars = server.all_scalars()
+        assert scalars["loss"] == curve(range(6), 5)
+        assert scalars["workers/loss/rank1"] == curve(range(6), 10)
+        assert scalars["only0"] == scalars["only1"] == [(step, 1) for step in range(6)]
+        assert [value for _, value in scalars["test"] + scalars["hp_metric"]] == [0.5, -1]
+        for rank in range(2):
+            assert len(server.media("audio", f"clip/rank{rank}")) == 6
+            for name in ("epoch", "data", "forward", "elapsed", "remaining"):
+                assert len(scalars[f"workers/time/{name}/rank{rank}"]) >= 3
+        assert scalars["time/remaining"][-1] == (6, 0)
+        assert server.sessions()[0]["hparams"] == {"width": 2}
+        assert server.get("graphs/info")["."]["run_graph"]
+        if strategy == "ddp":
+            assert server.tags("text") == {
+                f"before fit/text_summary/rank{rank}" for rank in range(2)
+            }
+
+    for server in serve(run):
+        eventually(lambda: check(server))
+    report = json.loads(cli("status", run, "--json", "--check").stdout)
+    assert (report["world_size"], report["total_steps"], report["stragglers"]) == (2, 6, [])
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+def test_the_run_is_merged_after_an_exception(tmp_path, strategy):
+    result = execute(
+        sys.executable, JOB, "lightning.pytorch", strategy, tmp_path, "fail", status=None
+    )
+    assert (result.returncode != 0, "this rank fails" in result.stderr) == (True, True)
+    run = tmp_path / "lightning_logs" / "version_0"
+    assert streams.steps(run, "clip/rank0") == streams.steps(run, "clip/rank1") == [0, 1, 2]
+    assert "dead" in cli("status", run, "--check", status=1).stdout
+
+
+def test_the_speech_example_keeps_the_clips_that_the_stock_logger_loses(tmp_path, serve):
+    for flags in (["--stock"], []):
+        execute(sys.executable, EXAMPLES / "lightning_speech.py", "--epochs", 1, *flags)
+    [server] = serve(tmp_path / "runs" / "lightning_logs", ["rust"])
+    clips = [(0, 0), (1, 0), (3, 0), (0, 1), (2, 1), (4, 1)]
+
+    def check():
+        assert server.tags("audio", "version_0") == {
+            f"Speaker_{s}/utt0_generated" for s in (0, 1, 3)
+        }
+        assert server.tags("audio", "version_1") == {
+            f"Speaker_{s}/utt0_generated/rank{r}" for s, r in clips
+        }
+        shared = [
+            server.media("audio", f"Speaker_0/utt0_generated/rank{r}", "version_1") for r in (0, 1)
+        ]
+        assert [[step for step, _ in clip] for clip in shared] == [[40], [40]]
+
+    eventually(check)
+
+
+def test_fabric(tmp_path, serve):
+    source = """
+        import sys, torch
+        from lightning.fabric import Fabric
+        from tbmux.integrations.fabric import TensorBoardLogger
+
+        fabric = Fabric(accelerator="cpu", devices=2, loggers=TensorBoardLogger("logs", prefix="p"))
+        fabric.launch()
+        fabric.logger.log_hyperparams({"a": 1})
+        for step in range(3):
+            fabric.log_dict({"loss": torch.tensor(step + 2.0 * fabric.global_rank)}, step)
+        fabric.logger.experiment.add_audio("clip", torch.zeros(9))
+    """
+    python(source)
+    [run] = (tmp_path / "logs" / "lightning_logs").iterdir()
+    for server in serve(run):
+        eventually(lambda: server.scalars("p-loss") == curve(range(3), 1))
+        eventually(lambda: server.tags("audio") == {"clip/rank0", "clip/rank1"})
+
+
+@pytest.mark.parametrize(
+    ("module", "stock"),
+    [
+        ("lightning", "lightning.pytorch"),
+        ("pytorch_lightning", "pytorch_lightning"),
+        ("fabric", "lightning.fabric"),
+    ],
+)
+def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
+    ours = importlib.import_module(f"tbmux.integrations.{module}").TensorBoardLogger
+    theirs = importlib.import_module(f"{stock}.loggers").TensorBoardLogger
+    assert issubclass(ours, theirs)
+    assert inspect.signature(ours) == inspect.signature(theirs)
+    assert [ours("logs").version for _ in range(2)] == [0, 1]
+
+
+def test_nodes_that_are_started_by_hand_agree_on_a_version_in_each_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", "1234")
+    versions = []
+    for number, node in enumerate([0, 1, 1, 0]):
+        monkeypatch.setenv("NODE_RANK", str(node))
+        monkeypatch.setattr(_versions.identity, "family", lambda: f"script {number}")
+        versions.append(_versions.claim(str(tmp_path), "ticket", len(os.listdir(tmp_path))))
+    assert versions == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [
+        ("lightning", "lightning"),
+        ("fabric", "lightning"),
+        ("pytorch_lightning", "pytorch_lightning"),
+        ("accelerate", "accelerate"),
+        ("transformers", "transformers"),
+    ],
+)
+def test_a_missing_framework_is_named_with_its_command(module, package):
+    source = f"import sys; sys.modules[{package!r}] = None; import tbmux.integrations.{module}"
+    assert f"pip install {package.replace('_', '-')}" in python(source, status=1).stderr

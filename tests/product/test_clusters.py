@@ -1,0 +1,180 @@
+"""Real launchers, with no rank= anywhere, read through a real TensorBoard."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import slurm as slurm_support
+from tests.support import streams
+from tests.support.processes import (
+    EXAMPLES,
+    TBMUX,
+    background,
+    cli,
+    eventually,
+    execute,
+    free_port,
+    script,
+    torchrun,
+)
+from tests.support.ranks import curve
+
+JOB = """
+    import os, socket, sys, time
+
+    if skew := float(os.environ.get("SKEW", 0)):  # another host, with another clock
+        real = time.time
+        time.time, socket.gethostname = lambda: real() + skew, lambda: f"host{skew}"
+    import tbmux
+
+    first = int(sys.argv[1])
+    with tbmux.SummaryWriter(*sys.argv[2:]) as writer:
+        for step in range(first, first + 4):
+            writer.add_scalar("x", step + 100 * first, step)
+"""
+
+
+def needs(*programs):
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if missing := [program for program in programs if not shutil.which(program, path=path)]:
+        pytest.skip(f"{', '.join(missing)} not installed")
+
+
+def assert_one_run(serve, ranks, run=None):
+    if run is None:
+        [run] = Path("runs").iterdir()
+    names = [f"rank{rank}" for rank in range(ranks)] + ["min", "max"] if ranks > 1 else []
+    expected = {tag: curve(range(4)) for tag in ["x", *(f"workers/x/{name}" for name in names)]}
+    [server] = serve(run, ["rust"])
+    eventually(lambda: server.all_scalars() == expected)
+    assert json.loads(cli("status", run, "--json", "--check").stdout)["world_size"] == ranks
+    return run
+
+
+def two_nodes(first, directories, skews=(0, 0)):
+    program, port = script(JOB)[1], free_port()
+    commands = [
+        [
+            *torchrun(
+                2,
+                "--nnodes=2",
+                f"--node-rank={node}",
+                "--master-addr=127.0.0.1",
+                f"--master-port={port}",
+            ),
+            program,
+            first,
+            *directories[node : node + 1],
+        ]
+        for node in range(2)
+    ]
+    with background(*commands[0], env={"SKEW": skews[0]}) as first_node:
+        execute(*commands[1], env={"SKEW": skews[1]})
+        assert first_node.wait(120) == 0
+
+
+def test_two_torchrun_nodes(serve):
+    two_nodes(0, [])
+    assert_one_run(serve, 4)
+
+
+def test_nodes_without_a_shared_disk_or_a_shared_clock(tmp_path, run, serve):
+    needs("rsync")
+    two_nodes(0, ["node0", "node1"], skews=(300, -300))
+    warning = cli("merge", "node0").stderr
+    cli(*shlex.split(warning.partition("Join them with: tbmux ")[2]))
+    assert_one_run(serve, 4, tmp_path / "node0-joined")
+
+    def copy():
+        execute("rsync", "--archive", "node0", "node1", "copies")
+
+    copy()
+    with background(*TBMUX, "merge", "copies/node0", "copies/node1", "--out", run, "--follow"):
+        eventually(lambda: streams.shown(run)["workers/x/rank3"] == curve(range(4)))
+        two_nodes(2, ["node1", "node0"], skews=(-300, 300))  # the hosts have swapped ranks
+        copy()
+        resumed = curve(range(2)) + curve(range(2, 6), 200)
+        eventually(lambda: list(streams.shown(run).values()) == [resumed] * 7)
+
+
+def test_mpirun(serve):
+    needs("mpirun")
+    mpirun = [
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+        "-n",
+    ]
+    execute(*mpirun, 3, *script(JOB), 0)
+    run = assert_one_run(serve, 3)
+    execute(*mpirun, 2, *script(JOB), 2, run)
+    assert streams.shown(run)["workers/x/rank2"] == curve(range(2))
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    needs("slurmctld", "slurmd", "sbatch", "ip", "unshare", "nsenter")
+    if os.geteuid() or subprocess.run(["unshare", "--net", "true"], check=False).returncode:
+        pytest.skip("starting a SLURM cluster in its own network name space takes root")
+    with slurm_support.cluster(tmp_path_factory.mktemp("slurm")) as command:
+        yield command
+
+
+@pytest.mark.parametrize(
+    ("tasks", "launcher", "ranks"),
+    [(3, "srun {python}", 3), (2, "{python}", 1), (2, "srun bash -c '{torchrun} \"$@\"' -", 4)],
+    ids=["srun", "a lone process", "torchrun inside srun"],
+)
+def test_sbatch(slurm, serve, tasks, launcher, ranks):
+    node = shlex.join(torchrun(2, "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29400"))
+    command = launcher.format(python=sys.executable, torchrun=f"{node} --node-rank=$SLURM_PROCID")
+    slurm("sbatch", "--wait", f"--ntasks={tasks}", f"--wrap={command} {script(JOB)[1]} 0")
+    assert_one_run(serve, ranks)
+
+
+def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
+    Path("examples").symlink_to(EXAMPLES)
+    arguments = ["--steps", 100_000, "--validate-every", 40]
+    job = slurm(
+        "sbatch", "--parsable", "examples/slurm.sbatch", *arguments, env={"PYTHON": sys.executable}
+    )
+    run, output = Path(f"runs/slurm-{job}"), Path(f"slurm-{job}.out")
+
+    # A few short lines would stay in the buffer of a plain print for good.
+    eventually(lambda: "[rank 3] INFO step 80 of" in output.read_text(), 120)
+    slurm("scontrol", "requeue", job)
+    eventually(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    resumed = int(
+        eventually(
+            lambda: re.findall(r"resuming after step (\d+)", output.read_text()) or False, 180
+        )[0]
+    )
+    eventually(
+        lambda: output.read_text().partition("resuming")[2].count(f"step {resumed + 80} of") == 4,
+        120,
+    )
+    slurm("scancel", job)
+    eventually(lambda: not slurm("squeue", "--noheader"))
+
+    cli("merge", run)
+    report = json.loads(cli("status", run, "--json", "--check", status=1).stdout)
+    assert [rank["state"] for rank in report["ranks"]] == ["dead"] * 4
+    assert len(streams.rank_files(run)) == 8
+    [server] = serve(run, ["rust"])
+    for rank in range(4):
+        steps = [
+            step for step, _ in eventually(lambda: server.scalars(f"workers/train/loss/rank{rank}"))
+        ]
+        assert steps == list(range(1, len(steps) + 1))
+        assert len(steps) >= resumed + 40
