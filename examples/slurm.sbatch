@@ -16,7 +16,10 @@
 set -euo pipefail
 
 python=${PYTHON:-$(command -v .venv/bin/python || command -v python3)}
-export MASTER_ADDR=${MASTER_ADDR:-$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)}
+export MASTER_ADDR=127.0.0.1
+if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
+    MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+fi
 export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 

@@ -14,6 +14,7 @@ MAX_PAYLOAD = 512 * 2**20
 """No larger record is written or read. It holds 45 minutes of 48 kHz stereo audio."""
 
 _MASK_DELTA = 0xA282EAD8
+_COMMON_SIZES, _WORTH_NUMPY = 6, 64
 
 
 def _masked(crc: int) -> bytes:
@@ -44,22 +45,44 @@ def payload_length(header: bytes) -> int | None:
     return length if header == head(length) else None
 
 
-def checksums(data: bytes, bounds: Array) -> Array:
+def checksums(data: bytes | bytearray, bounds: Array) -> Array:
     """Compute the tails of many records. Record `i` spans `bounds[i]` to `bounds[i + 1]`."""
-    crc = google_crc32c.value
-    spans = zip((bounds[:-1] + HEAD).tolist(), (bounds[1:] - TAIL).tolist(), strict=True)
-    raw = np.array([crc(data[start:end]) for start, end in spans], np.uint32)
+    sizes = np.diff(bounds)
+    raw = np.empty(len(sizes), np.uint32)
+    rest = np.arange(len(sizes))
+    # A few sizes make up most files, and numpy cuts out payloads of one size twice as fast.
+    for _ in range(_COMMON_SIZES):
+        size = int(sizes[rest[len(rest) // 2]]) if len(rest) >= _WORTH_NUMPY else 0
+        if not HEAD + TAIL < size < 2**12:
+            break
+        same = sizes[rest] == size
+        payloads = unaligned(data, f"V{size - HEAD - TAIL}")[bounds[rest[same]] + HEAD].tolist()
+        raw[rest[same]] = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
+        rest = rest[~same]
+    view = memoryview(data)
+    spans = zip((bounds[rest] + HEAD).tolist(), (bounds[rest + 1] - TAIL).tolist(), strict=True)
+    raw[rest] = [google_crc32c.value(bytes(view[start:end])) for start, end in spans]
     return (raw >> 15 | raw << 17) + np.uint32(_MASK_DELTA)
 
 
 def intact_records(data: bytes) -> Array:
     """Return the bounds of the whole, undamaged records with which `data` begins."""
     edges = [0]
-    at, size = 0, len(data)
+    at, size, previous, repeats = 0, len(data), 0, 0
     while (length := payload_length(data[at : at + HEAD])) is not None:
-        at += HEAD + length + TAIL
-        if at > size:
+        stride = HEAD + length + TAIL
+        if at + stride > size:
             break
+        repeats, previous = repeats + 1 if stride == previous else 0, stride
+        count = 1
+        if repeats >= _WORTH_NUMPY // 4:  # see at a glance how many more have this very header
+            heads = np.ndarray(
+                (min((size - at) // stride, 4096), HEAD), "u1", data, at, (stride, 1)
+            )
+            differs = (heads != heads[0]).ravel()
+            count = int(differs.argmax()) // HEAD if differs.any() else len(heads)
+            edges += range(at + stride, at + stride * count, stride)
+        at += stride * count
         edges.append(at)
     bounds = np.array(edges)
     wrong = checksums(data, bounds) != unaligned(data, "<u4")[bounds[1:] - TAIL]

@@ -30,11 +30,14 @@ def value_template(tag: str, metadata: bytes = b"") -> bytes:
 
 
 class Pieces:
-    """Byte strings that can be picked by an array of indices."""
+    """Byte strings that can be picked by an array of indices.
+
+    They are held as Latin-1 text, because joining text is several times faster than joining bytes.
+    """
 
     def __init__(self, pieces: list[bytes]) -> None:
         self.content = np.empty(len(pieces), object)
-        self.content[:] = pieces
+        self.content[:] = [piece.decode("latin-1") for piece in pieces]
         self.sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
 
 
@@ -78,9 +81,9 @@ def encode(
     pieces = np.empty(len(picks) + 2 * len(steps), object)
     pieces[first + gaps] = starts.content[form_of]
     pieces[np.arange(len(picks)) + np.repeat(gaps + 1, counts)] = templates.content[picks]
-    tails = Pieces([ending + bytes(frames.TAIL) for ending in endings.content])
-    pieces[first + counts + gaps + 1] = tails.content[ending_of]
-    data = bytearray().join(pieces.tolist())
+    tails = np.array([ending + "\1" * frames.TAIL for ending in endings.content], object)
+    pieces[first + counts + gaps + 1] = tails[ending_of]
+    data = bytearray("".join(pieces.tolist()), "latin-1")
 
     shift = bounds[:-1] + start_sizes - value_ends[first] - 4
     with np.errstate(over="ignore", invalid="ignore"):
@@ -92,5 +95,5 @@ def encode(
         septets = unsigned[wide] >> np.uint64(7 * index) & np.uint64(0x7F)
         more = (widths[wide] > index + 1).astype(np.uint8) << 7
         octets[bounds[:-1][wide] + _STEP_AT + index] = septets.astype(np.uint8) | more
-    unaligned(data, "<u4")[bounds[1:] - frames.TAIL] = frames.checksums(bytes(data), bounds)
+    unaligned(data, "<u4")[bounds[1:] - frames.TAIL] = frames.checksums(data, bounds)
     return Encoded(data, bounds)

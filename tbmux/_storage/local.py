@@ -147,7 +147,7 @@ def create_directory_with(path: str, inner: str, data: bytes) -> None:
 def append(path: str, *pieces: Buffer) -> None:
     """Add to the end of a file, creating it if need be."""
     with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
-        _write_all(descriptor, b"".join(pieces))
+        _write_all(descriptor, pieces[0] if len(pieces) == 1 else b"".join(pieces))
 
 
 def write_at(path: str, offset: int, data: Buffer) -> None:

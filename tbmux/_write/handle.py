@@ -294,7 +294,7 @@ def _hook_before_threads_end() -> None:
     def upload() -> None:
         reason = _wind_up()
         for run in list(_process.runs.values()):
-            for rank in run.open_ranks() if storage.is_url(run.path) else ():
+            for rank in run.ranks if storage.is_url(run.path) else ():
                 rank.recorder.close(reason)
 
     importlib.import_module("concurrent.futures.thread")  # its hook has to run after ours
@@ -307,7 +307,9 @@ def _at_exit() -> None:
     _process.exit_reason = reason
     for run in list(_process.runs.values()):
         merging = any(rank.auto_merge for rank in run.open_ranks())
-        stored = [rank.recorder.close(reason) for rank in run.ranks]
+        # Uploads have had their last chance, unless something was logged since.
+        ranks = run.open_ranks() if storage.is_url(run.path) else run.ranks
+        stored = [rank.recorder.close(reason) for rank in ranks]
         for rank in run.ranks:
             rank.recorder.after_exit = reason
         if merging:

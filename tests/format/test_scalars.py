@@ -102,3 +102,17 @@ def test_the_fast_decoder_takes_a_stock_writers_events():
 def test_a_steps_values_share_one_event():
     data = encode([(tag, 1.0, step, 5.0) for step in range(3) for tag in "abcd"])
     assert len(frames.intact_records(data)) - 1 == 3
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(1, 90)), min_size=1, max_size=9), st.data()
+)
+def test_long_runs_of_equal_records_end_at_the_first_damaged_one(runs, data):
+    sizes = [size for size, count in runs for _ in range(count)]
+    records = [frames.frame(bytes([number % 256]) * size) for number, size in enumerate(sizes)]
+    bounds = np.cumsum([0, *map(len, records)]).tolist()
+    content = bytearray(b"".join(records))
+    assert frames.intact_records(bytes(content)).tolist() == bounds
+    at = data.draw(st.integers(0, len(content) - 1))
+    content[at] ^= 1
+    assert frames.intact_records(bytes(content)).tolist() == [b for b in bounds if b <= at]

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 import torch.utils.tensorboard
+from google.protobuf import text_format
 from PIL import Image
+from tensorboard.compat.proto import graph_pb2
 
 import tbmux
 from tests.support.processes import JOBS, cli, eventually, execute, torchrun
@@ -56,7 +58,7 @@ def answers(server):
         "series": series,
         "layout": server.get("custom_scalars/layout"),
         "graphs": server.get("graphs/info"),
-        "graph": server.fetch("graphs/graph", "run=."),
+        "graph": text_format.Parse(server.fetch("graphs/graph", "run=."), graph_pb2.GraphDef()),
         "hparams": (session["name"], session["hparams"], session["metricValues"][0]["value"]),
         "embeddings": embeddings,
     }

@@ -29,7 +29,10 @@ def test_format_1(run, rebuild):
     assert shown["accuracy"][-1] == (4, 0.75)
     assert shown["note/text_summary/rank1"] == [(0, b"first"), (3, b"second")]
     assert streams.steps(run, "weights/rank0") == streams.steps(run, "time/data") == [0, 3]
-    assert (streams.shown(run / "split_a")["split"], streams.shown(run / "session")["score"]) == ([(1, 1)], [(0, 1)])
+    assert (streams.shown(run / "split_a")["split"], streams.shown(run / "session")["score"]) == (
+        [(1, 1)],
+        [(0, 1)],
+    )
     assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 3
 
     assert list(tbmux.read_scalars(run).query("tag == 'pi'").value) == [math.pi] * 3
