@@ -1,6 +1,7 @@
 """The framing of an event file: length, its checksum, payload, its checksum."""
 
 import functools
+import itertools
 import struct
 
 import google_crc32c
@@ -84,6 +85,11 @@ def intact_records(data: bytes) -> Array:
             edges += range(at + stride, at + stride * count, stride)
         at += stride * count
         edges.append(at)
+    if len(edges) < _WORTH_NUMPY // 4:
+        for count, (start, end) in enumerate(itertools.pairwise(edges), 1):
+            if tail(data[start + HEAD : end - TAIL]) != data[end - TAIL : end]:
+                return np.array(edges[:count])
+        return np.array(edges)
     bounds = np.array(edges)
     wrong = checksums(data, bounds) != unaligned(data, "<u4")[bounds[1:] - TAIL]
     return bounds[: wrong.argmax() + 1] if wrong.any() else bounds

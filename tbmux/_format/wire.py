@@ -43,6 +43,8 @@ def double(number: int, value: float) -> bytes:
 
 
 def _read_varint(data: bytes, at: int, end: int) -> tuple[int, int]:
+    if at < end and data[at] < 0x80:
+        return data[at], at + 1
     number = 0
     for index in range(at, min(at + 10, end)):
         number |= (data[index] & 0x7F) << 7 * (index - at)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format import scalars
+from tbmux._format import events, scalars, wire
 from tbmux._format.arrays import Array, changes, order_by, run_lengths
+from tbmux._format.media import media_head
 from tbmux._format.notes import Line
 from tbmux._merge import render
 from tbmux._merge.embeddings import Embeddings
@@ -220,19 +221,25 @@ class Composer:
             self._cut([output])
         self._drop_from[output] = NEVER
 
-        if kind == series.LINES:
-            places = zip(points.row.tolist(), points.position.tolist(), strict=True)
-            notes = [select.load(self._index, *place)[2] for place in places]
-            value = render.text_block(
-                tag, (Line(*line) for note in notes for line in note["lines"])
-            )
-        else:
-            value = select.load(self._index, row, position)[1]
-            if kind == series.EMBEDDING:
-                self._embeddings.add(output, run, tag, step, value)
-                return
-            lane = self._naming.keys[output][1]
-            render.retag(value, tag, functools.partial(self._naming.rename, kind=kind, lane=lane))
+        if kind == series.EMBEDDING:
+            self._embeddings.add(output, run, tag, step, select.load(self._index, row, position)[1])
+            return
         if step <= drop_from < NEVER:
             self._sink(run, render.rewind(wall_time, step))
-        self._sink(run, render.value_record(wall_time, step, value))
+        self._sink(run, events.value_record(wall_time, step, *self._value(output, points)))
+
+    def _value(self, output: int, points: Points) -> list[bytes]:
+        """Return the pieces of the `Summary.Value` that shows a point under an output's tag."""
+        kind, tag = self._naming.series[output].kind, self._naming.tags[output]
+        places = list(zip(points.row.tolist(), points.position.tolist(), strict=True))
+        if kind == series.LINES:
+            notes = [select.load(self._index, *place)[2] for place in places]
+            lines = (Line(*line) for note in notes for line in note["lines"])
+            return [render.text_block(tag, lines).SerializeToString()]
+        if kind in (series.AUDIO, series.IMAGES):
+            payload = select.payload_at(self._index, *places[0])
+            if head := media_head(payload, len(payload)):
+                return [wire.delimited(events.TAG, events.utf8(tag)), payload[head.content_start :]]
+        value, lane = select.load(self._index, *places[0])[1], self._naming.keys[output][1]
+        render.retag(value, tag, functools.partial(self._naming.rename, kind=kind, lane=lane))
+        return [value.SerializeToString()]

@@ -51,6 +51,9 @@ def _next_piece(number: int, source: Source, at: int, budget: int) -> tuple[Piec
     for file in source.files:
         if file.part >= part and not file.gone:
             start = offset if file.part == part else 0
+            # The scan has checked every record outside the holes, and `load` checks it again.
+            if not file.holes and (skimmed := slices.skim(file.path, start, file.offset)):
+                return Piece(number, file.part, skimmed[0]), notes.position(file.part, skimmed[1])
             for found in slices.walk_file(file.path, start, file.offset, budget):
                 if isinstance(found, slices.Slice):
                     return Piece(number, file.part, found), notes.position(file.part, found.end)
@@ -78,12 +81,14 @@ class _Cursors:
     def _pieces(self, which: Array) -> Iterator[Piece]:
         budget = slice_size(int(which.sum()), self._bytes, self._points)
         for number in self._by_run[which[self._by_run]].tolist():
-            at = int(self._at[number])
-            size = min(budget, int(self._last[number]) - at + _MIN_SLICE)
-            piece, self._at[number] = _next_piece(number, self._index.sources[number], at, size)
-            if piece:
-                self._bytes += len(piece.slice.data)
-                yield piece
+            source, last, left = self._index.sources[number], int(self._last[number]), budget
+            while left > budget // 2 and (at := int(self._at[number])) <= last:
+                size = min(left, last - at + _MIN_SLICE)
+                piece, self._at[number] = _next_piece(number, source, at, size)
+                if piece:
+                    self._bytes += len(piece.slice.data)
+                    left -= max(len(piece.slice.data), _MIN_SLICE)
+                    yield piece
 
     def advance(self, which: Array) -> Iterator[Points]:
         """Read on in some sources, and yield their wanted points."""

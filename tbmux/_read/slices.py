@@ -4,11 +4,15 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from tbmux import _storage as storage
 from tbmux._format import frames
 from tbmux._format.arrays import Array
+from tbmux._format.media import media_head
 
 _CHUNK = 2**20
+_SKIM_BYTES, _LARGE_RECORD = 2**10, 2**15
 
 TORN = "the record is cut off"
 
@@ -61,6 +65,19 @@ def read_slice(path: str, offset: int, size: int, budget: int) -> Slice | Gap:
     if len(bounds) == 1:
         return Gap(offset, "the record does not match its checksum", end)
     return Slice(offset, data, bounds)
+
+
+def skim(path: str, offset: int, size: int) -> tuple[Slice, int] | None:
+    """If a large clip or image is next, return a stub for it and its end. It is not checked."""
+    start = storage.read(path, offset, _SKIM_BYTES) if size - offset > _LARGE_RECORD else b""
+    length = frames.payload_length(start[: frames.HEAD]) or 0
+    head = media_head(start[frames.HEAD :], length) if length > _LARGE_RECORD else None
+    if head is None:
+        return None
+    stub = head.stub()
+    return Slice(
+        offset, stub, np.array([0, len(stub)])
+    ), offset + frames.HEAD + length + frames.TAIL
 
 
 def way_past(path: str, gap: Gap, size: int) -> int | None:

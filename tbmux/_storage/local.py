@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 Buffer = bytes | bytearray | memoryview
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_WRITE_BACK_BYTES = 2**21
 
 
 class Entry(NamedTuple):
@@ -148,6 +149,12 @@ def append(path: str, *pieces: Buffer) -> None:
     """Add to the end of a file, creating it if need be."""
     with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
         _write_all(descriptor, pieces[0] if len(pieces) == 1 else b"".join(pieces))
+        size = sum(map(len, pieces))
+        if size >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts the disk on it now, and leaves less for the sync at the end.
+            start = os.lseek(descriptor, 0, os.SEEK_CUR) - size
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
 
 
 def write_at(path: str, offset: int, data: Buffer) -> None:
