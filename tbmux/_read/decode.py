@@ -103,7 +103,8 @@ class Decoder:
         batch: list[Piece] = []
         size, run = 0, ""
         for piece in pieces:
-            if batch and (size >= _BATCH_BYTES or run != self._sources[piece.source].run):
+            full = size + len(piece.slice.data) > _BATCH_BYTES
+            if batch and (full or run != self._sources[piece.source].run):
                 yield self._decode(batch, run)
                 batch, size = [], 0
             batch.append(piece)

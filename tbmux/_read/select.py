@@ -194,10 +194,10 @@ def payload_at(index: Index, row: int, position: int) -> bytes:
     source = index.sources[index.rows["source"][row]]
     part, offset = notes.locate(position)
     file = source.file(part)
-    found = file and slices.read_slice(file.path, offset, file.offset, 0)
-    if not isinstance(found, slices.Slice):
+    payload = file and slices.read_payload(file.path, offset)
+    if not payload:
         raise OSError(f"{source.files[0].path} changed while it was being read")
-    return next(found.payloads())
+    return payload
 
 
 def load(index: Index, row: int, position: int) -> tuple[Any, Any, Note]:

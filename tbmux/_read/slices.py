@@ -67,6 +67,16 @@ def read_slice(path: str, offset: int, size: int, budget: int) -> Slice | Gap:
     return Slice(offset, data, bounds)
 
 
+def read_payload(path: str, offset: int) -> bytes | None:
+    """Read the content of the record at an offset, or return None if it is not intact."""
+    length = frames.payload_length(storage.read(path, offset, frames.HEAD))
+    if length is None or length > frames.MAX_PAYLOAD:
+        return None
+    data = storage.read(path, offset + frames.HEAD, length + frames.TAIL)
+    payload = data[:length]
+    return payload if frames.tail(payload) == data[length:] else None
+
+
 def skim(path: str, offset: int, size: int) -> tuple[Slice, int] | None:
     """If a large clip or image is next, return a stub for it and its end. It is not checked."""
     start = storage.read(path, offset, _SKIM_BYTES) if size - offset > _LARGE_RECORD else b""

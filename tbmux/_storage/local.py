@@ -6,6 +6,7 @@ fits any descriptor limit, and each read on NFS sees what other hosts have synce
 
 import contextlib
 import errno
+import itertools
 import os
 import secrets
 import shutil
@@ -16,7 +17,7 @@ from typing import IO, Any, NamedTuple
 Buffer = bytes | bytearray | memoryview
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_WRITE_BACK_BYTES = 2**21
+_LARGE_BYTES, _WRITE_BACK_BYTES = 2**16, 2**21
 
 
 class Entry(NamedTuple):
@@ -148,13 +149,13 @@ def create_directory_with(path: str, inner: str, data: bytes) -> None:
 def append(path: str, *pieces: Buffer) -> None:
     """Add to the end of a file, creating it if need be."""
     with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
-        _write_all(descriptor, pieces[0] if len(pieces) == 1 else b"".join(pieces))
-        size = sum(map(len, pieces))
-        if size >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the disk on it now, and leaves less for the sync at the end.
-            start = os.lseek(descriptor, 0, os.SEEK_CUR) - size
+        for large, run in itertools.groupby(pieces, lambda piece: len(piece) >= _LARGE_BYTES):
+            for data in run if large else [b"".join(run)]:
+                _write_all(descriptor, data)
+        if sum(map(len, pieces)) >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts the disk on the new bytes now, and frees the cache of the earlier ones.
             with contextlib.suppress(OSError):
-                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_at(path: str, offset: int, data: Buffer) -> None:
