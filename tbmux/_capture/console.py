@@ -17,7 +17,8 @@ from tbmux._capture.lines import LineCutter
 from tbmux._capture.native import Redirection
 from tbmux._errors import warn
 from tbmux._format.notes import Line
-from tbmux._write.handle import Handle, before_exit
+from tbmux._write.handle import Handle
+from tbmux._write.registry import before_exit
 
 _STREAMS = {"stdout": (1, logging.INFO), "stderr": (2, logging.WARNING)}
 

@@ -71,7 +71,7 @@ class Merger:
         try:
             if self._changes or self._rebuild or publish.has_staged_files(self.out):
                 self._stamp = None
-            elif not self._catch_up(live=live):
+            elif not self._catch_up(live=live, locked=False):
                 return False
             self._acquire()
             with self._lock.held():
@@ -113,7 +113,7 @@ class Merger:
         self._stamp = saved.stamp if saved else stamp
         return True
 
-    def _catch_up(self, *, live: bool) -> bool:
+    def _catch_up(self, *, live: bool, locked: bool) -> bool:
         """Read what is new, and tell whether a pass is called for."""
         self._load()
         self._options = dataclasses.replace(Options.load(self.out), **self._changes)
@@ -122,6 +122,9 @@ class Merger:
             or self._generation.ledger.options != self._options.to_json()
             or not publish.is_as_published(self.out, self._generation.ledger)
         ):
+            if not locked:  # another merger may be half way through a pass
+                self._stamp = None
+                return True
             self._start_over()
         self._inventory = take_inventory(self.out, self._options)
         try:
@@ -152,7 +155,7 @@ class Merger:
         if publish.has_staged_files(self.out):
             self._recover()
             reloaded = True
-        if not reloaded or self._catch_up(live=live):
+        if not reloaded or self._catch_up(live=live, locked=True):
             self._publish(live=live)
         if self.has_data():
             self._save_options()

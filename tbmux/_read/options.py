@@ -1,6 +1,7 @@
 """The options that are saved with a run."""
 
 import dataclasses
+import functools
 import json
 import re
 import string
@@ -14,6 +15,8 @@ from tbmux._format.arrays import Array
 from tbmux._storage import local
 
 DEFAULT = "default"
+
+_warn_once = functools.cache(warn)
 
 
 class RankSet:
@@ -99,6 +102,5 @@ class Options:
             known = {f.name: saved[f.name] for f in dataclasses.fields(cls) if f.name in saved}
             return cls(**{**known, "inputs": tuple(map(str, saved.get("inputs", ())))})
         except (ValueError, TypeError, AttributeError) as error:
-            warn(f"{path} is damaged ({error}), so the default options apply.")
-            local.remove(path)
+            _warn_once(f"{path} is damaged ({error}), so the defaults apply. Delete or mend it.")
             return cls()

@@ -39,7 +39,7 @@ def cell(text: str) -> str:
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(
         ("'", "\t", "\r", "\n")
     )
-    return f"'{text}" if risky else text
+    return "'" * risky + text.replace("\0", "\\x00")  # many CSV readers, and writers, stop at a NUL
 
 
 def _batches(index: Index, choice: Choice, spell: Callable[[str], str] = str) -> Batches:

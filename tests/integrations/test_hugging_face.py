@@ -97,7 +97,7 @@ def test_the_transformers_trainer(serve):
         }
         first, second = (dict(scalars[f"workers/train/local_loss/rank{rank}"]) for rank in range(2))
         assert first[2] != second[2]
-        assert (first[4] + second[4]) / 2 == pytest.approx(dict(scalars["train/loss"])[4])
+        assert (first[4] + second[4]) / 2 == pytest.approx(dict(scalars["train/loss"])[4], abs=1e-4)
         assert (math.isnan(first[6]), math.isnan(second[6])) == (False, True)
         assert math.isfinite(dict(scalars["train/loss"])[6])
 

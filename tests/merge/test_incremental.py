@@ -182,3 +182,16 @@ def test_follow_finds_what_appears_adopts_options_and_stops_on_ctrl_c(tmp_path):
     )
     assert streams.shown(root / "a")["x"] == [(1, 2), (2, 2), (3, 3)]
     assert len(streams.streams(root / "a")) == 2
+
+
+def test_a_merger_that_looks_in_during_anothers_pass_starts_no_new_generation(run, monkeypatch):
+    file = RankFile(run, 0).curve("x", [1]).write()
+    tbmux.merge(run)
+    file.curve("x", [2]).write()
+    size, path = streams.stream(run).stat().st_size, streams.stream(run)
+    tbmux.merge(run)
+    whole, merger, acquire = path.read_bytes(), Merger(str(run)), Merger._acquire
+    path.write_bytes(whole[:size])  # committed, and installed only while this one waits
+    monkeypatch.setattr(Merger, "_acquire", lambda self: path.write_bytes(whole) and acquire(self))
+    merger.merge()
+    assert [stream.read_bytes() for stream in streams.streams(run)] == [whole]

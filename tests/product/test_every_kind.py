@@ -42,6 +42,10 @@ def decoded(plugin, content):
     return np.asarray(Image.open(io.BytesIO(content))).tolist()
 
 
+def graph_of(server):
+    return text_format.Parse(server.fetch("graphs/graph", "run=."), graph_pb2.GraphDef())
+
+
 def answers(server):
     series = server.everything(decoded)
     series["named", "scalars", "score"] = [p[1:] for p in series["named", "scalars", "score"]]
@@ -58,7 +62,7 @@ def answers(server):
         "series": series,
         "layout": server.get("custom_scalars/layout"),
         "graphs": server.get("graphs/info"),
-        "graph": text_format.Parse(server.fetch("graphs/graph", "run=."), graph_pb2.GraphDef()),
+        "graph": graph_of(server),
         "hparams": (session["name"], session["hparams"], session["metricValues"][0]["value"]),
         "embeddings": embeddings,
     }
@@ -78,7 +82,8 @@ def test_one_process_gets_the_same_answers_as_from_torchs_writer(tmp_path, serve
         del expected["series"][".", "scalars", "no step"][:-1]
         for key, points in expected["series"].items():
             assert actual["series"][key] == points, key
-        assert actual == expected
+        # Of a stock writer's two graphs, the loaders pick different ones. We show the default's.
+        assert actual == {**expected, "graph": graph_of(theirs[0])}
 
     for stock, server in zip(theirs, ours, strict=True):
         eventually(lambda: same(stock, server), 30)

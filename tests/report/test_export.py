@@ -101,15 +101,13 @@ def test_a_tag_is_never_a_formula_or_a_path(run, tmp_path):
     cli("export", run, "out/table.csv", "--media", "out/media", "--all")
 
     tables = [
-        list(
-            csv.DictReader(
-                io.StringIO(Path(p).read_bytes().decode().replace("\0", "NUL"), newline="")
-            )
-        )
+        list(csv.DictReader(io.StringIO(Path(p).read_bytes().decode(), newline="")))
         for p in ("out/table.csv", "out/media/index.csv")
     ]
     for table in tables:
-        assert {row["tag"].removeprefix("'").replace("NUL", "\0") for row in table} == set(HOSTILE)
+        assert {row["tag"].removeprefix("'").replace("\\x00", "\0") for row in table} == set(
+            HOSTILE
+        )
         assert not [
             cell for row in table for cell in row.values() if cell.strip().startswith(tuple("=+-@"))
         ]
