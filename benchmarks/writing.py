@@ -149,8 +149,8 @@ def training(scratch: Path) -> Iterator[Row]:
     work = f"Training, {duration(statistics.median(times['none']))} and 20 scalars a step"
     yield Row(
         work,
-        f"{ours:.1%} slower",
-        f"torch {stock:.1%} slower",
+        f"{ours:+.1%} step time",
+        f"torch {stock:+.1%}",
         "with the automatic merge",
         "under 2%",
         ours < 0.02,

@@ -24,7 +24,9 @@ _ROUND_BYTES, _MEDIA_ROUND_BYTES, _MIN_SLICE = 2**21, 2**23, 2**12
 def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
     """Return how much to read of each source in a round. Media takes more bytes for a point."""
     wanted = BUFFER_POINTS * bytes_read // max(points_read, 1)
-    return max(min(max(wanted, _ROUND_BYTES), _MEDIA_ROUND_BYTES) // sources, _MIN_SLICE)
+    # Each read has a fixed cost, so with many sources a round may grow too.
+    wanted = max(wanted, _ROUND_BYTES, 4 * _MIN_SLICE * sources)
+    return max(min(wanted, _MEDIA_ROUND_BYTES) // sources, _MIN_SLICE)
 
 
 def _starts(index: Index, want: Array) -> Array:
