@@ -25,6 +25,8 @@ _CHECK_SECONDS = 4.0
 _RANKS_PER_CHECK = 64
 _HELPER_EXIT_SECONDS = 10.0
 
+_dice = random.SystemRandom()  # the global generator belongs to the user's training
+
 
 def is_wanted(auto_merge: bool) -> bool:
     """Combine a writer's argument with the environment."""
@@ -82,7 +84,7 @@ class AutoMerge:
                 self._reap()
                 if now >= self._next_check and not self._broken:
                     # In a large job the ranks take turns to look.
-                    self._next_check = now + _CHECK_SECONDS * random.uniform(
+                    self._next_check = now + _CHECK_SECONDS * _dice.uniform(
                         1, max(1, world_size / _RANKS_PER_CHECK)
                     )
                     self._ensure_helper()

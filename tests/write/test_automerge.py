@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -144,3 +145,12 @@ def test_the_wait_for_the_merge_is_bounded(run, monkeypatch, caplog):
         writer.add_scalar("x", 1, 1)
     assert [f"Run: tbmux merge {run}" in message for message in caplog.messages] == [True]
     assert not streams.streams(run)
+
+
+def test_it_leaves_the_users_random_numbers_alone(run, monkeypatch):
+    monkeypatch.setattr(automerge, "START_SECONDS", 0)
+    before = random.getstate()
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+        eventually((run / names.HELPER_LOG).exists)
+    assert random.getstate() == before
