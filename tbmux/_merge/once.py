@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.plugins.custom_scalar import layout_pb2
 
-from tbmux._format import frames, names
+from tbmux._format import events, frames, names
 from tbmux._merge import render
 from tbmux._merge.compose import Sink
 from tbmux._merge.ledger import Ledger, RebuildError
@@ -58,7 +58,7 @@ def publish_singles(index: Index, ledger: Ledger, sink: Sink, *, from_scratch: b
             event.ClearField("wall_time")
         else:
             value.tag = logged.tag
-            record = render.value_record(event.wall_time, event.step, value)
+            record = events.value_record(event.wall_time, event.step, value.SerializeToString())
         digest = zlib.crc32((event if value is None else value).SerializeToString())
         if f"series {number}" not in ledger.digests:
             sink(logged.run, record)
@@ -95,7 +95,7 @@ def publish_layouts(index: Index, ledger: Ledger, naming: Naming, plan: Plan, si
         if key in ledger.digests or ledger.inherited:
             sink(run, render.rewind(wall_time, 0))
         value = render.string_value(LAYOUT_TAG, series.LAYOUT, layout.SerializeToString())
-        sink(run, render.value_record(wall_time, 0, value))
+        sink(run, events.value_record(wall_time, 0, value.SerializeToString()))
         ledger.digests[key] = inputs
 
 

@@ -32,11 +32,6 @@ def cut(wall_time: float, step: int, tags: Iterable[str]) -> bytes:
     return rewind(wall_time, step) + events.summary_record(wall_time, step, b"".join(values))
 
 
-def value_record(wall_time: float, step: int, value: Any) -> bytes:
-    """Return the record that holds one `Summary.Value`."""
-    return events.value_record(wall_time, step, value.SerializeToString())
-
-
 def retag(value: Any, tag: str, rename: Callable[[str], str]) -> None:
     """Give a `Summary.Value` a new tag, and rename it wherever else the old one hides."""
     value.tag = tag

@@ -84,10 +84,8 @@ def skim(path: str, offset: int, size: int) -> tuple[Slice, int] | None:
     head = media_head(start[frames.HEAD :], length) if length > _LARGE_RECORD else None
     if head is None:
         return None
-    stub = head.stub()
-    return Slice(
-        offset, stub, np.array([0, len(stub)])
-    ), offset + frames.HEAD + length + frames.TAIL
+    stub, end = head.stub(), offset + frames.HEAD + length + frames.TAIL
+    return Slice(offset, stub, np.array([0, len(stub)])), end
 
 
 def way_past(path: str, gap: Gap, size: int) -> int | None:

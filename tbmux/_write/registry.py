@@ -92,9 +92,9 @@ class _Process:
         self.exit_reason: str | None = None
         self._keeping = self._hooked = False
 
-    def hook_exit(self, *, anew: bool = False) -> None:
+    def hook_exit(self) -> None:
         """Close the recorders when a child of multiprocessing ends. It does not run atexit."""
-        if multiprocessing.parent_process() and (anew or not self._hooked):
+        if multiprocessing.parent_process() and not self._hooked:
             self._hooked = True
             multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
             if multiprocessing.util.is_exiting():
@@ -231,4 +231,4 @@ _process = _Process()
 _exit_actions: list[ExitAction] = []
 atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_after_fork)
-multiprocessing.util.register_after_fork(_Process, lambda _: _process.hook_exit(anew=True))
+multiprocessing.util.register_after_fork(_Process, lambda _: _process.hook_exit())
