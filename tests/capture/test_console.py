@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.capture.test_logger import saved
-from tests.support.processes import background, eventually, python, script
+from tests.support.processes import background, eventually, python, saved, script
 
 BOTH = pytest.mark.parametrize("native", ["", "native"])
 START = """

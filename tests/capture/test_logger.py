@@ -8,12 +8,8 @@ import subprocess
 import tbmux
 from tbmux._format import events
 from tests.support import streams
-from tests.support.processes import TBMUX, background, cli, eventually, execute, python
+from tests.support.processes import TBMUX, background, cli, eventually, execute, python, saved
 from tests.support.ranks import RankFile
-
-
-def saved(run, *options):
-    return [line[20:] for line in cli("logs", run, *options).stdout.splitlines()]
 
 
 def test_no_set_up_of_the_root_logger_reaches_it_or_is_changed(run):

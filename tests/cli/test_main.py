@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from tests.merge.test_inputs import stock
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, execute
-from tests.support.ranks import RankFile
+from tests.support.ranks import RankFile, stock
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import pytest
 import tbmux
 from tbmux._format import names
 from tbmux._storage import local
-from tests.merge.test_model import Watcher
 from tests.support import streams
 from tests.support.disks import filled
+from tests.support.model import Watcher
 from tests.support.processes import background, cli, script
 from tests.support.ranks import RankFile
 

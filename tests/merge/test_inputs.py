@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-import torch.utils.tensorboard
 
 import tbmux
 from tbmux._format import events, frames, notes
@@ -12,14 +11,7 @@ from tbmux._merge.merger import Merger
 from tbmux._read import scan
 from tests.support import streams
 from tests.support.processes import cli
-from tests.support.ranks import RankFile, curve
-
-
-def stock(directory, steps, offset=0):
-    with torch.utils.tensorboard.SummaryWriter(directory) as writer:
-        for step in steps:
-            writer.add_scalar("x", step + offset, step)
-    return directory
+from tests.support.ranks import RankFile, curve, stock
 
 
 @pytest.mark.parametrize(

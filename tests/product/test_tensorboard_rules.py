@@ -7,8 +7,8 @@ import torch.utils.tensorboard
 
 import tbmux
 from tbmux._merge.merger import Merger
-from tests.merge.test_model import launches, model, scalars_of
 from tests.support import streams
+from tests.support.model import launches, model, scalars_of
 from tests.support.processes import eventually
 from tests.support.ranks import RankFile, curve
 

@@ -82,3 +82,8 @@ def cli(*arguments, status=0, **options):
     result = execute(*TBMUX, *arguments, status=status, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def saved(run, *options):
+    """Return what `tbmux logs` prints, without the times."""
+    return [line[20:] for line in cli("logs", run, *options).stdout.splitlines()]

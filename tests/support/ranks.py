@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch.utils.tensorboard
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format import events, names, notes
@@ -66,3 +67,10 @@ class RankFile:
 
 def curve(steps, offset=0.0):
     return [(step, step + offset) for step in steps]
+
+
+def stock(directory, steps, offset=0):
+    with torch.utils.tensorboard.SummaryWriter(directory) as writer:
+        for step in steps:
+            writer.add_scalar("x", step + offset, step)
+    return directory
