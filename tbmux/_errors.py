@@ -1,8 +1,4 @@
-"""The failures that tbmux expects, and the logger through which it warns."""
-
-import logging
-
-log = logging.getLogger("tbmux")
+"""The failures that tbmux expects."""
 
 
 class TbmuxError(Exception):
@@ -11,11 +7,6 @@ class TbmuxError(Exception):
 
 class UsageError(TbmuxError, ValueError):
     """An option has a value that can never work."""
-
-
-def warn(message: str) -> None:
-    """Tell the user. Unlike `warnings.warn`, this cannot be turned into an exception."""
-    log.warning("tbmux: %s", message)
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> str:

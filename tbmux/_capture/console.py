@@ -15,8 +15,8 @@ from tbmux import _storage as storage
 from tbmux._capture import logger
 from tbmux._capture.lines import LineCutter
 from tbmux._capture.native import Redirection
-from tbmux._errors import warn
 from tbmux._format.notes import Line
+from tbmux._warnings import warn
 from tbmux._write.handle import Handle
 from tbmux._write.registry import before_exit
 

@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 import tbmux
-from tbmux._errors import TbmuxError, UsageError, log, warn
+from tbmux._errors import TbmuxError, UsageError
+from tbmux._warnings import Warnings, log, warn
 
 _WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
 
@@ -63,14 +64,13 @@ def _interrupt_on_signals() -> None:
 def _repeat(action: Callable[[], None], seconds: float) -> None:
     """Run an action until Ctrl-C. A run that cannot be read yet, or for now, is waited for."""
     _interrupt_on_signals()
-    said = None
+    warnings = Warnings()
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             try:
                 action()
             except TbmuxError as error:
-                if said != (said := str(error)):
-                    warn(f"{error} Waiting.")
+                warnings.once(f"{error} Waiting.")
             time.sleep(seconds)
 
 

@@ -106,7 +106,7 @@ class Job:
         merger.merge()
         summary = merger.summary()
         for problem in summary.warnings if summary else merger.problems():
-            self._follower.say(problem)
+            self._follower.warnings.once(problem)
         if summary:
             self.summaries.append(summary)
         elif not follow:
@@ -147,7 +147,7 @@ class Job:
             if not (found.runs or found.stock_files):
                 if not follow:
                     raise TbmuxError(discover.nothing_in(path, foreign=bool(self._out)))
-                self._follower.say(f"{path} has no rank files yet; waiting for them.")
+                self._follower.warnings.once(f"{path} has no rank files yet; waiting for them.")
 
 
 def _explain(out: str, error: OSError) -> str:

@@ -10,7 +10,6 @@ from google.protobuf import json_format, text_format
 from tensorboard.plugins.projector import projector_config_pb2
 
 from tbmux import _storage as storage
-from tbmux._errors import warn
 from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
@@ -22,6 +21,7 @@ from tbmux._read import series
 from tbmux._read.discover import Inventory
 from tbmux._read.index import SOLO
 from tbmux._storage import Entry, local
+from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"
 _ROWS_AT_A_TIME = 256

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from tbmux._errors import TbmuxError, warn
+from tbmux._errors import TbmuxError
 from tbmux._merge.merger import Merger
+from tbmux._warnings import Warnings
 
 BUSY_SECONDS, IDLE_SECONDS = 0.4, 1.5
 """The pause between passes grows from the first to the second while nothing is new."""
@@ -23,14 +24,8 @@ class Follower:
 
     def __init__(self, mergers: Callable[[], list[Merger]]) -> None:
         self._mergers = mergers
-        self._said: set[str] = set()
+        self.warnings = Warnings()
         self._next_report = 0.0
-
-    def say(self, message: str) -> None:
-        """Warn, unless this has been said before."""
-        if message not in self._said:
-            self._said.add(message)
-            warn(message)
 
     def _pass(self) -> bool:
         busy, report = False, time.monotonic() >= self._next_report
@@ -39,7 +34,7 @@ class Follower:
             # Missing ranks and the like take some looking, so they are not reported every time.
             summary = self._attempt(merger.summary) if report else None
             for problem in summary.warnings if summary else merger.problems():
-                self.say(problem)
+                self.warnings.once(problem)
         if report:
             self._next_report = time.monotonic() + _REPORT_SECONDS
         return busy
@@ -48,7 +43,7 @@ class Follower:
         try:
             return action()
         except (OSError, TbmuxError) as error:
-            self.say(f"{str(error).rstrip('.')}. Trying again.")
+            self.warnings.once(f"{str(error).rstrip('.')}. Trying again.")
             return None
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> None:

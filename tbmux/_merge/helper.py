@@ -6,12 +6,13 @@ A writer takes the helper lock and then starts this process with the lock's key.
 import os
 import sys
 
-from tbmux._errors import TbmuxError, warn
+from tbmux._errors import TbmuxError
 from tbmux._format import names
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Watcher
+from tbmux._warnings import warn
 
 
 def main(run: str, key: str) -> None:

@@ -1,7 +1,6 @@
 """The options that are saved with a run."""
 
 import dataclasses
-import functools
 import json
 import re
 import string
@@ -9,14 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tbmux._errors import UsageError, warn
+from tbmux._errors import UsageError
 from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._storage import local
+from tbmux._warnings import warn_once
 
 DEFAULT = "default"
-
-_warn_once = functools.cache(warn)
 
 
 class RankSet:
@@ -102,5 +100,5 @@ class Options:
             known = {f.name: saved[f.name] for f in dataclasses.fields(cls) if f.name in saved}
             return cls(**{**known, "inputs": tuple(map(str, saved.get("inputs", ())))})
         except (ValueError, TypeError, AttributeError) as error:
-            _warn_once(f"{path} is damaged ({error}), so the defaults apply. Delete or mend it.")
+            warn_once(f"{path} is damaged ({error}), so the defaults apply. Delete or mend it.")
             return cls()

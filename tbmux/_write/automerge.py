@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 
-from tbmux._errors import TbmuxError, warn
+from tbmux._errors import TbmuxError
 from tbmux._format import names
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Marker, Watcher
+from tbmux._warnings import warn
 from tbmux._write import identity
 from tbmux._write.deadline import within
 

@@ -12,10 +12,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
-from tbmux._errors import warn
 from tbmux._format import events, frames
 from tbmux._format.events import Note
 from tbmux._format.notes import HEARTBEAT_SECONDS, Line
+from tbmux._warnings import warn
 from tbmux._write import batching, identity
 from tbmux._write.deadline import start_thread
 from tbmux._write.outbox import STALL_SECONDS, Outbox, Parcel

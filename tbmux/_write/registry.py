@@ -17,8 +17,8 @@ import weakref
 from collections.abc import Callable
 
 from tbmux import _storage as storage
-from tbmux._errors import warn
 from tbmux._format.events import Note
+from tbmux._warnings import warn
 from tbmux._write import automerge, identity
 from tbmux._write.automerge import AutoMerge
 from tbmux._write.deadline import start_thread

@@ -6,8 +6,8 @@ import sys
 import time
 from typing import Any
 
-from tbmux._errors import warn
 from tbmux._format.names import TIMER_PREFIX
+from tbmux._warnings import warn
 from tbmux._write import timer
 from tbmux._write.writer import SummaryWriter, handle_of
 

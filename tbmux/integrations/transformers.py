@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from tbmux._errors import missing_extra, warn
+from tbmux._errors import missing_extra
+from tbmux._warnings import warn
 
 try:
     from transformers import Trainer
