@@ -11,10 +11,7 @@ import torch
 
 from tbmux._format.arrays import Array
 from tbmux._format.events import MAX_STEP, utf8
-
-
-class NoDataError(Exception):
-    """There is nothing to log. That is trouble in the data, so the writer only warns."""
+from tbmux._kinds.media import NoDataError
 
 
 @contextlib.contextmanager

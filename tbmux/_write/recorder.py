@@ -15,8 +15,10 @@ from typing import Any
 from tbmux._format import events, frames
 from tbmux._format.events import Note
 from tbmux._format.notes import HEARTBEAT_SECONDS, Line
+from tbmux._kinds.lines import LineEncoder
+from tbmux._kinds.scalars import FIELDS, ScalarEncoder
 from tbmux._warnings import warn
-from tbmux._write import batching, identity
+from tbmux._write import identity
 from tbmux._write.deadline import start_thread
 from tbmux._write.outbox import STALL_SECONDS, Outbox, Parcel
 from tbmux._write.outlet import Outlet, UploadOutlet
@@ -53,7 +55,7 @@ class Recorder:
         self._changed = self._outbox.changed
         self._on_open = on_open
         self._packing = threading.RLock()
-        self._scalar_encoder, self._line_encoder = batching.ScalarEncoder(), batching.LineEncoder()
+        self._scalar_encoder, self._line_encoder = ScalarEncoder(), LineEncoder()
         self._lines: list[Line] = []
         self._jobs: deque[tuple[str, int, Callable[[], bytes]]] = deque()
         self._submitted = self._encoded = 0
@@ -159,7 +161,7 @@ class Recorder:
             patience=UPLOAD_PATIENCE_SECONDS if self._uploads else None,
             grace=STALL_SECONDS if self._uploads else 1.0,
         ) and not (self._outbox.failure and self._outbox)
-        queued = len(self.scalars) // batching.FIELDS + len(self._lines)
+        queued = len(self.scalars) // FIELDS + len(self._lines)
         unsaved = 0 if stored else self._outbox.unsaved() + queued
         if unsaved or self._outbox.dropped:
             self.warn(
@@ -173,7 +175,7 @@ class Recorder:
     def _open(self) -> None:
         with self._changed:
             if not self.is_open:
-                self.limit, self._opening = _QUEUE_SCALARS * batching.FIELDS, True
+                self.limit, self._opening = _QUEUE_SCALARS * FIELDS, True
                 self._outbox.add(Parcel(action=self._on_open))
                 self._changed.notify_all()
             if not self._storing:
@@ -275,7 +277,7 @@ class Recorder:
         """Move the queued scalars and lines into the outbox."""
         with self._packing:
             for queue, fields, encode in (
-                (self.scalars, batching.FIELDS, self._scalar_encoder.encode),
+                (self.scalars, FIELDS, self._scalar_encoder.encode),
                 (self._lines, 1, self._line_encoder.encode),
             ):
                 if taken := queue[:]:

@@ -4,7 +4,7 @@ from time import monotonic, time
 from types import TracebackType
 
 from tbmux._format.names import TIMER_PREFIX
-from tbmux._write.batching import Key
+from tbmux._kinds.scalars import Key
 from tbmux._write.recorder import Recorder
 
 

@@ -1,9 +1,8 @@
 """The public `SummaryWriter`."""
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from time import time as now
 from typing import Any, Literal
 
@@ -16,9 +15,11 @@ from tbmux import _storage as storage
 from tbmux._errors import UsageError
 from tbmux._format import events
 from tbmux._format.events import MAX_STEP, REDUCTIONS
+from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
+from tbmux._kinds.media import Media, NoDataError, Trouble
+from tbmux._kinds.scalars import Key
 from tbmux._storage import local
-from tbmux._write import arguments, audio, embeddings, histograms, hparams, images, launch
-from tbmux._write.batching import Key
+from tbmux._write import arguments, hparams, launch
 from tbmux._write.deadline import within
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.handle import Handle
@@ -108,25 +109,23 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         try:
             with arguments.naming(method, tag):
                 yield
-        except arguments.NoDataError as error:
+        except NoDataError as error:
             self._trouble(str(tag))(f"was not logged: {error}")
 
-    def _trouble(self, tag: str) -> Callable[[str], None]:
+    def _trouble(self, tag: str) -> Trouble:
         recorder = self._handle.bind()
         return lambda text: recorder.warn(text, f"{tag!r} {text}.", tag)
 
-    def _defer(
-        self, tag: str, step: Step, walltime: WallTime, size: int, encode: Callable[..., bytes]
-    ) -> None:
-        """Have `encode(tag, trouble=...)` make a `Summary.Value` in the background."""
+    def _defer(self, tag: str, step: Step, walltime: WallTime, media: Media) -> None:
+        """Have media encoded in the background."""
         tag, stamp = arguments.text(tag), (arguments.wall_time(walltime), arguments.step(step))
         trouble = self._trouble(tag)
 
         def job() -> bytes:
-            value = encode(tag, trouble=trouble)
+            value = media.encode(tag, trouble)
             return value and events.value_record(*stamp, value)
 
-        self._handle.bind().add_job(tag, size, job)
+        self._handle.bind().add_job(tag, media.size, job)
 
     def add_scalar(
         self,
@@ -250,12 +249,8 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log a clip of shape (N,), (2, N) or (N, 2): floats in [-1, 1], or integer PCM."""
         with self._call("add_audio", tag):
-            rate = audio.rate_of(sample_rate)
-            samples = audio.frames_of(arguments.array(snd_tensor))
-            encode = functools.partial(
-                audio.encode, samples=samples, rate=rate, file_format=self._audio_format
-            )
-            self._defer(tag, global_step, walltime, samples.nbytes, encode)
+            clip = audio.clip(arguments.array(snd_tensor), sample_rate, self._audio_format)
+            self._defer(tag, global_step, walltime, clip)
 
     def add_image(
         self,
@@ -267,14 +262,8 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log an image: floats in [0, 1], or uint8."""
         with self._call("add_image", tag):
-            batch = images.batch_of(arguments.array(img_tensor), dataformats)
-            self._defer(
-                tag,
-                global_step,
-                walltime,
-                batch.nbytes,
-                functools.partial(images.encode, batch=batch),
-            )
+            image = images.image(arguments.array(img_tensor), dataformats)
+            self._defer(tag, global_step, walltime, image)
 
     def add_images(
         self,
@@ -300,14 +289,12 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log an image with boxes, each given as (xmin, ymin, xmax, ymax)."""
         with self._call("add_image_with_boxes", tag):
-            batch = images.batch_of(arguments.array(img_tensor), dataformats)
-            boxes, texts = images.boxes_of(
-                arguments.array(box_tensor, allow_empty=True), labels, rescale
+            pixels = arguments.array(img_tensor)
+            boxes = arguments.array(box_tensor, allow_empty=True)
+            image = images.image_with_boxes(
+                pixels, dataformats, boxes, labels=labels, rescale=rescale, draw=summary.draw_boxes
             )
-            encode = functools.partial(
-                images.encode, batch=batch, boxes=boxes, labels=texts, rescale=rescale
-            )
-            self._defer(tag, global_step, walltime, batch.nbytes, encode)
+            self._defer(tag, global_step, walltime, image)
 
     def add_figure(
         self,
@@ -320,7 +307,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         """Log a matplotlib figure, or a list of them."""
         with self._call("add_figure", tag):
             if isinstance(figure, list) and not figure:
-                raise arguments.NoDataError("the list is empty")
+                raise NoDataError("the list is empty")
             super().add_figure(tag, figure, global_step, close, walltime)
 
     def add_video(
@@ -333,9 +320,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log videos of shape (N, T, C, H, W) as one animated GIF."""
         with self._call("add_video", tag):
-            clips = images.clips_of(arguments.array(vid_tensor), fps)
-            encode = functools.partial(images.encode_video, clips=clips, fps=fps)
-            self._defer(tag, global_step, walltime, clips.nbytes, encode)
+            self._defer(tag, global_step, walltime, videos.video(arguments.array(vid_tensor), fps))
 
     def add_histogram(
         self,
@@ -348,11 +333,10 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log the distribution of the finite values in a tensor."""
         with self._call("add_histogram", tag):
-            default = isinstance(bins, str) and bins == "tensorflow"
-            bins = histograms.checked_bins(self.default_bins if default else bins, max_bins)
-            copy = arguments.array(values)
-            encode = functools.partial(histograms.encode, values=copy, bins=bins, max_bins=max_bins)
-            self._defer(tag, global_step, walltime, copy.nbytes, encode)
+            if isinstance(bins, str) and bins == "tensorflow":
+                bins = self.default_bins
+            histogram = histograms.histogram(arguments.array(values), bins, max_bins)
+            self._defer(tag, global_step, walltime, histogram)
 
     def add_histogram_raw(
         self,
@@ -369,14 +353,10 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log a histogram that has already been counted."""
         with self._call("add_histogram_raw", tag):
-            limits, counts = (arguments.array(b).tolist() for b in (bucket_limits, bucket_counts))
-            if len(limits) != len(counts):
-                raise ValueError("bucket_limits and bucket_counts must have the same length")
-            totals = [*map(arguments.scalar, (min, max, num, sum, sum_squares)), limits, counts]
-            message = summary.histogram_raw(arguments.text(tag), *totals)
-            value = message.value[0].SerializeToString()
-            # Through the encoder's queue, to stay in order with add_histogram on the same tag.
-            self._defer(tag, global_step, walltime, len(value), lambda *_, **__: value)
+            totals = [*map(arguments.scalar, (min, max, num, sum, sum_squares))]
+            buckets = arguments.array(bucket_limits), arguments.array(bucket_counts)
+            # Deferred although it is quick, to stay in order with add_histogram on the same tag.
+            self._defer(tag, global_step, walltime, histograms.counted(totals, *buckets))
 
     def add_embedding(
         self,
@@ -389,22 +369,10 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log vectors of shape (N, D) for the projector, with any labels and thumbnails."""
         with self._call("add_embedding", tag):
+            pictures = None if label_img is None else arguments.array(label_img)
             vectors = arguments.array(mat)
-            if vectors.ndim != 2:
-                raise ValueError(f"expected shape (N, D), not {vectors.shape}")
-            labels = embeddings.label_table(len(vectors), metadata, metadata_header)
-            size, thumbnails = vectors.nbytes + len(labels), None
-            if label_img is not None:
-                thumbnails = images.batch_of(arguments.array(label_img), "NCHW")
-                size += thumbnails.nbytes
-                if len(thumbnails) != len(vectors):
-                    raise ValueError(
-                        f"there are {len(vectors)} points but {len(thumbnails)} images"
-                    )
-            encode = functools.partial(
-                embeddings.encode, vectors=vectors, labels=labels, thumbnails=thumbnails
-            )
-            self._defer(tag, global_step, None, size, encode)
+            embedding = embeddings.embedding(vectors, metadata, metadata_header, pictures)
+            self._defer(tag, global_step, None, embedding)
 
     def add_text(
         self, tag: str, text_string: str, global_step: Step = None, walltime: WallTime = None
@@ -433,15 +401,14 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log a precision-recall curve."""
         with self._call("add_pr_curve", tag):
-            given = (labels, predictions, 1.0 if weights is None else weights)
-            truth, scores, shares = np.broadcast_arrays(*map(arguments.array, given))
-            if np.shape(labels) != np.shape(predictions):
-                raise ValueError("labels and predictions must have the same shape")
-            finite = np.isfinite(scores)
-            if not finite.all():
-                self._trouble(tag)("has predictions that are NaN or infinite; they were left out")
-            columns = truth[finite], scores[finite], global_step, num_thresholds, shares[finite]
-            super().add_pr_curve(arguments.text(tag), *columns, walltime)
+            truth, scores, shares = pr_curves.finite_examples(
+                arguments.array(labels),
+                arguments.array(predictions),
+                arguments.array(1.0 if weights is None else weights),
+                self._trouble(tag),
+            )
+            rest = [global_step, num_thresholds, shares, walltime]
+            super().add_pr_curve(arguments.text(tag), truth, scores, *rest)
 
     def add_pr_curve_raw(
         self,
@@ -482,8 +449,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         """Log a mesh or a point cloud. Each tensor has shape (B, N, 3)."""
         with self._call("add_mesh", tag):
             parts = [None if p is None else arguments.array(p) for p in (vertices, colors, faces)]
-            if wrong := [part.shape for part in parts if part is not None and part.ndim != 3]:
-                raise ValueError(f"expected shape (B, N, 3), not {wrong[0]}")
+            meshes.check(*parts)
             rest = [config_dict, global_step, walltime]
             super().add_mesh(arguments.text(tag), *parts, *rest)
 

@@ -6,7 +6,7 @@ import torch.utils.tensorboard
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format import events, names, notes
-from tbmux._write.batching import Key, ScalarEncoder
+from tbmux._kinds.scalars import Key, ScalarEncoder
 
 
 class RankFile:

@@ -1,5 +1,6 @@
 """Embeddings, with their labels and thumbnails."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,28 @@ from PIL import Image
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
 from tbmux._format.events import utf8
-from tbmux._write import images
+from tbmux._kinds import images
+from tbmux._kinds.media import Media, Trouble
 
 _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
-def label_table(count: int, metadata: Any, header: Sequence[str] | None) -> bytes:
+def embedding(
+    vectors: Array, metadata: Any, header: Sequence[str] | None, pictures: Array | None
+) -> Media:
+    """Check (N, D) vectors against their labels and their (N, C, H, W) pictures."""
+    if vectors.ndim != 2:
+        raise ValueError(f"expected shape (N, D), not {vectors.shape}")
+    labels = _label_table(len(vectors), metadata, header)
+    size, thumbnails = vectors.nbytes + len(labels), None
+    if pictures is not None:
+        size, thumbnails = size + pictures.nbytes, images.batch_of(pictures, "NCHW")
+        if len(thumbnails) != len(vectors):
+            raise ValueError(f"there are {len(vectors)} points but {len(thumbnails)} images")
+    return Media(size, functools.partial(_encode, vectors, labels, thumbnails))
+
+
+def _label_table(count: int, metadata: Any, header: Sequence[str] | None) -> bytes:
     """Return the labels as TSV. A tab or newline in a label stays part of that label."""
     if metadata is None:
         return b""
@@ -29,16 +46,15 @@ def label_table(count: int, metadata: Any, header: Sequence[str] | None) -> byte
     )
 
 
-def encode(
-    tag: str, vectors: Array, labels: bytes, thumbnails: Array | None, trouble: images.Trouble
+def _encode(
+    vectors: Array, labels: bytes, thumbnails: Array | None, tag: str, trouble: Trouble
 ) -> bytes:
-    """Return the serialised `Summary.Value`. `thumbnails` come from `images.batch_of`."""
-    embedding = Embedding(vectors, labels)
+    stored = Embedding(vectors, labels)
     if thumbnails is not None:
         count, height, width, _ = thumbnails.shape
         # The projector finds a thumbnail by counting through a square sprite.
         columns = math.ceil(math.sqrt(count))
         tiles = Image.fromarray(images.grid(images.to_bytes(thumbnails, trouble), columns))
         sprite = tiles.crop((0, 0, tiles.width, max(tiles.size)))
-        embedding = Embedding(vectors, labels, images.png(sprite), (width, height))
-    return bytes(embedding.to_value(tag).SerializeToString())
+        stored = Embedding(vectors, labels, images.png(sprite), (width, height))
+    return bytes(stored.to_value(tag).SerializeToString())

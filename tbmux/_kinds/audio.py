@@ -1,13 +1,14 @@
 """Audio clips: 16-bit WAV or FLAC, mono or stereo."""
 
+import functools
 import io
-from collections.abc import Callable
 
 import numpy as np
 import soundfile
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
+from tbmux._kinds.media import Media, Trouble
 
 FORMATS = ("wav", "flac")
 
@@ -15,7 +16,15 @@ _FULL_SCALE = 32767
 _MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
 
 
-def frames_of(sound: Array) -> Array:
+def clip(sound: Array, sample_rate: float, file_format: str) -> Media:
+    """Check a clip. Raises ValueError for a wrong shape or rate."""
+    if not 1 <= sample_rate <= _MAX_RATE:
+        raise ValueError(f"sample_rate must be between 1 and {_MAX_RATE}, not {sample_rate}")
+    rate = round(float(sample_rate))
+    return Media(sound.nbytes, functools.partial(_encode, _frames(sound), rate, file_format))
+
+
+def _frames(sound: Array) -> Array:
     """Return samples as (frames, channels). Raises ValueError for anything but mono or stereo."""
     samples = sound.squeeze()
     if samples.ndim <= 1:
@@ -26,13 +35,6 @@ def frames_of(sound: Array) -> Array:
             "log the clips of a batch one by one"
         )
     return samples.T if samples.shape[0] == 2 else samples
-
-
-def rate_of(sample_rate: float) -> int:
-    """Return a usable sample rate."""
-    if not 1 <= sample_rate <= _MAX_RATE:
-        raise ValueError(f"sample_rate must be between 1 and {_MAX_RATE}, not {sample_rate}")
-    return round(float(sample_rate))
 
 
 def _from_integers(samples: Array) -> Array:
@@ -48,7 +50,7 @@ def _from_integers(samples: Array) -> Array:
     return (wide >> 16).clip(-_FULL_SCALE - 1, _FULL_SCALE)
 
 
-def _pcm(samples: Array, trouble: Callable[[str], None]) -> Array:
+def _pcm(samples: Array, trouble: Trouble) -> Array:
     if samples.dtype == np.int16:
         return samples
     if samples.dtype.kind in "iu":
@@ -60,10 +62,7 @@ def _pcm(samples: Array, trouble: Callable[[str], None]) -> Array:
     return pcm
 
 
-def encode(
-    tag: str, samples: Array, rate: int, file_format: str, trouble: Callable[[str], None]
-) -> bytes:
-    """Return the serialised `Summary.Value` for samples from `frames_of`."""
+def _encode(samples: Array, rate: int, file_format: str, tag: str, trouble: Trouble) -> bytes:
     file = io.BytesIO()
     soundfile.write(file, _pcm(samples, trouble), rate, "PCM_16", format=file_format)
     value = summary_pb2.Summary.Value(tag=tag)

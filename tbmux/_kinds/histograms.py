@@ -1,12 +1,14 @@
 """Histograms with the buckets that torch's writer gives them."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
+from tbmux._kinds.media import Media, Trouble
 
 _GROWTH, _SMALLEST, _LARGEST = 1.1, 1e-12, 1e20
 
@@ -21,13 +23,27 @@ def _tensorflow_edges() -> list[float]:
 TENSORFLOW_EDGES = _tensorflow_edges()
 
 
-def checked_bins(bins: Any, max_bins: int | None) -> Any:
-    """Return a copy of `bins` that numpy accepts. Raises if it does not."""
+def histogram(values: Array, bins: Any, max_bins: int | None) -> Media:
+    """Check the bins. `values` must be a copy, because it gets sorted."""
     if max_bins is not None and max_bins < 1:
         raise ValueError(f"max_bins must be positive, not {max_bins}")
     bins = bins if isinstance(bins, str | int | np.integer) else np.array(bins, np.float64)
     np.histogram_bin_edges([0.0, 1.0], bins)
-    return bins
+    return Media(values.nbytes, functools.partial(_encode, values, bins, max_bins))
+
+
+def counted(totals: Sequence[float], limits: Array, counts: Array) -> Media:
+    """Check a finished histogram. The totals are its min, max, count, sum and sum of squares."""
+    if len(limits) != len(counts):
+        raise ValueError("bucket_limits and bucket_counts must have the same length")
+    fields = dict(zip(("min", "max", "num", "sum", "sum_squares"), totals, strict=True))
+    done = summary_pb2.HistogramProto(
+        **fields, bucket_limit=limits.tolist(), bucket=counts.tolist()
+    )
+    return Media(
+        done.ByteSize(),
+        lambda tag, _: summary_pb2.Summary.Value(tag=tag, histo=done).SerializeToString(),
+    )
 
 
 def _count(ordered: Array, bins: Any) -> tuple[Array, Array]:
@@ -37,12 +53,9 @@ def _count(ordered: Array, bins: Any) -> tuple[Array, Array]:
     return np.diff(below), edges
 
 
-def encode(
-    tag: str, values: Array, bins: Any, max_bins: int | None, trouble: Callable[[str], None]
-) -> bytes:
-    """Return the serialised `Summary.Value`, or no bytes if no value can be counted."""
+def _encode(values: Array, bins: Any, max_bins: int | None, tag: str, trouble: Trouble) -> bytes:
     flat = values.ravel(order="K")
-    flat.sort()  # in place: `values` is the writer's own copy
+    flat.sort()
     ordered = flat.astype(np.float64, copy=False)
     finite = ordered[
         np.searchsorted(ordered, -np.inf, side="right") : np.searchsorted(ordered, np.inf)
@@ -60,11 +73,11 @@ def encode(
         trouble("has no value inside its bins, so nothing was logged")
         return b""
     value = summary_pb2.Summary.Value(tag=tag)
-    histogram = value.histo
-    histogram.min, histogram.max, histogram.num = finite[0], finite[-1], len(finite)
+    histo = value.histo
+    histo.min, histo.max, histo.num = finite[0], finite[-1], len(finite)
     with np.errstate(over="ignore"):
-        histogram.sum, histogram.sum_squares = finite.sum(), np.einsum("i,i", finite, finite)
+        histo.sum, histo.sum_squares = finite.sum(), np.einsum("i,i", finite, finite)
     # Each limit is a bucket's right edge, so an empty bucket in front gives the first left edge.
-    histogram.bucket_limit.extend(edges[used[0] : used[-1] + 2].tolist())
-    histogram.bucket.extend([0, *counts[used[0] : used[-1] + 1].tolist()])
+    histo.bucket_limit.extend(edges[used[0] : used[-1] + 2].tolist())
+    histo.bucket.extend([0, *counts[used[0] : used[-1] + 1].tolist()])
     return bytes(value.SerializeToString())

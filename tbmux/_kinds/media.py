@@ -1,0 +1,20 @@
+"""What the kinds of data that are slow to encode have in common."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+Trouble = Callable[[str], None]
+"""Takes what is wrong with the data, worded to follow the tag: "has pixels that are NaN"."""
+
+
+class NoDataError(Exception):
+    """There is nothing to log. That is trouble in the data, so the writer only warns."""
+
+
+class Media(NamedTuple):
+    """Data that has been checked and copied at the call, and is encoded in the background."""
+
+    size: int
+    """The bytes of memory that it holds until then."""
+    encode: Callable[[str, Trouble], bytes]
+    """Takes the tag. Returns a serialised `Summary.Value`, or no bytes if nothing can be kept."""
