@@ -14,6 +14,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
+from typing import IO
 
 from tbmux._storage import local, processes
 
@@ -21,13 +22,21 @@ HEARTBEAT_SECONDS = 2.0
 STALE_SECONDS = 15.0
 _UNWRITTEN_SECONDS = 1.0  # an owner names itself right after creating the file
 
-# POSIX locks belong to a process, so its threads have to take turns by other means.
-_threads = threading.Lock()
-os.register_at_fork(after_in_child=lambda: globals().update(_threads=threading.Lock()))
+_guarding: dict[tuple[int, str], object] = {}
+"""POSIX locks belong to a process, so its threads take turns here, by process id and path."""
 
 
 class LockLostError(OSError):
     """Another process judged this one dead and took the lock."""
+
+
+def _try_lockf(file: IO[bytes]) -> bool:
+    """Return False if another process has the file locked. Where locks are refused, none has."""
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
 
 
 class Lock:
@@ -75,13 +84,15 @@ class Lock:
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[bool]:
-        with _threads, open(f"{self.path}.guard", "ab") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                guarded = True
-            except OSError as error:
-                guarded = error.errno not in (errno.EAGAIN, errno.EACCES)
-            yield guarded
+        place, me = (os.getpid(), self.path), object()
+        if _guarding.setdefault(place, me) is not me:
+            yield False
+            return
+        try:
+            with open(f"{self.path}.guard", "ab") as file:
+                yield _try_lockf(file)
+        finally:
+            del _guarding[place]
 
     def hand_to(self, pid: int) -> None:
         """Make another process on this machine the owner."""
