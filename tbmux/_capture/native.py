@@ -8,7 +8,7 @@ import sys
 
 from tbmux._capture import relay
 from tbmux._capture.lines import LineCutter
-from tbmux._write.deadline import start_thread
+from tbmux._process import threads
 
 _DRAIN_SECONDS = 1.0
 _UNBUFFERED = 2  # _IONBF
@@ -39,19 +39,21 @@ class Redirection:
         """Where the descriptor led before."""
         os.dup2(pipe, descriptor)
         os.close(pipe)
-        self._reader = start_thread("console", lambda: self._read(back))
+        self._drained = threads.Bell()
+        threads.start("console", lambda: self._read(back))
 
     def _read(self, back: int) -> None:
         while data := os.read(back, 2**16):
             self._cutter.feed(data)
         os.close(back)
         self._relay.wait()
+        self._drained.ring()
 
     def undo(self) -> None:
         """Restore the descriptor, and save what is still on its way."""
         os.dup2(self.original, self._descriptor)
-        if self._reader and self._pid == os.getpid():
-            self._reader.join(_DRAIN_SECONDS)  # a child that lives on keeps the pipe open
+        if self._pid == os.getpid():
+            self._drained.wait(_DRAIN_SECONDS)  # a child that lives on keeps the pipe open
             self._cutter.finish()
 
 

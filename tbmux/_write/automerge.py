@@ -10,12 +10,12 @@ import time
 
 from tbmux._errors import TbmuxError
 from tbmux._format import names
+from tbmux._process.threads import within
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Marker, Watcher
 from tbmux._warnings import warn
 from tbmux._write import identity
-from tbmux._write.deadline import within
 
 START_SECONDS = 2.0
 """A writer that closes sooner than this starts no process."""

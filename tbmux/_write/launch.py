@@ -11,9 +11,9 @@ from typing import Any
 
 from tbmux._format import names
 from tbmux._format.notes import SCRIPT_LAUNCH
+from tbmux._process.threads import within
 from tbmux._storage import processes
 from tbmux._write import identity
-from tbmux._write.deadline import within
 from tbmux._write.identity import Identity
 
 _STORE_SECONDS = 10.0

@@ -17,9 +17,9 @@ from tbmux._format.events import Note
 from tbmux._format.notes import HEARTBEAT_SECONDS, Line
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
+from tbmux._process import threads
 from tbmux._warnings import warn
 from tbmux._write import identity
-from tbmux._write.deadline import start_thread
 from tbmux._write.outbox import STALL_SECONDS, Outbox, Parcel
 from tbmux._write.outlet import Outlet, UploadOutlet
 
@@ -121,7 +121,7 @@ class Recorder:
             self._submitted += 1
             self._changed.notify_all()
             if not self._encoding:
-                self._encoding = start_thread("encode", self._encode_loop) is not None
+                self._encoding = threads.start("encode", self._encode_loop)
         if not self._encoding:
             self._encode_next()
         self.attend()
@@ -179,7 +179,7 @@ class Recorder:
                 self._outbox.add(Parcel(action=self._on_open))
                 self._changed.notify_all()
             if not self._storing:
-                self._storing = start_thread("store", self._store_loop) is not None
+                self._storing = threads.start("store", self._store_loop)
 
     def _await_media(self) -> None:
         with self._changed:

@@ -18,10 +18,10 @@ from collections.abc import Callable
 
 from tbmux import _storage as storage
 from tbmux._format.events import Note
+from tbmux._process import threads
 from tbmux._warnings import warn
 from tbmux._write import automerge, identity
 from tbmux._write.automerge import AutoMerge
-from tbmux._write.deadline import start_thread
 from tbmux._write.identity import Identity
 from tbmux._write.outlet import FileOutlet, UploadOutlet
 from tbmux._write.recorder import Recorder
@@ -109,7 +109,7 @@ class _Process:
 
     def keep(self) -> None:
         with self.lock:
-            self._keeping = self._keeping or start_thread("keep", self._keep_loop) is not None
+            self._keeping = self._keeping or threads.start("keep", self._keep_loop)
 
     def _keep_loop(self) -> None:
         """Do the slow chores that no caller should ever wait for."""

@@ -18,9 +18,9 @@ from tbmux._format.events import MAX_STEP, REDUCTIONS
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
 from tbmux._kinds.media import Media, NoDataError, Trouble
 from tbmux._kinds.scalars import Key
+from tbmux._process.threads import within
 from tbmux._storage import local
 from tbmux._write import arguments, hparams, launch
-from tbmux._write.deadline import within
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.handle import Handle
 from tbmux._write.outbox import STALL_SECONDS

@@ -1,0 +1,1 @@
+"""Threads and forks, made safe inside a program that knows nothing of them."""

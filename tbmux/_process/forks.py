@@ -1,0 +1,122 @@
+"""Keep a fork from copying a lock that one of tbmux's threads holds.
+
+A fork copies every lock but only the thread that forks. If another thread is inside
+`soundfile.write` at that moment, soundfile's lock stays taken in the child for good, and a
+DataLoader worker that reads a WAV file hangs. Imports, `logging`, stderr and S3 clients have such
+locks too, and we cannot know them all.
+
+So our threads call other libraries only inside `held_off()`. A fork waits until they have left
+those blocks, and they enter none until the fork is over. There is no lock here, since a signal
+handler could interrupt its holder. Each side first announces itself and then looks for the other,
+so at least one of them sees the other. If both do, the thread gives way.
+"""
+
+import _thread
+import concurrent.futures.thread  # noqa: F401 - see the end of this file
+import contextlib
+import os
+import time
+import traceback
+from collections.abc import Iterator
+from threading import get_ident
+
+from tbmux._warnings import warn_once
+
+PATIENCE_SECONDS = 15.0
+
+_POLL_SECONDS = 0.0005
+_FORK_SECONDS = 5.0
+
+_blocks: dict[int, float] = {}
+"""For each thread inside `held_off`: the time at which forks stop waiting for it."""
+_forks: dict[int, float] = {}
+"""For each thread about to fork: the time at which that lapses, if an exception skips its hook."""
+
+
+@contextlib.contextmanager
+def held_off(seconds: float | None = None) -> Iterator[None]:
+    """Make forks wait for this block, until it has run for `seconds`. Blocks may nest."""
+    if get_ident() in _blocks:
+        yield
+        return
+    try:
+        let_through(seconds)
+        yield
+    finally:
+        _blocks.pop(get_ident(), None)
+
+
+def let_through(seconds: float | None = None) -> None:
+    """At a point in a long block where no lock is held, let forks pass, and start a new clock."""
+    me = get_ident()
+    while True:
+        now = time.monotonic()
+        _blocks[me] = now + (seconds or PATIENCE_SECONDS)
+        if all(now > lapse for thread, lapse in _forks.copy().items() if thread != me):
+            return
+        del _blocks[me]
+        time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def waiting_for_threads() -> Iterator[None]:
+    """Let our threads work while a signal handler that has interrupted a fork waits for them."""
+    interrupted = _forks.pop(get_ident(), None) is not None
+    try:
+        yield
+    finally:
+        if interrupted:
+            _wait_for_blocks()
+
+
+def _wait_for_blocks() -> None:
+    me = get_ident()
+    while True:
+        now = time.monotonic()
+        _forks[me] = now + _FORK_SECONDS
+        deadlines = [deadline for thread, deadline in _blocks.copy().items() if thread != me]
+        if all(now > deadline for deadline in deadlines):
+            break
+        time.sleep(_POLL_SECONDS)
+    if deadlines:
+        warn_once(
+            "this process forks while a thread of tbmux is stuck, in storage or in an encoder. If "
+            "the child hangs, start it with 'spawn', as in DataLoader(multiprocessing_context=...)."
+        )
+
+
+def _before_fork() -> None:
+    """Wait, whatever a signal handler raises: Python would ignore the exception, and fork."""
+    while True:
+        try:
+            return _wait_for_blocks()
+        except KeyboardInterrupt:
+            _thread.start_new_thread(_interrupt_after_fork, (get_ident(),))
+        except RecursionError:
+            raise
+        except BaseException:  # noqa: BLE001 - reported, as Python would
+            traceback.print_exc()
+
+
+def _interrupt_after_fork(forker: int) -> None:
+    time.sleep(0.05)
+    while time.monotonic() < _forks.get(forker, 0.0):
+        time.sleep(0.05)
+    _thread.interrupt_main()
+
+
+def _after_fork_in_parent() -> None:
+    _forks.pop(get_ident(), None)
+
+
+def _after_fork_in_child() -> None:
+    _blocks.clear()
+    _forks.clear()
+
+
+# Hooks run before a fork from the last registered to the first. Those of `logging` and
+# `concurrent.futures` take locks that our threads may need in order to finish a block, so both
+# have been imported by now.
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)
