@@ -1,0 +1,188 @@
+"""A process's part in a run's automatic merge: keep one helper running, and finish if last."""
+
+import os
+import random
+import shlex
+import subprocess
+import sys
+import time
+
+from tbmux._errors import TbmuxError
+from tbmux._format import names
+from tbmux._job import family
+from tbmux._process import forks, threads
+from tbmux._storage import local
+from tbmux._storage.lock import Lock
+from tbmux._storage.presence import Marker, Watcher
+from tbmux._warnings import Warnings
+
+START_SECONDS = 2.0
+"""A writer that closes sooner than this starts no process."""
+FINISH_SECONDS = 60.0
+"""The longest that the last `close()` waits for the merge."""
+
+_CHECK_SECONDS = 4.0
+_RANKS_PER_CHECK = 64
+_HELPER_EXIT_SECONDS = 10.0
+
+_dice = random.SystemRandom()  # the global generator belongs to the user's training
+
+
+def is_allowed() -> bool:
+    """Tell whether the environment leaves the automatic merge on."""
+    return os.environ.get("TBMUX_AUTO_MERGE", "").strip().lower() not in ("0", "false", "no", "off")
+
+
+class AutoMerge:
+    """Belongs to the run's keep thread, except for `warn_unfinished`."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._marker: Marker | None = None
+        self._helper_lock = Lock(f"{run}/{names.HELPER_LOCK}")
+        self._helper: subprocess.Popen[bytes] | None = None
+        self._next_check = self._next_touch = 0.0
+        self._broken = False
+        self._warn = Warnings(threads.warn).once
+
+    def tend(self, world_size: int) -> None:
+        """Show that this process has an open writer, and keep the helper running."""
+        now = time.monotonic()
+        if self._marker is None:
+            self._marker = Marker(self._run)
+            self._next_touch, self._next_check = now, now + START_SECONDS
+        try:
+            if now >= self._next_touch:
+                self._marker.refresh()
+                self._next_touch = now + _CHECK_SECONDS
+            self.reap()
+            if now >= self._next_check and self._has_rank_files():
+                # In a large job the ranks take turns to look.
+                turns = _dice.uniform(1, max(1, world_size / _RANKS_PER_CHECK))
+                self._next_check = now + _CHECK_SECONDS * turns
+                self._ensure_helper()
+        except OSError as error:
+            if error.errno not in local.NO_ROOM and self._has_rank_files():
+                self._give_up(error)
+
+    def reap(self) -> bool:
+        """Collect a helper that this process started, and tell whether it is still running."""
+        status = self._helper.poll() if self._helper else None
+        if status is not None:
+            self._helper = None
+            if status > 0:  # one that was killed is simply started again
+                self._give_up(f"its process failed; see {self._run}/{names.HELPER_LOG}")
+        return self._helper is not None
+
+    def hand_over(self) -> None:
+        """Show that this process has no open writer, and leave the last pass to the helper."""
+        try:
+            self._leave()
+            if self._has_rank_files():
+                self._ensure_helper()
+        except OSError as error:
+            self._give_up(error)
+
+    def finish(self, deadline: float, *, merge: bool, failed: bool) -> None:
+        """Show that this process has no open writer, and merge if no other has one.
+
+        A rank that has `failed` cannot count on the others: its launcher is about to kill them.
+        """
+        try:
+            self._leave()
+            if merge and self._has_rank_files():
+                self._merge_if_last(deadline, failed=failed)
+        except Exception as error:  # noqa: BLE001 - nothing about the merge may end training
+            if merge:
+                self.warn_unfinished(error)
+
+    def warn_unfinished(self, cause: object) -> None:
+        """Tell the user to merge by hand."""
+        if not self._broken:
+            self._warn(
+                f"the automatic merge did not finish ({str(cause).rstrip('.')}). Nothing is lost. "
+                f"Run: tbmux merge {shlex.quote(self._run)}",
+                topic="unfinished",
+            )
+
+    def _has_rank_files(self) -> bool:
+        return os.path.isdir(f"{self._run}/{names.RANKS}")
+
+    def _leave(self) -> None:
+        marker, self._marker = self._marker, None
+        if marker:
+            marker.remove()
+
+    def _give_up(self, cause: object) -> None:
+        self._broken = True
+        self._warn(
+            f"the automatic merge cannot run ({cause}). Training goes on and nothing is lost. "
+            f"To see the run, use: tbmux merge {shlex.quote(self._run)} --follow",
+            topic="cannot run",
+        )
+
+    def _ensure_helper(self) -> None:
+        if self._broken or self._helper or self._helper_lock.is_taken():
+            return
+        if getattr(sys, "frozen", False) or not sys.executable:
+            self._give_up("there is no Python interpreter to start")
+        elif self._helper_lock.try_acquire():
+            try:
+                self._helper = self._start_helper()
+                self._helper_lock.hand_to(self._helper.pid)
+            except OSError:
+                self._helper_lock.release()
+                raise
+            finally:
+                self._helper_lock = Lock(self._helper_lock.path)
+
+    def _start_helper(self) -> subprocess.Popen[bytes]:
+        """Start the helper in a session of its own, with none of the job's pipes or GPUs."""
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "CUDA_VISIBLE_DEVICES": "",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        # Popen waits for a pipe to close, which a forked child would keep open.
+        with open(f"{self._run}/{names.HELPER_LOG}", "ab") as log, forks.held_off():
+            return subprocess.Popen(
+                [sys.executable, "-m", "tbmux._merge.helper", self._run, self._helper_lock.key],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env=environment,
+                start_new_session=True,
+            )
+
+    def _merge_if_last(self, deadline: float, *, failed: bool) -> None:
+        writers = Watcher(self._run)
+        # The script that spawned the ranks may have a writer open until long after they end.
+        if writers.anyone_open(besides=family.name() if family.spawn_index() is not None else None):
+            if not failed:
+                return
+            self._ensure_helper()
+        for problem in self._merge(deadline):
+            self._warn(problem)
+        patience = min(deadline, time.monotonic() + _HELPER_EXIT_SECONDS)
+        while time.monotonic() < patience and not writers.anyone_open():
+            if not self.reap() and not self._helper_lock.is_taken():
+                break
+            time.sleep(0.01)
+
+    def _merge(self, deadline: float) -> tuple[str, ...]:
+        """Merge in this process, and return the warnings."""
+
+        def between_steps(*_: object) -> None:
+            forks.let_through()
+            if time.monotonic() > deadline:
+                raise TbmuxError(f"it takes longer than {FINISH_SECONDS:g} s")
+
+        with forks.held_off():
+            from tbmux._merge.merger import Merger  # a process that is never last does without it
+
+            merger = Merger(self._run, progress=between_steps)
+            merger.merge()
+            summary = merger.summary()
+        return summary.warnings if summary else ()

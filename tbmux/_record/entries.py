@@ -1,0 +1,73 @@
+"""What a caller can put into a recorder's inbox, besides a scalar."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tbmux._format.events import Note
+from tbmux._format.notes import Line
+from tbmux._kinds.media import Media
+from tbmux._process.threads import Bell
+
+
+class Entry:
+    """The base of the classes below."""
+
+
+@dataclass(eq=False)
+class Record(Entry):
+    """Framed events that are ready for the file."""
+
+    data: bytes | bytearray
+    items: int = 1
+    """How many things the user logged; none for a heartbeat."""
+    has_scalars: bool = False
+    """Whether it has to stay behind the scalars that were logged before it."""
+
+
+@dataclass(eq=False)
+class Job(Entry):
+    """A clip, image or the like. The encode thread gets it too, and fills in `record`."""
+
+    tag: str
+    wall_time: float
+    step: int
+    media: Media | None
+    """None once it is encoded, which frees its memory."""
+    size: int
+    record: Record | None = None
+
+
+@dataclass(eq=False)
+class Lines(Entry):
+    """Printed output. The store thread calls `cut` to get its lines."""
+
+    cut: Callable[[], Iterable[Line]]
+
+
+class Barrier(Entry):
+    """An entry that nothing overtakes, and that overtakes nothing."""
+
+
+@dataclass(eq=False)
+class Declaration(Barrier):
+    """A note such as `purge_step`, which is written once however often it is made."""
+
+    note: Note
+
+
+@dataclass(eq=False)
+class Flush(Barrier):
+    """A caller's wish to know when all before it is stored. The store thread answers it."""
+
+    asked_at: float = field(default_factory=time.monotonic)
+    bell: Bell = field(default_factory=Bell)
+    tried: bool = False
+    stored: bool = False
+
+
+@dataclass(eq=False)
+class Close(Flush):
+    """A flush that also ends the file, with the reason: closed, exited or crashed."""
+
+    reason: str = "closed"

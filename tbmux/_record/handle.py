@@ -1,0 +1,139 @@
+"""Tie a writer or a logger to its recorder, through pickling and forks."""
+
+import os
+from typing import Any
+
+from tbmux import _storage as storage
+from tbmux._format.events import Note
+from tbmux._job.identity import Request, announce, identify
+from tbmux._record import automerge, lifetime
+from tbmux._record.recorder import Recorder
+from tbmux._storage import remote
+
+
+class Handle:
+    """A way to a recorder that can be pickled, and that finds out its rank at the first write."""
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        rank: int | None = None,
+        world_size: int | None = None,
+        flush_secs: float = 120,
+    ) -> None:
+        self.path = storage.locate(log_dir)
+        self._request, self._flush_secs = Request(self.path, rank, world_size), flush_secs
+        if storage.is_url(self.path):
+            remote.connect(self.path)
+        self.forget_recorder()
+        lifetime.register(self, self.path)
+        announce(self._request)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if "recorder" not in name}
+        return {**state, "_request": self._request.for_pickle()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.forget_recorder()
+        lifetime.register(self, self.path)
+
+    def forget_recorder(self) -> None:
+        """Start with no recorder, as in each new process."""
+        self._last_recorder: Recorder | None = None
+
+    def find_recorder(self) -> Recorder:
+        """Return the recorder of this handle's own rank."""
+        if self._last_recorder is None:
+            self._last_recorder = lifetime.recorder_for(identify(self._request), self._flush_secs)
+        return self._last_recorder
+
+    def flush(self) -> None:
+        """Make the rank file current."""
+        if recorder := self._last_recorder:
+            recorder.flush()
+
+
+class WriterHandle(Handle):
+    """A `SummaryWriter`'s handle. A recorder stays open until the last of its writers closes."""
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        *,
+        rank: int | None,
+        world_size: int | None,
+        flush_secs: float,
+        auto_merge: bool,
+        notes: tuple[Note, ...],
+    ) -> None:
+        """The `notes` are written once by each process that logs through this handle."""
+        self._auto_merge, self._notes = auto_merge, notes
+        super().__init__(log_dir, rank, world_size, flush_secs)
+
+    def forget_recorder(self) -> None:
+        """Start with no recorder, as in each new process."""
+        super().forget_recorder()
+        self.recorder: Recorder | None = None
+        """Set from the first write until `close`, as a short cut past `open`."""
+
+    def find_recorder(self) -> Recorder:
+        """Return the recorder, and give it this writer's choice about the automatic merge."""
+        recorder = super().find_recorder()
+        recorder.auto_merge = self._auto_merge and automerge.is_allowed()
+        return recorder
+
+    def open(self) -> Recorder:
+        """Return the recorder to log to."""
+        if recorder := self.recorder:
+            return recorder
+        recorder = self.find_recorder()
+        recorder.attach(self)
+        for note in self._notes:
+            recorder.declare(note)
+        self.recorder = recorder
+        return recorder
+
+    def declare(self, note: Note) -> None:
+        """Add to the notes."""
+        self._notes += (note,)
+        if recorder := self.recorder:
+            recorder.declare(note)
+
+    def close(self, reason: str = "closed") -> None:
+        """Stop using the recorder, and close it unless another writer is using it."""
+        if self._last_recorder is None and any("purge_step" in note for note in self._notes):
+            self.open()
+        run, recorder, self.recorder = lifetime.run_at(self.path), self._last_recorder, None
+        if recorder is None:
+            # The children of mp.spawn may have written through copies, and been killed.
+            if self._auto_merge and automerge.is_allowed():
+                run.needs_merge = True
+                run.finish(stored=True, failed=False)
+            return
+        recorder.detach(self)
+        if recorder.has_writers():
+            recorder.flush()
+        else:
+            stored = recorder.close(reason)
+            run.finish(stored=stored, failed=lifetime.error_in_flight() is not None)
+
+
+class LoggerHandle(Handle):
+    """The handle of a logger or a console. It logs as the same rank as the run's writer."""
+
+    def open(self) -> Recorder:
+        """Return the recorder to log to."""
+        for recorder in lifetime.run_at(self.path).recorders():
+            if recorder.has_writers():
+                self._last_recorder = recorder
+                return recorder
+        if self._last_recorder is None:  # a writer that has not written yet may know the rank
+            writers = [
+                user
+                for user in lifetime.users()
+                if isinstance(user, WriterHandle) and user.path == self.path
+            ]
+            if len(writers) == 1:
+                self._last_recorder = writers[0].find_recorder()
+        return self.find_recorder()

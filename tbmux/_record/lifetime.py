@@ -1,0 +1,153 @@
+"""This process's runs, and what becomes of them at a fork and at the exit."""
+
+import atexit
+import contextlib
+import functools
+import multiprocessing.util
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from tbmux import _storage as storage
+from tbmux._job.identity import Identity
+from tbmux._record.recorder import Recorder
+from tbmux._record.run import Run
+from tbmux._record.sinks import FileSink
+
+ExitAction = Callable[[BaseException | None], None]
+"""Takes the exception that ends the process, if that has not been printed yet."""
+
+
+class User(Protocol):
+    """Something that holds on to a recorder."""
+
+    def forget_recorder(self) -> None:
+        """Let go of it: this is a forked child, and the recorder is the parent's."""
+
+
+class _Process:
+    """All that a forked child starts afresh."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, Run] = {}
+        self.exit_reason: str | None = None
+        self.has_finaliser = False
+
+
+def run_at(path: str) -> Run:
+    """Return this process's part in a run."""
+    return _process.runs.get(path) or _process.runs.setdefault(path, Run(path))
+
+
+def recorder_for(identity: Identity, flush_secs: float) -> Recorder:
+    """Return the recorder for an identity. It will be closed when this process ends."""
+    _hook_child_exit()
+    recorder = run_at(identity.request.run).recorder_for(identity, flush_secs)
+    recorder.after_exit = _process.exit_reason
+    return recorder
+
+
+def register(user: User, path: str) -> None:
+    """Look after a writer or logger of a run, at forks and at the exit."""
+    _users.add(weakref.ref(user, _users.discard))
+    _hook_child_exit()
+    if storage.is_url(path):
+        _hook_upload()
+
+
+def users() -> list[User]:
+    """Return those that have registered and still exist."""
+    return [user for reference in _users.copy() if (user := reference()) is not None]
+
+
+def before_exit(action: ExitAction) -> None:
+    """Have something done just before the recorders close at this process's exit."""
+    _exit_actions.append(action)
+
+
+def error_in_flight() -> BaseException | None:
+    """Return the exception that is being handled, unless it is an orderly exit."""
+    error = sys.exc_info()[1]
+    if isinstance(error, SystemExit):  # which is what mp.spawn turns a child's exception into
+        return None if error.code in (None, 0) else error.__context__ or error
+    return error
+
+
+def _hook_child_exit() -> None:
+    """Close the recorders when a child of multiprocessing ends. It does not run atexit."""
+    if multiprocessing.parent_process() and not _process.has_finaliser:
+        multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+        _process.has_finaliser = True
+        if multiprocessing.util.is_exiting():
+            _process.exit_reason = "exited"
+
+
+@functools.cache
+def _hook_upload() -> None:
+    """Upload the rest while that still works: drivers need executors, which end before atexit."""
+    # These hooks run from the last to the first, and the executors' has been registered by now.
+    with contextlib.suppress(RuntimeError):  # the exit has already begun
+        threading._register_atexit(_upload)  # type: ignore[attr-defined]  # noqa: SLF001
+
+
+def _wind_up() -> str:
+    """Run the exit actions, and return why the process ends."""
+    # A child of multiprocessing is still handling its exception. A script has printed it.
+    unprinted = error_in_flight()
+    for action in _exit_actions:
+        action(unprinted)
+    crashed = unprinted is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+    return "crashed" if crashed else "exited"
+
+
+def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
+    """Close side by side, so that storage which hangs costs one deadline and not one each."""
+    closes = [(recorder, recorder.begin_closing(reason)) for recorder in recorders]
+    return {recorder: recorder.finish_closing(close) for recorder, close in closes}
+
+
+def _recorders() -> list[Recorder]:
+    return [recorder for run in _process.runs.copy().values() for recorder in run.recorders()]
+
+
+def _upload() -> None:
+    reason = _wind_up()
+    _close([recorder for recorder in _recorders() if recorder.sink.is_remote], reason)
+
+
+def _at_exit() -> None:
+    reason = _process.exit_reason = _wind_up()
+    recorders = _recorders()
+    # Uploads have had their last chance, unless something was logged since.
+    stored = _close([r for r in recorders if r.is_open() or not r.sink.is_remote], reason)
+    for recorder in recorders:
+        recorder.after_exit = reason
+        if recorder.is_open():  # another thread is still logging
+            recorder.attend()
+    for run in _process.runs.copy().values():
+        complete = all(stored.get(recorder, True) for recorder in run.recorders())
+        run.finish(stored=complete, failed=reason == "crashed")
+    for recorder in recorders:
+        recorder.let_threads_end()
+
+
+def _after_fork() -> None:
+    global _process
+    inherited, _process = _recorders(), _Process()
+    for user in users():
+        user.forget_recorder()
+    for recorder in inherited:
+        if isinstance(recorder.sink, FileSink):
+            recorder.sink.abandon()
+
+
+_process = _Process()
+_users: set[weakref.ref[User]] = set()
+_exit_actions: list[ExitAction] = []
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork)
+# A child of multiprocessing clears its finalisers after the fork, and then runs this.
+multiprocessing.util.register_after_fork(_Process, lambda _: _hook_child_exit())

@@ -1,0 +1,268 @@
+"""What a call does: the callers' side of everything that one process logs as one rank of a run.
+
+The rules that this file lives by are at the top of `__init__.py`.
+"""
+
+import itertools
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterable
+
+from tbmux._format.events import Note
+from tbmux._format.notes import Line
+from tbmux._job.identity import Identity
+from tbmux._kinds.media import Media
+from tbmux._kinds.scalars import FIELDS, Key
+from tbmux._process import forks, threads
+from tbmux._record import limits, sinks
+from tbmux._record.encoder import Encoder
+from tbmux._record.entries import Close, Declaration, Entry, Flush, Job, Lines, Record
+from tbmux._record.losses import Losses
+from tbmux._record.storer import Storer
+
+_TURN_SECONDS = 0.5
+_POLL_SECONDS = 0.002
+_GRACE_SECONDS = 2.0
+_UNATTENDED_SLOTS = FIELDS * 2**15
+_ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
+
+
+class Recorder:
+    """Safe to call from anywhere, at any moment, in the process that made it."""
+
+    def __init__(self, identity: Identity, flush_secs: float, on_open: Callable[[], None]) -> None:
+        """The store thread calls `on_open` each time that logging begins, or begins again."""
+        self.identity = identity
+        self.losses = Losses(identity.request.run)
+        self.sink = sinks.sink_for(identity, self.losses)
+        self.auto_merge = False
+        self.after_exit: str | None = None
+        """Set once the process is exiting: there is no later, so each call stores its data."""
+        self.hparams_sessions = itertools.count(1)
+
+        interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
+        self._storer = Storer(self.sink, self.losses, interval, on_open)
+        self._pause = min(interval, _TURN_SECONDS)
+        self._worker = threads.Worker("store", self._turn)
+        self._encoder = Encoder(self.losses, self._on_encoded)
+        self._writers: set[weakref.ref[object]] = set()
+        self._pid = os.getpid()
+        self._given_up_on: float | None = None
+
+        self.open_timers = self._storer.heartbeat.open_timers
+        self.slots = self._storer.inbox.slots
+        self.unattended = 0
+        """While `slots` is shorter than this, a scalar may be added with no further thought.
+
+        The store thread sets it to 0 when there is something to think about: the thread is
+        about to end, the queue is full, or the rank is in doubt.
+        """
+
+    # Who uses it.
+
+    def attach(self, writer: object) -> None:
+        """Count a writer among those that keep this recorder open."""
+        self._writers.add(weakref.ref(writer))
+
+    def detach(self, writer: object) -> None:
+        """Undo `attach`."""
+        self._writers.discard(weakref.ref(writer))
+
+    def has_writers(self) -> bool:
+        """Tell whether any attached writer still exists."""
+        return any(writer() is not None for writer in self._writers.copy())
+
+    def is_open(self) -> bool:
+        """Tell whether anything has been logged since the last close."""
+        return bool(self.slots) or self._storer.is_open
+
+    def is_active(self) -> bool:
+        """Tell whether it is open, or has anything left that is not stored."""
+        return self._storer.is_active()
+
+    # Logging.
+
+    def add_scalar(self, key: str | Key, value: float, step: int, wall_time: float) -> None:
+        """Queue a scalar."""
+        if len(self.slots) < self.unattended or self._make_room(0):
+            self.slots.extend((key, value, step, wall_time))
+            if len(self.slots) > self.unattended:
+                self.attend()
+
+    def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
+        """Queue a clip, an image or the like, for the encode thread."""
+        job = Job(tag, wall_time, step, media, media.size + _ENTRY_BYTES)
+        if self._make_room(media.size):
+            # In this order, an exception in between leaves no job in the inbox that nobody encodes.
+            self._encoder.submit(job)
+            self._add(job, job.size)
+
+    def add_record(self, tag: str, data: bytes, *, has_scalars: bool = False) -> None:
+        """Queue an event that is already encoded."""
+        if self.losses.admits(tag, len(data)) and self._make_room(len(data)):
+            self._add(Record(data, has_scalars=has_scalars), len(data) + _ENTRY_BYTES)
+
+    def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
+        """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
+        if self._make_room(min(size, limits.SMALL_BYTES)):
+            self._add(Lines(cut), size + _ENTRY_BYTES)
+
+    def declare(self, note: Note) -> None:
+        """Queue a note behind all that has been logged so far, unless it has been written."""
+        self._add(Declaration(note), _ENTRY_BYTES)
+
+    def attend(self) -> None:
+        """Make sure that what has just been queued gets stored."""
+        self.revise_identity()
+        if self.after_exit:
+            self.close(self.after_exit)
+        elif not self._storer.is_open or not self._worker.is_running() or self._has_plenty():
+            self._worker.wake()
+
+    def revise_identity(self) -> Identity:
+        """Follow a process group that has started since the first write."""
+        if not self.identity.final and (better := self.identity.revised()).final:
+            self.identity = better
+        return self.identity
+
+    def _add(self, entry: Entry, size: int) -> None:
+        self._storer.inbox.add(entry, size)
+        if len(self.slots) > self.unattended or self._has_plenty():
+            self.attend()
+
+    def _has_plenty(self) -> bool:
+        return self._storer.inbox.size() >= self.sink.batch_bytes
+
+    # Waiting.
+
+    def flush(self) -> None:
+        """Return once all that was logged is stored, or storage has failed or stalled."""
+        if not self.is_active():
+            return
+        flush, outbox = Flush(), self._storer.outbox
+        # Behind storage that hangs, each step's flush would stay in memory.
+        if self._given_up_on == outbox.progress_at and not outbox.failure:
+            return
+        # A disk that fails at once gets a new try, in case it is back.
+        grace = _TURN_SECONDS if outbox.failure and not self.sink.is_remote else 0.0
+        self._send(flush)
+        tried = self._wait(lambda: flush.tried, flush.bell, not_before=flush.asked_at + grace)
+        if not tried and self._may_wait():
+            self.losses.no_answer()
+
+    def close(self, reason: str) -> bool:
+        """Store the rest and end the file. Return False if storage has not taken it all."""
+        return self.finish_closing(self.begin_closing(reason))
+
+    def begin_closing(self, reason: str) -> Close:
+        """Do the first half of `close`, so that many recorders can close side by side."""
+        close = Close(reason=reason)
+        if self.is_active():
+            self._send(close)
+        else:
+            close.stored = True
+        return close
+
+    def finish_closing(self, close: Close) -> bool:
+        """Do the second half of `close`."""
+
+        def settled() -> bool:
+            failure = self._storer.outbox.failure if close.tried else None
+            refused = isinstance(failure, ConnectionRefusedError)
+            return close.stored or refused or bool(failure and self.after_exit)
+
+        if self.sink.is_remote:
+            patience, grace = limits.UPLOAD_STALL_SECONDS, limits.STALL_SECONDS
+        else:
+            patience, grace = limits.STALL_SECONDS, _GRACE_SECONDS / 2
+        self._wait(settled, close.bell, patience, not_before=close.asked_at + grace)
+        if self._may_wait():
+            unsaved = 0 if close.stored else self._storer.unsaved()
+            self.losses.sum_up(self.identity.rank.number, unsaved)
+        return close.stored
+
+    def let_threads_end(self) -> None:
+        """Wait a moment for the threads, so that Python's exit does not freeze them in a turn."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        self._encoder.stop_lingering()
+        for worker in (self._encoder.worker, self._worker):
+            while worker.is_running() and not self.is_active() and time.monotonic() < deadline:
+                worker.wake()
+                time.sleep(_POLL_SECONDS / 4)
+
+    def _send(self, flush: Flush) -> None:
+        self.revise_identity()
+        self._storer.inbox.add(flush, _ENTRY_BYTES)
+        self._worker.wake()
+
+    def _make_room(self, size: int) -> bool:
+        """Wait until the queue can take `size` more bytes. If it cannot, count them as dropped."""
+        bound = limits.MEDIA_BYTES + (limits.RESERVE_BYTES if size <= limits.SMALL_BYTES else 0)
+
+        def fits() -> bool:  # an item that is larger than the bound goes in alone
+            waiting = self._storer.size()
+            return waiting + size <= bound or waiting < min(self.sink.batch_bytes, bound // 2)
+
+        if fits():
+            return True
+        self._worker.wake()
+        if self._wait(fits) or not (self._may_wait() or self._is_stalled(limits.STALL_SECONDS)):
+            return True
+        self.losses.drop_for_room()
+        return False
+
+    def _wait(
+        self,
+        done: Callable[[], bool],
+        bell: threads.Bell | None = None,
+        patience: float | None = None,
+        not_before: float = 0.0,
+    ) -> bool:
+        """Sleep until `done`, or until the threads have made no progress for `patience` seconds."""
+        began, pause = time.monotonic(), 25 * _POLL_SECONDS if bell else _POLL_SECONDS
+        bell = bell or threads.Bell()
+        with forks.waiting_for_threads():
+            while not done() and self._may_wait():
+                now, progress = time.monotonic(), self._storer.outbox.progress_at
+                # A process that was suspended looks stalled too, until its threads have run.
+                watched = now - began >= min(_GRACE_SECONDS, limits.STALL_SECONDS)
+                certain = now >= not_before and (watched or progress == self._given_up_on)
+                if certain and self._is_stalled(patience or limits.STALL_SECONDS):
+                    self._given_up_on = progress
+                    break
+                if not bell.wait(pause) and not self._worker.is_running():
+                    self._worker.wake()
+        return done()
+
+    def _may_wait(self) -> bool:
+        # A signal handler or a finaliser may fork in the middle of a call. Our threads stay behind.
+        return threads.may_wait() and os.getpid() == self._pid
+
+    def _is_stalled(self, patience: float) -> bool:
+        now = time.monotonic()
+        encoding = now - (self._storer.sequencer.waiting_since or now)
+        return (
+            now - self._storer.outbox.progress_at >= patience or encoding >= limits.ENCODE_SECONDS
+        )
+
+    # What our own threads call.
+
+    def _on_encoded(self) -> None:
+        if self._storer.is_awaited():
+            self._worker.wake()
+
+    def _turn(self) -> float | None:
+        """Take the store thread's turn, and return the seconds until the next."""
+        self._storer.turn(self.revise_identity())
+        relaxed = (
+            self._storer.is_open
+            and self._worker.has_thread
+            and not self.after_exit
+            and self._storer.size() < limits.MEDIA_BYTES
+            and (self.identity.final or self.identity.rank.world_size is not None)
+        )
+        # This comes before the look at the inbox, and a caller's look at this after its addition.
+        # So either the thread sees that addition, or the caller sees that it has to wake it.
+        self.unattended = _UNATTENDED_SLOTS if relaxed else 0
+        return self._pause if self._storer.is_active() else None

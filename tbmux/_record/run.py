@@ -1,0 +1,115 @@
+"""One process's recorders in one run, and the keep thread that does their slow chores."""
+
+import shlex
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from tbmux import _storage as storage
+from tbmux._job.identity import Identity
+from tbmux._process import forks, threads
+from tbmux._record import automerge
+from tbmux._record.automerge import AutoMerge
+from tbmux._record.recorder import Recorder
+from tbmux._record.sinks import FileSink
+from tbmux._warnings import Warnings
+
+_TURN_SECONDS = 0.25
+_SYNC_SECONDS = 2.0
+_HAND_OVER_SECONDS = 2.0
+
+
+@dataclass
+class _Finish:
+    """A caller's wish that the keep thread take this process out of the automatic merge."""
+
+    deadline: float
+    merge: bool
+    failed: bool
+    done: threads.Bell = field(default_factory=threads.Bell)
+
+
+class Run:
+    """The methods whose names have no underscore are safe to call from anywhere."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.needs_merge = False
+        """Whether this process has logged anything since it last saw the merge through."""
+        self._recorders: dict[object, Recorder] = {}
+        self._finishes: deque[_Finish] = deque()
+        self._worker = threads.Worker("keep", self._turn)
+        self._warn = Warnings(threads.warn).once
+        # The keep thread's own:
+        self._merge = AutoMerge(path)
+        self._sync_at = 0.0
+        self._hand_over_at: float | None = None
+
+    def recorders(self) -> list[Recorder]:
+        """Return the recorders that there are now."""
+        return list(self._recorders.copy().values())
+
+    def recorder_for(self, identity: Identity, flush_secs: float) -> Recorder:
+        """Return the recorder that all who log under an identity share, making it if need be."""
+        for recorder in self.recorders():
+            known = recorder.revise_identity()
+            if known.rank == identity.rank and known.launch in (identity.launch, None):
+                return recorder
+        recorder = Recorder(identity, flush_secs, lambda: self._on_open(recorder))
+        recorder.auto_merge = automerge.is_allowed()
+        # Of two threads that get here together, both go on with the first one's recorder.
+        return self._recorders.setdefault((identity.rank, identity.launch), recorder)
+
+    def finish(self, *, stored: bool, failed: bool) -> None:
+        """Merge the run, if this was the job's last writer and the automatic merge is on."""
+        if not self.needs_merge or storage.is_url(self.path) or not threads.may_wait():
+            return
+        seconds = automerge.FINISH_SECONDS
+        finish = _Finish(time.monotonic() + seconds, merge=stored, failed=failed)
+        self._finishes.append(finish)
+        with forks.waiting_for_threads():
+            self._worker.wake()
+            # Storage that has already stalled gets no long wait.
+            if not finish.done.wait(seconds + 1 if stored else 1) and stored:
+                self._merge.warn_unfinished(f"no answer within {seconds:g} s")
+
+    def _on_open(self, recorder: Recorder) -> None:
+        self.needs_merge |= recorder.auto_merge
+        if not storage.is_url(self.path):
+            self._worker.wake()
+        elif (
+            self.needs_merge and recorder.identity.rank.number == 0 and not recorder.identity.worker
+        ):
+            self._warn(
+                "a run in an object store is not merged automatically. To see it, run: "
+                f"tbmux merge {shlex.quote(self.path)} --out DIR --follow"
+            )
+
+    def _turn(self) -> float | None:
+        """Take the keep thread's turn, and return the seconds until the next."""
+        # The requests are taken first: each was made after its recorder had closed.
+        finishes = [self._finishes.popleft() for _ in range(len(self._finishes))]
+        active = [recorder for recorder in self.recorders() if recorder.is_active()]
+        merging = [recorder for recorder in active if recorder.auto_merge]
+        now = time.monotonic()
+        if merging:
+            self.needs_merge, self._hand_over_at = True, now + _HAND_OVER_SECONDS
+            self._merge.tend(merging[0].identity.rank.world_size or 1)
+        elif finishes:
+            last = finishes[-1]
+            self.needs_merge, self._hand_over_at = not last.merge, None
+            self._merge.finish(last.deadline, merge=last.merge, failed=last.failed)
+        elif self._hand_over_at is not None and now >= self._hand_over_at:
+            # The writers have closed with nobody to wait for the merge, as in a finaliser. In
+            # this process it would slow training down.
+            self._hand_over_at = None
+            self._merge.hand_over()
+        for finish in finishes:
+            finish.done.ring()
+        if now >= self._sync_at:
+            for recorder in active:
+                if isinstance(recorder.sink, FileSink):
+                    recorder.sink.sync()
+            self._sync_at = time.monotonic() + _SYNC_SECONDS
+        busy = active or self._hand_over_at is not None or self._merge.reap()
+        return _TURN_SECONDS if busy else None

@@ -1,0 +1,67 @@
+"""Decide the order in which entries go into the file, while media is still being encoded."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from tbmux._record.entries import Barrier, Entry, Job, Record
+
+
+class Sequencer:
+    """Lets scalars overtake media, so that a slow video does not keep them from the disk.
+
+    Media keeps its order, and nothing passes a barrier. Say the inbox held
+
+        clip 1, loss 1, clip 2, Flush, loss 2
+
+    and no clip is encoded yet. Then `loss 1` comes out at once, each clip when it is done, and
+    after them the flush and `loss 2`. It belongs to the store thread; others may read its counts.
+    """
+
+    def __init__(self) -> None:
+        self._behind_barrier: deque[Entry] = deque()
+        self._encoding: deque[Job] = deque()
+        self.size = 0
+        self.waiting_since: float | None = None
+        """Since when the oldest job has been the oldest."""
+
+    def __bool__(self) -> bool:
+        return bool(self._behind_barrier or self._encoding)
+
+    def holds_a_barrier(self) -> bool:
+        """Tell whether a flush, or another barrier, is waiting for media."""
+        return bool(self._behind_barrier)
+
+    def items(self) -> int:
+        """Count what the user has logged and is still here."""
+        held = [*self._encoding.copy(), *self._behind_barrier.copy()]
+        return sum(e.items if isinstance(e, Record) else isinstance(e, Job) for e in held)
+
+    def extend(self, entries: list[Entry]) -> None:
+        """Take the next entries."""
+        self._behind_barrier.extend(entries)
+        self.size += sum(map(_size, entries))
+
+    def ready(self) -> Iterator[Entry]:
+        """Yield the records and barriers whose turn has come."""
+        queue, encoding = self._behind_barrier, self._encoding
+        while True:
+            if encoding and (record := encoding[0].record):
+                yield record
+                self.size -= encoding.popleft().size
+                self.waiting_since = None
+            elif not queue or (encoding and isinstance(queue[0], Barrier)):
+                break
+            elif isinstance(entry := queue.popleft(), Job):
+                encoding.append(entry)
+            else:
+                yield entry
+                self.size -= _size(entry)
+        if encoding and self.waiting_since is None:
+            self.waiting_since = time.monotonic()
+
+
+def _size(entry: Entry) -> int:
+    if isinstance(entry, Record):
+        return len(entry.data)
+    return entry.size if isinstance(entry, Job) else 0

@@ -1,0 +1,145 @@
+"""Where a recorder's bytes go: a file that grows, or an object store. Any call here may hang."""
+
+import abc
+import contextlib
+import errno
+import time
+
+from tbmux import _storage as storage
+from tbmux._format import frames, names
+from tbmux._format.notes import Header
+from tbmux._job.identity import Identity
+from tbmux._process import forks
+from tbmux._record.losses import Losses
+from tbmux._record.sources import Headers
+from tbmux._storage import local, remote
+
+
+class Sink(abc.ABC):
+    """The files of one recorder. It belongs to the store thread, except where a method says."""
+
+    is_remote: bool
+    batch_bytes: int
+    """This much is worth a write of its own."""
+    batch_seconds: float
+    """Less than that waits for this long."""
+
+    def __init__(self, identity: Identity, losses: Losses) -> None:
+        self.identity, self._run, self._losses = identity, identity.request.run, losses
+        self._headers = Headers(self._run)
+
+    def has_begun(self) -> bool:
+        """Tell whether any header has been written."""
+        return self._headers.latest is not None
+
+    def _path(self, header: Header) -> str:
+        return f"{self._run}/{names.rank_file(header.rank, header.id, header.part)}"
+
+    @abc.abstractmethod
+    def is_open(self) -> bool:
+        """Tell whether there is a file to which a heartbeat would belong."""
+
+    @abc.abstractmethod
+    def write(self, records: bytes) -> None:
+        """Store whole records. After an OSError, call again with the same ones."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """End the current file. A later write begins another."""
+
+
+class FileSink(Sink):
+    """Appends to one open file. It calls only the kernel, so a fork need not wait for it."""
+
+    is_remote, batch_bytes, batch_seconds = False, 2**21, 0.5
+
+    def __init__(self, identity: Identity, losses: Losses) -> None:
+        super().__init__(identity, losses)
+        self._file: local.Appender | None = None
+        self._unwritten_header = b""
+        self._written = 0  # of the records in hand
+        self._has_worked = self._unsynced = self._paused = False
+
+    def is_open(self) -> bool:
+        with contextlib.suppress(OSError):
+            if self._file and self._file.is_deleted():
+                self.abandon()
+        return self._file is not None
+
+    def write(self, records: bytes) -> None:
+        file = self._file or self._begin_file(records)
+        try:
+            while self._unwritten_header:
+                done = file.write(self._unwritten_header)
+                self._unwritten_header = self._unwritten_header[done:]
+            while self._written < len(records):
+                self._written += file.write(memoryview(records)[self._written :])
+        except OSError as error:
+            # A full disk lets the file go on later. After anything else, the handle may be stale.
+            if self._has_worked and error.errno not in local.NO_ROOM:
+                self.abandon()
+                self._paused = False
+            raise
+        self._written, self._has_worked, self._unsynced = 0, True, True
+
+    def _begin_file(self, records: bytes) -> local.Appender:
+        header = self._headers.next(self.identity, after_a_pause=self._paused)
+        self._file = local.Appender(self._path(header))
+        self._headers.latest, self._unwritten_header = header, header.records(time.time())
+        self._has_worked = self._paused = False
+        if self._written:  # the records that reached the last file whole are not written again
+            self._written = int(frames.intact_records(records[: self._written])[-1])
+        return self._file
+
+    def sync(self) -> None:
+        """Push what has been written to the disk, and so to other hosts. The keep thread may."""
+        file = self._file
+        if file and self._unsynced:
+            self._unsynced = False
+            try:
+                file.sync()
+            except OSError as error:
+                if file is self._file and error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                    self._losses.not_durable(error)
+
+    def close(self) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Let go of a file that is deleted or stale, or that a forked child has inherited."""
+        file, self._file, self._paused = self._file, None, True
+        if file:
+            with contextlib.suppress(OSError):
+                file.close()
+
+
+class UploadSink(Sink):
+    """Uploads each batch as a finished file, since object stores can neither append nor rename."""
+
+    is_remote, batch_bytes, batch_seconds = True, 2**25, 10.0
+
+    def __init__(self, identity: Identity, losses: Losses) -> None:
+        super().__init__(identity, losses)
+        self._pending: tuple[Header, bytes] | None = None
+        self._open = False
+
+    def is_open(self) -> bool:
+        return self._open
+
+    def write(self, records: bytes) -> None:
+        with forks.held_off():
+            # An upload that seemed to fail may have worked, so a retry sends the same again.
+            if self._pending is None:
+                header = self._headers.next(self.identity, after_a_pause=not self._open)
+                self._pending = header, header.records(time.time())
+            header, start = self._pending
+            remote.upload(self._path(header), start + records)
+        self._headers.latest, self._pending, self._open = header, None, True
+
+    def close(self) -> None:
+        self._open = False
+
+
+def sink_for(identity: Identity, losses: Losses) -> Sink:
+    """Choose by the run's path. This touches no storage."""
+    return (UploadSink if storage.is_url(identity.request.run) else FileSink)(identity, losses)

@@ -1,0 +1,74 @@
+"""Name a rank's files and make their headers. docs/format.md says what a source and a part are."""
+
+import contextlib
+import dataclasses
+import socket
+import time
+
+from tbmux import _storage as storage
+from tbmux._format import names, notes
+from tbmux._format.notes import Header
+from tbmux._job.identity import Identity
+from tbmux._read.headers import read_header
+from tbmux._storage import Entry, local, processes
+
+_MAX_SEEN = 16
+
+_Files = dict[str, tuple[names.RankFileName, Entry]]
+
+
+class Headers:
+    """Makes the header of each file that one recorder begins."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self.latest: Header | None = None
+        """The sink sets this once it has begun the file."""
+        self._others: set[str] = set()
+
+    def next(self, identity: Identity, *, after_a_pause: bool) -> Header:
+        """Continue the source in a further part, unless others have come during a pause."""
+        header, rank = self.latest, identity.rank.number
+        if header is None or header.rank != rank:
+            return self._begin_source(identity, self._files_of(rank))
+        if after_a_pause and set(files := self._files_of(rank)) != {*self._others, header.id}:
+            return self._begin_source(identity, files)
+        return dataclasses.replace(header, part=header.part + 1)
+
+    def _files_of(self, rank: int) -> _Files:
+        """Find the last file of each source that a rank has had."""
+        directory = f"{self._run}/{names.rank_directory(rank)}"
+        if storage.is_url(directory):
+            entries = list(storage.walk(directory))
+        else:
+            entries = [Entry(f"{directory}/{name}", 0, 0.0) for name in local.names(directory)]
+        parsed = [(name, e) for e in entries if (name := names.parse_rank_file(e.name))]
+        return {name.id: (name, e) for name, e in sorted(parsed) if name.rank == rank}
+
+    def _begin_source(self, identity: Identity, files: _Files) -> Header:
+        """Record what was there before. That orders launches without comparing clocks."""
+        latest = sorted(files.values(), key=lambda file: file[0].sequence)[-_MAX_SEEN:]
+        seen = {}
+        for name, listed in latest:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                entry = listed if listed.size else local.fresh_stat(listed.path)
+                header = read_header(entry).header
+                alive = header is not None and processes.is_alive(header.process)
+                seen[name.id] = [notes.position(name.part, entry.size), int(bool(alive))]
+        sequence = latest[-1][0].sequence + 1 if latest else 0
+        self._others = set(files)
+        return Header(
+            id=names.new_source_id(sequence),
+            rank=identity.rank.number,
+            rank_source=identity.rank.source,
+            launch=identity.launch,
+            family=identity.family,
+            worker=identity.worker,
+            host=socket.gethostname(),
+            process=processes.token(),
+            started=time.time(),
+            sequence=sequence,
+            seen=seen,
+            world_size=identity.rank.world_size,
+            distributed=identity.rank.distributed,
+        )
