@@ -1,7 +1,6 @@
 """Show stdout and stderr at once, and save them by rank."""
 
 import contextlib
-import functools
 import logging
 import os
 import sys
@@ -16,19 +15,42 @@ from tbmux._capture import logger
 from tbmux._capture.lines import LineCutter
 from tbmux._capture.native import Redirection
 from tbmux._format.notes import Line
+from tbmux._record.handle import LoggerHandle
+from tbmux._record.lifetime import before_exit
 from tbmux._warnings import warn
-from tbmux._write.handle import Handle
-from tbmux._write.registry import before_exit
 
 _STREAMS = {"stdout": (1, logging.INFO), "stderr": (2, logging.WARNING)}
+
+
+class _Saver:
+    """Saves one stream of output as lines."""
+
+    def __init__(self, handle: LoggerHandle, name: str) -> None:
+        self._handle, self._name, self._level = handle, name, _STREAMS[name][1]
+        self._cutters: dict[int, LineCutter] = {}
+        """By process id: a line that is unfinished at a fork is the parent's to save."""
+
+    def feed(self, output: str | bytes) -> None:
+        cutter = self._cutters.get(os.getpid()) or self._cutters.setdefault(
+            os.getpid(), LineCutter()
+        )
+        now, level, name = time.time(), self._level, self._name
+        self._handle.open().add_lines(
+            len(output), lambda: [Line(now, level, name, text) for text in cutter.feed(output)]
+        )
+
+    def finish(self) -> None:
+        """Save the line that has not ended."""
+        if os.getpid() in self._cutters:
+            self.feed(b"\n")
 
 
 class _Tee:
     """Stands in for a text stream, or for its `buffer`."""
 
-    def __init__(self, stream: Any, cutter: LineCutter, path: str) -> None:
+    def __init__(self, stream: Any, saver: _Saver, path: str) -> None:
         self.original = self.target = stream
-        self.cutter: LineCutter | None = cutter
+        self.saver: _Saver | None = saver
         self._path = path
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +70,7 @@ class _Tee:
     @property
     def buffer(self) -> Any:
         return (
-            _Tee(self.target.buffer, self.cutter, self._path) if self.cutter else self.target.buffer
+            _Tee(self.target.buffer, self.saver, self._path) if self.saver else self.target.buffer
         )
 
     def fileno(self) -> int:
@@ -63,11 +85,11 @@ class _Tee:
             logged = caller and caller.f_code is logging.StreamHandler.emit.__code__
             saved = caller and logged and logger.is_saved(caller.f_locals["record"], self._path)
             if (
-                self.cutter
+                self.saver
                 and not saved
                 and isinstance(output, str | bytes | bytearray | memoryview)
             ):
-                self.cutter.feed(output if isinstance(output, str) else bytes(output))
+                self.saver.feed(output if isinstance(output, str) else bytes(output))
         return written
 
     def writelines(self, lines: Iterable[Any]) -> None:
@@ -79,31 +101,28 @@ class _Capture:
     """The capture of one process's console into one run."""
 
     def __init__(self, path: str) -> None:
-        self._handle = Handle(path)
+        self._handle = LoggerHandle(path)
         self._tees: dict[str, _Tee] = {}
         self._redirections: list[Redirection] = []
         self.users = 0
         for name in _STREAMS:
             if stream := getattr(sys, name):
                 stream.flush()
-                self._tees[name] = _Tee(stream, self._cutter(name), path)
+                self._tees[name] = _Tee(stream, _Saver(self._handle, name), path)
                 setattr(sys, name, self._tees[name])
-
-    def _cutter(self, name: str) -> LineCutter:
-        return LineCutter(functools.partial(self._save, name, _STREAMS[name][1]))
-
-    def _save(self, name: str, level: int, text: str) -> None:
-        self._handle.bind().add_line(Line(time.time(), level, name, text))
 
     def save_exception(self, error: BaseException | None) -> None:
         """Save a traceback that will be printed only after the capture has ended."""
         if error is not None and not isinstance(error, SystemExit):
-            self._save("stderr", logging.ERROR, "".join(traceback.format_exception(error)).rstrip())
+            text = "".join(traceback.format_exception(error)).rstrip()
+            line = Line(time.time(), logging.ERROR, "stderr", text)
+            self._handle.open().add_lines(len(text), lambda: [line])
 
     def add_descriptors(self) -> None:
         for name, (descriptor, _) in {} if self._redirections else _STREAMS.items():
+            saver = _Saver(self._handle, name)
             try:
-                redirection = Redirection(descriptor, self._cutter(name))
+                redirection = Redirection(descriptor, saver.feed, saver.finish)
             except OSError as error:
                 warn(f"what C code prints to {name} is shown but not saved: {error}.")
                 continue
@@ -120,18 +139,13 @@ class _Capture:
                         closefd=False,
                     )
 
-    def after_fork(self) -> None:
-        """The parent's unfinished lines are the parent's to save."""
-        for name, tee in self._tees.items():
-            tee.cutter = self._cutter(name)
-
     def stop(self) -> None:
         for redirection in self._redirections:
             redirection.undo()
         for name, tee in self._tees.items():
-            if tee.cutter:
-                tee.cutter.finish()
-            tee.cutter, tee.target = None, tee.original  # someone may have kept the tee
+            if tee.saver:
+                tee.saver.finish()
+            tee.saver, tee.target = None, tee.original  # someone may have kept the tee
             if getattr(sys, name) is tee:
                 setattr(sys, name, tee.original)
         for redirection in self._redirections:
@@ -192,10 +206,4 @@ def _at_exit(error: BaseException | None) -> None:
         _stop(path, error)
 
 
-def _after_fork() -> None:
-    for capture in _captures.values():
-        capture.after_fork()
-
-
 before_exit(_at_exit)
-os.register_at_fork(after_in_child=_after_fork)

@@ -2,8 +2,6 @@
 
 import codecs
 import re
-import threading
-from collections.abc import Callable
 
 from tbmux._format.text import without_escapes
 
@@ -12,35 +10,30 @@ _BREAKS = re.compile(r"(\n|\r|\x1b\[A)")
 
 
 class LineCutter:
-    """Takes text or bytes in any pieces. A progress bar comes out once, in its last state."""
+    """Takes text or bytes in any pieces. A progress bar comes out once, in its last state.
 
-    def __init__(self, save: Callable[[str], None]) -> None:
-        self._save = save
+    It runs in the recorder's store thread, so that a `print` takes no lock of ours.
+    """
+
+    def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-        self._lock = threading.RLock()
         self._current = self._overwritten = ""
 
-    def feed(self, output: str | bytes) -> None:
-        """Take the next piece of output."""
+    def feed(self, output: str | bytes) -> list[str]:
+        """Take the next piece of output, and return the lines that it ends."""
         finished = []
-        with self._lock:
-            text = output if isinstance(output, str) else self._decoder.decode(output)
-            for piece in _BREAKS.split(text):
-                if piece == "\r":
-                    self._current, self._overwritten = "", self._shown()
-                elif piece == "\x1b[A":  # a nested bar has drawn itself, and goes back up
-                    self._current = self._overwritten = ""
-                elif piece != "\n":
-                    self._current += piece
-                if piece == "\n" or len(self._current) > _MAX_LINE:
-                    finished.append(self._shown())
-                    self._current = self._overwritten = ""
-        for line in filter(None, finished):
-            self._save(line)
+        text = output if isinstance(output, str) else self._decoder.decode(output)
+        for piece in _BREAKS.split(text):
+            if piece == "\r":
+                self._current, self._overwritten = "", self._shown()
+            elif piece == "\x1b[A":  # a nested bar has drawn itself, and goes back up
+                self._current = self._overwritten = ""
+            elif piece != "\n":
+                self._current += piece
+            if piece == "\n" or len(self._current) > _MAX_LINE:
+                finished.append(self._shown())
+                self._current = self._overwritten = ""
+        return list(filter(None, finished))
 
     def _shown(self) -> str:
         return without_escapes(self._current).rstrip() or self._overwritten
-
-    def finish(self) -> None:
-        """Save the line that has not ended."""
-        self.feed(self._decoder.decode(b"", final=True) + "\n")

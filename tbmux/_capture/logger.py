@@ -9,7 +9,7 @@ from typing import Any
 from tbmux import _storage as storage
 from tbmux._format.notes import Line
 from tbmux._format.text import prefixed
-from tbmux._write.handle import Handle
+from tbmux._record.handle import LoggerHandle
 
 
 class LogHandler(logging.Handler):
@@ -20,7 +20,7 @@ class LogHandler(logging.Handler):
 
     def __init__(self, log_dir: str | os.PathLike[str], level: int | str = logging.NOTSET) -> None:
         super().__init__(level)
-        self._handle = Handle(log_dir)
+        self._handle = LoggerHandle(log_dir)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"_handle": self._handle, "formatter": self.formatter, "filters": self.filters}
@@ -41,7 +41,7 @@ class LogHandler(logging.Handler):
             self.handleError(record)
 
     def _deliver(self, line: Line) -> None:
-        self._handle.bind().add_line(line)
+        self._handle.open().add_lines(len(line.text), lambda: [line])
 
     def flush(self) -> None:
         """Make the rank file current."""
@@ -51,7 +51,7 @@ class LogHandler(logging.Handler):
 class _PrintingHandler(LogHandler):
     def _deliver(self, line: Line) -> None:
         super()._deliver(line)
-        text = prefixed(line, self._handle.bind().outlet.who.rank) + "\n"
+        text = prefixed(line, self._handle.open().revise_identity().rank.number) + "\n"
         stream = getattr(sys.stdout, "uncaptured", sys.stdout)
         # A closed or broken stdout must not end training.
         with contextlib.suppress(OSError, ValueError, AttributeError):

@@ -5,9 +5,9 @@ import ctypes
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 
 from tbmux._capture import relay
-from tbmux._capture.lines import LineCutter
 from tbmux._process import threads
 
 _DRAIN_SECONDS = 1.0
@@ -17,8 +17,11 @@ _UNBUFFERED = 2  # _IONBF
 class Redirection:
     """Sends a descriptor through a relay process until `undo`."""
 
-    def __init__(self, descriptor: int, cutter: LineCutter) -> None:
-        self._descriptor, self._cutter, self._pid = descriptor, cutter, os.getpid()
+    def __init__(
+        self, descriptor: int, save: Callable[[bytes], None], finish: Callable[[], None]
+    ) -> None:
+        self._descriptor, self._save, self._finish = descriptor, save, finish
+        self._pid = os.getpid()
         _unbuffer_c_stdout()
         (back, relay_back), (relay_input, pipe) = os.pipe(), os.pipe()
         try:
@@ -44,7 +47,7 @@ class Redirection:
 
     def _read(self, back: int) -> None:
         while data := os.read(back, 2**16):
-            self._cutter.feed(data)
+            self._save(data)
         os.close(back)
         self._relay.wait()
         self._drained.ring()
@@ -54,7 +57,7 @@ class Redirection:
         os.dup2(self.original, self._descriptor)
         if self._pid == os.getpid():
             self._drained.wait(_DRAIN_SECONDS)  # a child that lives on keeps the pipe open
-            self._cutter.finish()
+            self._finish()
 
 
 def _unbuffer_c_stdout() -> None:

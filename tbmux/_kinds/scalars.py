@@ -24,6 +24,7 @@ class Key(NamedTuple):
     weight: float = 1.0
     exact: float | None = None
     timer: bool = False
+    """Whether the value is the seconds of one block, to be added to the others of its step."""
     own_time: bool = False
     """Whether the caller gave the wall time, so that it must not be shared with a neighbour's."""
 
@@ -42,6 +43,7 @@ class ScalarEncoder:
 
     def __init__(self) -> None:
         self._templates: dict[str, bytes] = {}
+        self._timer_totals: dict[str, tuple[int, float]] = {}
 
     def _template(self, key: str | Key) -> bytes:
         tag = key if isinstance(key, str) else events.stored_tag(key.run, key.tag)
@@ -51,6 +53,13 @@ class ScalarEncoder:
             self._templates[tag] = scalars.value_template(tag)
         return self._templates[tag]
 
+    def _timer_total(self, tag: str, step: int, seconds: float) -> float:
+        """Return a timer's total at a step so far. It is logged in place of the one before."""
+        latest, total = self._timer_totals.get(tag, (step, 0.0))
+        total = total + seconds if latest == step else seconds
+        self._timer_totals[tag] = step, total
+        return total
+
     def encode(self, queue: list[Any]) -> bytearray:
         """Return the records for a queue's content."""
         count, tags = len(queue) // FIELDS, queue[0::FIELDS]
@@ -59,6 +68,9 @@ class ScalarEncoder:
         values = np.fromiter(queue[1::FIELDS], np.float64, count)
         steps = np.fromiter(queue[2::FIELDS], np.int64, count)
         times = np.fromiter(queue[3::FIELDS], np.float64, count)
+        timers = np.array([not isinstance(key, str) and key.timer for key in keys])
+        for at in np.flatnonzero(timers[picks]).tolist() if timers.any() else ():
+            values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
 
         endings: dict[bytes, int] = {}
         extras = (b"" if isinstance(key, str) else key.extras() for key in keys)

@@ -6,9 +6,10 @@ from typing import Any
 from tbmux import _storage as storage
 from tbmux._format.events import Note
 from tbmux._job.identity import Request, announce, identify
-from tbmux._record import automerge, lifetime
+from tbmux._process.threads import within
+from tbmux._record import automerge, lifetime, limits
 from tbmux._record.recorder import Recorder
-from tbmux._storage import remote
+from tbmux._storage import local, remote
 
 
 class Handle:
@@ -70,6 +71,11 @@ class WriterHandle(Handle):
         """The `notes` are written once by each process that logs through this handle."""
         self._auto_merge, self._notes = auto_merge, notes
         super().__init__(log_dir, rank, world_size, flush_secs)
+        if not storage.is_url(self.path):
+            try:  # programs rely on the directory being there, for their checkpoints
+                within(limits.STALL_SECONDS, lambda: local.make_directories(self.path))
+            except OSError as error:
+                self.find_recorder().losses.cannot_write(error)
 
     def forget_recorder(self) -> None:
         """Start with no recorder, as in each new process."""

@@ -1,1 +1,1 @@
-"""The writing side: who this process is, what it logs, and how that reaches its rank file."""
+"""`SummaryWriter`: takes torch's arguments and tensors, and hands plain data to `_record`."""

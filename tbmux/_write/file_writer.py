@@ -5,14 +5,14 @@ from typing import Any
 from torch.utils.tensorboard import FileWriter
 
 from tbmux._format import frames
+from tbmux._record.handle import WriterHandle
 from tbmux._write import arguments
-from tbmux._write.handle import Handle
 
 
 class RankFileWriter(FileWriter):
     """Sends ready-made events to the rank file."""
 
-    def __init__(self, handle: Handle, log_dir: str) -> None:
+    def __init__(self, handle: WriterHandle, log_dir: str) -> None:
         self._handle, self._log_dir = handle, log_dir
 
     def get_logdir(self) -> str:
@@ -25,10 +25,10 @@ class RankFileWriter(FileWriter):
         if step is not None:
             event.step = arguments.step(step)
         values = event.summary.value
-        self._handle.bind().add_record(
+        self._handle.open().add_record(
             values[0].tag if values else "graph",
             frames.frame(event.SerializeToString()),
-            after_scalars=any(value.HasField("simple_value") for value in values),
+            has_scalars=any(value.HasField("simple_value") for value in values),
         )
 
     def flush(self) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.utils.tensorboard import summary
 
-from tbmux._format import names
-from tbmux._write import arguments, identity
-from tbmux._write.handle import Handle
+from tbmux._format import events, names
+from tbmux._job import family
+from tbmux._record.handle import WriterHandle
+from tbmux._write import arguments
 
 
 def _plain(value: Any) -> Any:
@@ -36,18 +37,27 @@ def summaries(hparams: Any, metrics: Any, domains: Any) -> list[Any]:
     )
 
 
-def sub_run(handle: Handle, run_name: str | os.PathLike[str] | None, hparams: Any) -> str:
+def sub_run(handle: WriterHandle, run_name: str | os.PathLike[str] | None, hparams: Any) -> str:
     """Name a session's sub-run. Torch's default is the time, on which ranks would differ."""
     if run_name:
         name = arguments.text(os.fspath(run_name), "run_name")
         inside = os.path.isabs(name) and f"{os.path.normpath(name)}/".startswith(f"{handle.path}/")
         return os.path.relpath(name, handle.path) if inside else name
-    rank = handle.rank
-    if not rank.recorder.outlet.who.distributed:
+    recorder = handle.open()
+    identity = recorder.revise_identity()
+    if not identity.rank.distributed:
         return str(time.time())
-    rank.sessions += 1
     # Ranks with no launch id have only the hyperparameters themselves in common.
-    shared = rank.launch or sorted(
+    shared = identity.launch or sorted(
         (str(name), repr(_plain(value))) for name, value in hparams.items()
     )
-    return f"hparams-{names.digest(shared, identity.cohort())[:8]}-{rank.sessions}"
+    return (
+        f"hparams-{names.digest(shared, family.spawn_call())[:8]}-{next(recorder.hparams_sessions)}"
+    )
+
+
+def record(message: Any, run: str, step: int) -> bytes:
+    """Return the record for one of a session's messages."""
+    message.value[0].tag = events.stored_tag(run, message.value[0].tag)
+    added = events.extras({"run": run})
+    return events.summary_record(time.time(), step, message.SerializeToString(), added)

@@ -1,6 +1,7 @@
 """The public `SummaryWriter`."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from time import time as now
@@ -11,19 +12,15 @@ import torch
 import torch.utils.tensorboard
 from torch.utils.tensorboard import summary
 
-from tbmux import _storage as storage
 from tbmux._errors import UsageError
-from tbmux._format import events
 from tbmux._format.events import MAX_STEP, REDUCTIONS
+from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
 from tbmux._kinds.media import Media, NoDataError, Trouble
 from tbmux._kinds.scalars import Key
-from tbmux._process.threads import within
-from tbmux._storage import local
-from tbmux._write import arguments, hparams, launch
+from tbmux._record.handle import WriterHandle
+from tbmux._write import arguments, hparams
 from tbmux._write.file_writer import RankFileWriter
-from tbmux._write.handle import Handle
-from tbmux._write.outbox import STALL_SECONDS
 from tbmux._write.timer import Timer
 
 Step = int | None
@@ -75,12 +72,12 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         for name, step in steps.items():
             with arguments.naming("SummaryWriter", name):
                 notes += [] if step is None else [{name: arguments.step(step)}]
-        self.log_dir = log_dir or launch.default_directory(comment, rank)
+        self.log_dir = log_dir or default_directory("runs", comment, rank)
         self.purge_step, self.max_queue = purge_step, max_queue
         self.flush_secs, self.filename_suffix = flush_secs, filename_suffix
         self.default_bins = list(histograms.TENSORFLOW_EDGES)
         self._audio_format = audio_format
-        self._handle = Handle(
+        self._handle = WriterHandle(
             self.log_dir,
             rank=rank,
             world_size=world_size,
@@ -90,15 +87,6 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         )
         self.file_writer = RankFileWriter(self._handle, os.fspath(self.log_dir))  # type: ignore[assignment]
         self.all_writers = {os.fspath(self.log_dir): self.file_writer}  # type: ignore[assignment]
-        if not storage.is_url(self._handle.path):
-            try:  # programs rely on the directory being there, for their checkpoints
-                within(STALL_SECONDS, lambda: local.make_directories(self._handle.path))
-            except OSError as error:
-                self._handle.rank.recorder.warn(
-                    "storage",
-                    f"cannot create {self._handle.path}: {error}. Training goes on, and what it "
-                    "logs is kept in memory until the directory can be written.",
-                )
 
     def _get_file_writer(self) -> Any:
         return self.file_writer
@@ -113,19 +101,12 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             self._trouble(str(tag))(f"was not logged: {error}")
 
     def _trouble(self, tag: str) -> Trouble:
-        recorder = self._handle.bind()
-        return lambda text: recorder.warn(text, f"{tag!r} {text}.", tag)
+        return functools.partial(self._handle.open().losses.trouble, tag)
 
     def _defer(self, tag: str, step: Step, walltime: WallTime, media: Media) -> None:
         """Have media encoded in the background."""
-        tag, stamp = arguments.text(tag), (arguments.wall_time(walltime), arguments.step(step))
-        trouble = self._trouble(tag)
-
-        def job() -> bytes:
-            value = media.encode(tag, trouble)
-            return value and events.value_record(*stamp, value)
-
-        self._handle.bind().add_job(tag, media.size, job)
+        stamp = arguments.wall_time(walltime), arguments.step(step)
+        self._handle.open().add_media(arguments.text(tag), *stamp, media)
 
     def add_scalar(
         self,
@@ -164,10 +145,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             and not double_precision
             and 0 <= global_step < MAX_STEP
         ):
-            queue = recorder.scalars
-            queue.extend((tag, scalar_value, global_step, now()))
-            if len(queue) > recorder.limit:
-                recorder.attend()
+            recorder.add_scalar(tag, scalar_value, global_step, now())
             return
         try:
             if reduce not in REDUCTIONS:
@@ -184,11 +162,9 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     def _queue(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
         if walltime is not None:
             key = key._replace(own_time=True)
-        item = key, value, arguments.step(step), arguments.wall_time(walltime)
-        recorder = self._handle.recorder or self._handle.bind()
-        recorder.scalars.extend(item)
-        if len(recorder.scalars) > recorder.limit:
-            recorder.attend()
+        self._handle.open().add_scalar(
+            key, value, arguments.step(step), arguments.wall_time(walltime)
+        )
 
     def add_scalars(
         self,
@@ -214,7 +190,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         if type(name) is not str or type(step) is not int or not 0 <= step < MAX_STEP:
             with arguments.naming("timer", name):
                 name, step = arguments.text(name, "the name"), arguments.step(step)
-        return Timer(self._handle.recorder or self._handle.bind(), name, step)
+        return Timer(self._handle.open(), name, step)
 
     def add_hparams(
         self,
@@ -229,10 +205,8 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             session = hparams.summaries(hparam_dict, metric_dict, hparam_domain_discrete)
             run = hparams.sub_run(self._handle, run_name, hparam_dict)
             for message in session:
-                message.value[0].tag = events.stored_tag(run, message.value[0].tag)
-                content, added = message.SerializeToString(), events.extras({"run": run})
-                record = events.summary_record(now(), arguments.step(global_step), content, added)
-                self._handle.bind().add_record("hparams", record)
+                record = hparams.record(message, run, arguments.step(global_step))
+                self._handle.open().add_record("hparams", record)
         for tag, value in metric_dict.items():
             with self._call("add_hparams", tag):
                 self._queue(
@@ -462,6 +436,6 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         self._handle.close()
 
 
-def handle_of(writer: SummaryWriter) -> Handle:
+def handle_of(writer: SummaryWriter) -> WriterHandle:
     """Give the integrations what is not public."""
     return writer._handle  # noqa: SLF001

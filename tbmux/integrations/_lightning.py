@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 from tbmux import _storage as storage
 from tbmux._process.threads import within
+from tbmux._record.limits import STALL_SECONDS
 from tbmux._warnings import warn
-from tbmux._write.outbox import STALL_SECONDS
 from tbmux._write.writer import SummaryWriter, handle_of
 from tbmux.integrations import _versions
 

@@ -37,7 +37,7 @@ class Timing:
     def _record(self, trainer: Any, name: str, since: float) -> float:
         now = time.monotonic()
         if writer := self._writer(trainer):
-            timer.record(handle_of(writer).bind(), name, _step(trainer), now - since)
+            timer.record(handle_of(writer).open(), name, _step(trainer), now - since)
         return now - since
 
     def _report_progress(self, trainer: Any, step: int, done: int) -> str:

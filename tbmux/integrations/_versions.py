@@ -10,8 +10,8 @@ from collections import Counter
 
 from tbmux import _storage as storage
 from tbmux._format import names
+from tbmux._job import family, launchers, store
 from tbmux._storage import local
-from tbmux._write import identity, launch
 
 _MAX_LOOK_BACK = 256
 
@@ -21,7 +21,7 @@ _made: Counter[str] = Counter()
 def new_ticket(root: str) -> str:
     """Return what tells a logger from the others in its job. Each rank's nth gets the same."""
     _made[root] += 1
-    return f"{identity.cohort()}.{_made[root]}"
+    return f"{family.spawn_call()}.{_made[root]}"
 
 
 def _read(path: str) -> bytes | None:
@@ -34,9 +34,9 @@ def _read(path: str) -> bytes | None:
 def claim(root: str, ticket: str, next_free: int) -> int:
     """Return the version that this launch's logger has under `root`, or take a new one."""
     if storage.is_url(root):
-        return int(launch.agree(f"version/{root}/{ticket}", str(next_free)) or next_free)
-    env, named = os.environ, launch.from_launcher()
-    me = job = names.digest(named or identity.family(), ticket).encode()
+        return int(store.agree(f"version/{root}/{ticket}", str(next_free)) or next_free)
+    env, named = os.environ, launchers.launch_name()
+    me = job = names.digest(named or family.name(), ticket).encode()
     seat = "0"
     if not named:
         # Nodes that were started by hand share only an address, which earlier jobs had too.

@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "transformers", "transformers")) from error
 
-from tbmux._write import launch
+from tbmux._job.directories import default_directory
 from tbmux._write.writer import SummaryWriter, handle_of
 from tbmux.integrations._values import log_values
 
@@ -75,7 +75,7 @@ class TensorBoardCallback(integration_utils.TensorBoardCallback):
             chosen = os.environ.get("TENSORBOARD_LOGGING_DIR") or getattr(args, "logging_dir", None)
             # The stock default has each rank's own time and host in it.
             if not chosen or os.path.dirname(chosen) == runs:
-                chosen = os.path.join(args.output_dir, launch.default_directory("", None))
+                chosen = default_directory(runs)
             directory = os.path.join(os.path.expanduser(chosen), trial or "")
             self.tb_writer = SummaryWriter(
                 directory, rank=args.process_index, world_size=args.world_size

@@ -26,6 +26,7 @@ KEYS = st.builds(
     run=st.sampled_from(["", "", "sub"]),
     reduce=st.sampled_from(events.REDUCTIONS),
     weight=st.sampled_from([1.0, 1.0, 0.0, 2.5]),
+    timer=st.just(False),
     own_time=st.just(True),
 )
 ITEMS = st.lists(

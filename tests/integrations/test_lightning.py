@@ -132,7 +132,7 @@ def test_nodes_that_are_started_by_hand_agree_on_a_version_in_each_job(tmp_path,
     versions = []
     for number, node in enumerate([0, 1, 1, 0]):
         monkeypatch.setenv("NODE_RANK", str(node))
-        monkeypatch.setattr(_versions.identity, "family", lambda: f"script {number}")
+        monkeypatch.setattr(_versions.family, "name", lambda: f"script {number}")
         versions.append(_versions.claim(str(tmp_path), "ticket", len(os.listdir(tmp_path))))
     assert versions == [0, 0, 1, 1]
 

@@ -10,9 +10,9 @@ import pytest
 
 import tbmux
 from tbmux._format import names
+from tbmux._record import automerge
 from tbmux._storage import processes
 from tbmux._storage.lock import Lock
-from tbmux._write import automerge
 from tests.support import streams
 from tests.support.processes import background, eventually, execute, script, torchrun
 from tests.support.ranks import curve

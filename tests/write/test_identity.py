@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import tbmux
-from tbmux._write import identity, launch
+from tbmux._job import launchers
+from tbmux._job.identity import Request, identify
 from tests.support import streams
 from tests.support.processes import background, execute, python, script, torchrun
 from tests.support.ranks import curve
@@ -33,17 +34,17 @@ SRUN = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=1"
         ("SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_JOB_ID=77", (0, 1, "script-")),
     ],
 )
-def test_the_environment_of_each_launcher(monkeypatch, variables, expected):
+def test_the_environment_of_each_launcher(run, monkeypatch, variables, expected):
     for variable in variables.split():
         monkeypatch.setenv(*variable.split("="))
-    who = identity.detect(None, None)
-    found = launch.launch_id(who, identity.family())
-    assert (who.rank, who.world_size, found and found[: len(expected[2] or "?")]) == expected
+    who = identify(Request(str(run)))
+    launch = who.launch and who.launch[: len(expected[2] or "?")]
+    assert (who.rank.number, who.rank.world_size, launch) == expected
 
 
 def test_arguments_beat_the_environment_and_a_bad_variable_is_named(run, monkeypatch):
     monkeypatch.setenv("TBMUX_RANK", "1")
-    assert identity.detect(4, 5) == identity.Identity(4, 5)
+    assert identify(Request(str(run), 4, 5)).rank.number == 4
     monkeypatch.setenv("TBMUX_RANK", "first")
     with pytest.raises(ValueError, match="TBMUX_RANK='first'"):
         tbmux.SummaryWriter(run)
@@ -125,7 +126,7 @@ def test_a_restart_that_torchrun_does_not_count_is_still_a_new_launch(monkeypatc
         for rank in ranks:
             monkeypatch.setenv("RANK", str(rank))
             monkeypatch.setattr(os, "getsid", lambda _: (attempt, rank))
-            ids.add(launch._negotiate_attempt(store))
+            ids.add(launchers._negotiate_attempt(store))
         attempts += ids
     assert len(set(attempts)) == len(attempts) == 3
 

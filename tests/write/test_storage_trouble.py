@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tbmux
+from tbmux._record import limits
 from tbmux._storage import local
-from tbmux._write import outbox
 from tests.support import streams
 from tests.support.disks import filled
 from tests.support.processes import eventually
@@ -79,22 +79,22 @@ def test_flushing_at_every_step_is_one_write_to_one_open_file(run, writes):
 
 
 def test_a_full_queue_waits_for_slow_storage_and_drops_nothing(run, writes, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "MEDIA_BYTES", 2**22)
+    monkeypatch.setattr(limits, "MEDIA_BYTES", 2**22)
     writes(lambda data: time.sleep(0.01) or data)
     with tbmux.SummaryWriter(run) as writer:
-        queue, held = writer._handle.bind()._outbox, []
+        queue, held = writer._handle.open()._storer, []
         for step in range(40):
             writer.add_audio("clip", torch.zeros(2**18), step)
-            held.append(queue._bytes)
-    assert max(held) <= outbox.MEDIA_BYTES + 2**12
+            held.append(queue.size())
+    assert max(held) <= limits.MEDIA_BYTES + 2**12
     assert (streams.steps(run, "clip"), caplog.messages) == (list(range(40)), [])
 
 
 def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(
     run, writes, monkeypatch, caplog
 ):
-    monkeypatch.setattr(outbox, "MEDIA_BYTES", 2**22)
-    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(limits, "MEDIA_BYTES", 2**22)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
     back = threading.Event()
     writes(lambda data: back.wait() and data)
     writer = tbmux.SummaryWriter(run, auto_merge=False)
@@ -108,7 +108,7 @@ def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(
     assert "not yet in" in caplog.messages[-1]
 
     back.set()
-    eventually(lambda: not writer._handle.rank.recorder._outbox)
+    eventually(lambda: not writer._handle.find_recorder().is_active())
     [summary] = tbmux.merge(run)
     assert streams.shown(run)["x"] == curve(range(30))
     assert 0 < summary.clips < 30
