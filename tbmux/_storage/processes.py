@@ -5,6 +5,7 @@ import os
 import socket
 
 from tbmux._format.names import digest
+from tbmux._storage import local
 
 
 @functools.cache
@@ -27,8 +28,8 @@ def _birth(pid: int) -> str | None:
         if not _kernel()[0]:
             os.kill(pid, 0)
             return "0"
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            state, *rest = file.read().rpartition(b")")[2].split()
+        # Not open(): a finaliser may log so late in Python's exit that this built-in is gone.
+        state, *rest = local.read(f"/proc/{pid}/stat", 0, 2**12).rpartition(b")")[2].split()
     except PermissionError:
         return "0"
     except (OSError, ValueError):

@@ -62,7 +62,7 @@ def array(value: Any, *, allow_empty: bool = False) -> Array:
             result = result.copy(order="K")
     elif isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
         result = np.array(value)
-        if result.dtype == np.float16 or result.dtype.name == "bfloat16":
+        if result.dtype == np.float16 or result.dtype.type.__name__ == "bfloat16":
             result = result.astype(np.float32)
     else:
         raise TypeError(f"expected a tensor or a numpy array, not {type(value).__name__}")
