@@ -11,17 +11,17 @@ from tbmux._record.losses import Losses
 
 _SLOT_BYTES = 32  # a pointer, and the float or int behind it
 _CHUNK_SLOTS = FIELDS * 2**14
-_CHUNK_LINES = 2**12
+_CHUNK_LINE_BYTES = 2**20
 
 
 class Inbox:
     """Any thread may add. Only the store thread takes, and only from the front.
 
     For speed it is one flat list, with four slots to a scalar: the tag or `Key`, the value, the
-    step and the time. Any other entry takes the first of four slots. After
+    step and the time. Any other entry takes four slots too, with its size in the second. After
     `add_scalar("loss", 0.5, 7)` and `flush()` it is:
 
-        ["loss", 0.5, 7, 1798204106.1, Flush(), None, None, None]
+        ["loss", 0.5, 7, 1798204106.1, Flush(), 512, None, None]
 
     A value is read with `float()` in the store thread, so it need not be ready at the call.
     """
@@ -41,9 +41,9 @@ class Inbox:
         """Count what the user has logged and is still here."""
         return sum(not isinstance(head, Barrier) for head in self.slots[::FIELDS])
 
-    def add(self, entry: Entry, size: int = 0) -> None:
+    def add(self, entry: Entry, size: int) -> None:
         """Add an entry that holds `size` bytes."""
-        self.slots.extend((entry, None, None, None))
+        self.slots.extend((entry, size, None, None))
         self._bytes_added += size  # if an exception skips this, `take` evens it out
 
     def take(self) -> Iterator[list[Entry]]:
@@ -67,14 +67,17 @@ class Inbox:
             return
         scalars: list[Any] = []
         lines: list[Line] = []
+        line_bytes = 0
         for number, head in enumerate(heads):
             if not isinstance(head, Entry):
                 scalars += chunk[number * FIELDS : (number + 1) * FIELDS]
             elif isinstance(head, Lines):
                 lines += head.cut()
-                if len(lines) >= _CHUNK_LINES:
+                head.cut = list  # frees the text, which would otherwise be in memory twice
+                line_bytes += chunk[number * FIELDS + 1]
+                if line_bytes >= _CHUNK_LINE_BYTES:
                     yield from self._records([], lines)
-                    lines = []
+                    lines, line_bytes = [], 0
             else:
                 if isinstance(head, Barrier) or (isinstance(head, Record) and head.has_scalars):
                     yield from self._records(scalars, lines)
