@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tbmux._format import events, frames, wire
 
-_IMAGE, _AUDIO = 4, 6  # fields of Summary.Value
+IMAGE, AUDIO = 4, 6  # fields of Summary.Value
 
 
 class MediaHead(NamedTuple):
@@ -44,7 +44,7 @@ def media_head(start: bytes, length: int) -> MediaHead | None:
         events.SUMMARY,
         events.VALUE,
         events.TAG,
-        _IMAGE if content.number == _IMAGE else _AUDIO,
+        IMAGE if content.number == IMAGE else AUDIO,
     )
     if [field[:2] for field in fields] != [(number, wire.BYTES) for number in expected]:
         return None

@@ -2,16 +2,20 @@
 
 import functools
 import io
+import struct
 
 import numpy as np
 import soundfile
 from tensorboard.compat.proto import summary_pb2
 
+from tbmux._format import events, wire
 from tbmux._format.arrays import Array
+from tbmux._format.media import AUDIO
 from tbmux._kinds.media import Media, Trouble
 
 FORMATS = ("wav", "flac")
 
+_ENCODED_AUDIO = 4  # field of Summary.Audio
 _FULL_SCALE = 32767
 _MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
 
@@ -62,12 +66,34 @@ def _pcm(samples: Array, trouble: Trouble) -> Array:
     return pcm
 
 
-def _encode(samples: Array, rate: int, file_format: str, tag: str, trouble: Trouble) -> bytes:
+def _encode(samples: Array, rate: int, file_format: str, tag: str, trouble: Trouble) -> list[bytes]:
+    pcm = _pcm(samples, trouble)
+    file = _wav(pcm, rate) if file_format == "wav" else _flac(pcm, rate)
+    frames, channels = pcm.shape
+    facts = summary_pb2.Summary.Audio(
+        sample_rate=rate,
+        num_channels=channels,
+        length_frames=frames,
+        content_type=f"audio/{file_format}",
+    ).SerializeToString()
+    # Protobuf would copy the clip twice more, so the fields around it are written here.
+    size = sum(map(len, file))
+    facts += wire.opening(_ENCODED_AUDIO, size)
+    start = wire.delimited(events.TAG, events.utf8(tag)) + wire.opening(AUDIO, len(facts) + size)
+    return [start + facts, *file]
+
+
+def _wav(pcm: Array, rate: int) -> list[bytes]:
+    """Return the 44 bytes of a plain header, and the samples."""
+    channels = pcm.shape[1]
+    form = struct.pack("<HHIIHH", 1, channels, rate, 2 * channels * rate, 2 * channels, 16)
+    chunks = b"WAVEfmt " + struct.pack("<I", len(form)) + form
+    chunks += b"data" + struct.pack("<I", pcm.nbytes)
+    header = b"RIFF" + struct.pack("<I", len(chunks) + pcm.nbytes) + chunks
+    return [header, pcm.astype("<i2", copy=False).tobytes()]
+
+
+def _flac(pcm: Array, rate: int) -> list[bytes]:
     file = io.BytesIO()
-    soundfile.write(file, _pcm(samples, trouble), rate, "PCM_16", format=file_format)
-    value = summary_pb2.Summary.Value(tag=tag)
-    value.audio.sample_rate = rate
-    value.audio.length_frames, value.audio.num_channels = samples.shape
-    value.audio.content_type = f"audio/{file_format}"
-    value.audio.encoded_audio_string = file.getvalue()
-    return bytes(value.SerializeToString())
+    soundfile.write(file, pcm, rate, "PCM_16", format="flac")
+    return [file.getvalue()]

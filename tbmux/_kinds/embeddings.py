@@ -48,7 +48,7 @@ def _label_table(count: int, metadata: Any, header: Sequence[str] | None) -> byt
 
 def _encode(
     vectors: Array, labels: bytes, thumbnails: Array | None, tag: str, trouble: Trouble
-) -> bytes:
+) -> list[bytes]:
     stored = Embedding(vectors, labels)
     if thumbnails is not None:
         count, height, width, _ = thumbnails.shape
@@ -57,4 +57,4 @@ def _encode(
         tiles = Image.fromarray(images.grid(images.to_bytes(thumbnails, trouble), columns))
         sprite = tiles.crop((0, 0, tiles.width, max(tiles.size)))
         stored = Embedding(vectors, labels, images.png(sprite), (width, height))
-    return bytes(stored.to_value(tag).SerializeToString())
+    return [stored.to_value(tag).SerializeToString()]

@@ -42,7 +42,7 @@ def counted(totals: Sequence[float], limits: Array, counts: Array) -> Media:
     )
     return Media(
         done.ByteSize(),
-        lambda tag, _: summary_pb2.Summary.Value(tag=tag, histo=done).SerializeToString(),
+        lambda tag, _: [summary_pb2.Summary.Value(tag=tag, histo=done).SerializeToString()],
     )
 
 
@@ -53,7 +53,9 @@ def _count(ordered: Array, bins: Any) -> tuple[Array, Array]:
     return np.diff(below), edges
 
 
-def _encode(values: Array, bins: Any, max_bins: int | None, tag: str, trouble: Trouble) -> bytes:
+def _encode(
+    values: Array, bins: Any, max_bins: int | None, tag: str, trouble: Trouble
+) -> list[bytes]:
     flat = values.ravel(order="K")
     flat.sort()
     ordered = flat.astype(np.float64, copy=False)
@@ -63,7 +65,7 @@ def _encode(values: Array, bins: Any, max_bins: int | None, tag: str, trouble: T
     if len(finite) < len(ordered):
         trouble("has values that are NaN or infinite; they were left out")
     if not len(finite):
-        return b""
+        return []
     counts, edges = _count(finite, bins)
     if max_bins is not None and len(counts) > max_bins:
         starts = np.arange(0, len(counts), len(counts) // max_bins)
@@ -71,7 +73,7 @@ def _encode(values: Array, bins: Any, max_bins: int | None, tag: str, trouble: T
     used = np.flatnonzero(counts)
     if not len(used):
         trouble("has no value inside its bins, so nothing was logged")
-        return b""
+        return []
     value = summary_pb2.Summary.Value(tag=tag)
     histo = value.histo
     histo.min, histo.max, histo.num = finite[0], finite[-1], len(finite)
@@ -80,4 +82,4 @@ def _encode(values: Array, bins: Any, max_bins: int | None, tag: str, trouble: T
     # Each limit is a bucket's right edge, so an empty bucket in front gives the first left edge.
     histo.bucket_limit.extend(edges[used[0] : used[-1] + 2].tolist())
     histo.bucket.extend([0, *counts[used[0] : used[-1] + 1].tolist()])
-    return bytes(value.SerializeToString())
+    return [value.SerializeToString()]

@@ -109,15 +109,15 @@ def png(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def image_value(tag: str, shape: Sequence[int], encoded: bytes) -> bytes:
+def image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
     """Return the serialised `Summary.Value` for a PNG or GIF of shape (H, W, C)."""
     value = summary_pb2.Summary.Value(tag=tag)
     value.image.height, value.image.width, value.image.colorspace = shape
     value.image.encoded_image_string = encoded
-    return bytes(value.SerializeToString())
+    return [value.SerializeToString()]
 
 
-def _encode(batch: Array, decorate: _Decorate | None, tag: str, trouble: Trouble) -> bytes:
+def _encode(batch: Array, decorate: _Decorate | None, tag: str, trouble: Trouble) -> list[bytes]:
     pixels = grid(to_bytes(batch, trouble), min(len(batch), GRID_COLUMNS))
     picture = Image.fromarray(pixels)
     return image_value(tag, pixels.shape, png(decorate(picture, trouble) if decorate else picture))

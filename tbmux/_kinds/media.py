@@ -1,6 +1,6 @@
 """What the kinds of data that are slow to encode have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 Trouble = Callable[[str], None]
@@ -16,5 +16,5 @@ class Media(NamedTuple):
 
     size: int
     """The bytes of memory that it holds until then."""
-    encode: Callable[[str, Trouble], bytes]
-    """Takes the tag. Returns a serialised `Summary.Value`, or no bytes if nothing can be kept."""
+    encode: Callable[[str, Trouble], Sequence[bytes]]
+    """Takes the tag. Returns a serialised `Summary.Value` in pieces: none if nothing is kept."""

@@ -22,7 +22,7 @@ def video(pixels: Array, fps: float) -> Media:
     return Media(pixels.nbytes, functools.partial(_encode, pixels.transpose(1, 0, 3, 4, 2), fps))
 
 
-def _encode(frames: Array, fps: float, tag: str, trouble: Trouble) -> bytes:
+def _encode(frames: Array, fps: float, tag: str, trouble: Trouble) -> list[bytes]:
     """`frames` has shape (T, N, H, W, C)."""
     count = frames.shape[1]
     rows = 2 ** ((count.bit_length() - 1) // 2)

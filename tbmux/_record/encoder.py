@@ -51,8 +51,8 @@ class Encoder:
         troubles: list[str] = []
         try:
             with forks.held_off(_FORK_PATIENCE_SECONDS):
-                value = media.encode(job.tag, troubles.append) if media else b""
-            data = value and events.value_record(job.wall_time, job.step, value)
+                value = media.encode(job.tag, troubles.append) if media else ()
+            data = events.value_record(job.wall_time, job.step, *value) if value else b""
         except Exception as error:  # noqa: BLE001 - one bad item must not end all logging
             data = b""
             self._losses.drop_unencodable(repr(job.tag), error)

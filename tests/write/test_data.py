@@ -59,6 +59,14 @@ def test_audio_keeps_its_samples(run, sound, expected, audio_format, magic, capl
     assert (clip[:4], samples(clip), caplog.messages) == (magic, expected, [])
 
 
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_wav_is_what_soundfile_would_write(writer, logged, channels):
+    pcm, file = np.arange(10, dtype=np.int16).reshape(-1, channels), io.BytesIO()
+    soundfile.write(file, pcm, 22050, "PCM_16", format="wav")
+    writer.add_audio("tag", pcm, sample_rate=22050)
+    assert logged() == [file.getvalue()]
+
+
 def test_audio_out_of_range_is_clipped_with_one_warning(writer, logged, caplog):
     for step in range(2):
         writer.add_audio("tag", torch.tensor([math.nan, 1.5, -math.inf]), step)
