@@ -35,6 +35,12 @@ def rank_files(run):
     return sorted(Path(run).glob("ranks/**/*.tbmux"))
 
 
+def logged_tags(run):
+    """The tag of each value in the rank files, as often as it is there."""
+    files = sorted(rank_files(run), key=lambda path: (len(path.name), path.name))
+    return [v.tag for path in files for event in events(path) for v in event.summary.value]
+
+
 def _content(value):
     field = value.WhichOneof("value")
     if field == "simple_value":

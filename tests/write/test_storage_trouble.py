@@ -1,6 +1,7 @@
 """Storage that is full, slow, hung or gone never raises, and never holds training for long."""
 
 import errno
+import logging
 import threading
 import time
 
@@ -12,8 +13,10 @@ from tbmux._record import limits
 from tbmux._storage import local
 from tests.support import streams
 from tests.support.disks import filled
-from tests.support.processes import eventually
+from tests.support.processes import eventually, saved
 from tests.support.ranks import curve
+
+LONG_LINE = {"msg": "a" * 60_000, "levelno": logging.INFO, "name": "train"}
 
 
 @pytest.fixture
@@ -88,6 +91,29 @@ def test_a_full_queue_waits_for_slow_storage_and_drops_nothing(run, writes, monk
             held.append(queue.size())
     assert max(held) <= limits.MEDIA_BYTES + 2**12
     assert (streams.steps(run, "clip"), caplog.messages) == (list(range(40)), [])
+
+
+@pytest.mark.parametrize("kind", ["text", "line", "scalar"])
+def test_the_bound_holds_for_what_needs_no_encoder(run, writes, monkeypatch, caplog, kind):
+    monkeypatch.setattr(limits, "MEDIA_BYTES", 2**22)
+    monkeypatch.setattr(limits, "RESERVE_BYTES", 2**20)
+    written = [0]
+    writes(lambda data: time.sleep(0.03) or written.append(written[-1] + len(data)) or data)
+    writer, handler = tbmux.SummaryWriter(run, auto_merge=False), tbmux.LogHandler(run)
+    count, size, log = {
+        "text": (300, 60_000, lambda step: writer.add_text("x", "a" * 60_000, step)),
+        "line": (300, 60_000, lambda step: handler.handle(logging.makeLogRecord(LONG_LINE))),
+        "scalar": (80_000, 200, lambda step: writer.add_scalar("x" * 170, 1.0, step)),
+    }[kind]
+    most = 0
+    for step in range(count):
+        log(step)
+        most = max(most, step * size - written[-1])
+    writer.close()
+    # Scalars share one tag until they are packed, so the queue takes more of them.
+    assert most <= (limits.MEDIA_BYTES + limits.RESERVE_BYTES) * (2 if kind == "scalar" else 1)
+    assert len(saved(run) if kind == "line" else streams.logged_tags(run)) == count
+    assert caplog.messages == []
 
 
 def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(

@@ -1,0 +1,272 @@
+"""Signal handlers, exceptions, finalisers and forks that come in the middle of a call."""
+
+import gc
+import itertools
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import tbmux
+from tbmux._kinds.media import Media
+from tbmux._process import forks
+from tbmux._record import limits
+from tests.support import streams
+from tests.support.processes import eventually, python
+
+CORE = tuple(str(Path(tbmux.__file__).with_name(name)) for name in ("_record", "_process"))
+CALLS = {
+    "scalar": lambda writer: writer.add_scalar("call", 1.0, 1),
+    "clip": lambda writer: writer.add_audio("call", np.zeros(9), 1),
+    "flush": lambda writer: writer.flush(),
+    "close": lambda writer: writer.close(),
+}
+
+
+def at_line(number, action, call):
+    """Run `action` before the nth line of the core that `call` runs. Tell whether it came."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == number:
+            action()
+        return trace if frame.f_code.co_filename.startswith(CORE) else None
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(None)
+    return next(lines) > number
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("action", ["interrupt", "flush", "close"])
+@pytest.mark.parametrize(
+    ("call", "first"), [*((call, False) for call in CALLS), ("scalar", True), ("clip", True)]
+)
+def test_at_every_line_of_a_call(tmp_path, call, first, action, caplog):
+    for line in itertools.count():
+        run = tmp_path / str(line)
+        writer, expected = tbmux.SummaryWriter(run, auto_merge=False), []
+        if not first:
+            writer.add_scalar("before", 1.0, 1)
+            writer.flush()
+            writer.add_audio("queued", np.zeros(9), 1)
+            expected += ["before", "queued"]
+
+        def handler():
+            writer.add_scalar("handler", 1.0, 1)
+            expected.append("handler")
+            CALLS[action](writer)
+            assert set(expected) <= set(streams.logged_tags(run))
+
+        def whole_call():
+            CALLS[call](writer)
+            expected.extend(["call"] * (call in ("scalar", "clip")))
+
+        reached = at_line(line, interrupt if action == "interrupt" else handler, whole_call)
+        writer.add_scalar("after", 1.0, 1)
+        writer.close()
+        tags = streams.logged_tags(run)
+        if "call" in tags and "call" not in expected:  # a call that was cut short may count
+            tags.remove("call")
+        assert sorted(tags) == sorted([*expected, "after"]), line
+        if not reached:
+            break
+    assert (line > 2, caplog.messages) == (True, [])
+
+
+@pytest.mark.parametrize("thread", ["tbmux-store", "tbmux-encode"])
+def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, caplog):
+    writer, finalised_in = tbmux.SummaryWriter(run, auto_merge=False), []
+
+    class Evaluator:
+        def __del__(self):
+            writer.add_audio("last", np.zeros(9))
+            writer.flush()
+            writer.close()
+            finalised_in.append(threading.current_thread().name)
+
+    class Collects:
+        def __float__(self):
+            evaluator = Evaluator()
+            evaluator.cycle = evaluator
+            del evaluator
+            gc.collect(0)
+            return 1.0
+
+    recorder = writer._handle.open()
+    if thread == "tbmux-store":
+        recorder.add_scalar("x", Collects(), 0, 0.0)
+    else:
+        recorder.add_media("x", 0.0, 0, Media(0, lambda *_: float(Collects()) and b""))
+    eventually(lambda: finalised_in == [thread] and not recorder.is_active(), 10)
+    assert ("last" in streams.logged_tags(run), caplog.messages) == (True, [])
+
+
+def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(run):
+    ready = threading.Event()
+
+    class Pending:
+        def __float__(self):
+            return float(ready.wait(60))
+
+    with tbmux.SummaryWriter(run) as writer:
+        writer._handle.open().add_scalar("x", Pending(), 1, 0.0)
+        writer.add_scalar("x", 2.0, 2)
+        ready.set()
+    assert streams.shown(run) == {"x": [(1, 1), (2, 2)]}
+
+
+def test_a_logging_handler_that_blocks_does_not_keep_data_from_the_file(run):
+    handler = logging.NullHandler()
+    handler.handle = lambda record: released.wait(60)
+    released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False)
+    logging.getLogger("tbmux").addHandler(handler)
+    try:
+        writer.add_audio("too loud", np.full(9, 2.0))
+        writer.close()
+        assert streams.logged_tags(run) == ["too loud"]
+    finally:
+        released.set()
+        logging.getLogger("tbmux").removeHandler(handler)
+
+
+def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "ENCODE_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.5)
+    released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False, flush_secs=0)
+    writer._handle.open().add_media("", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
+    writer.add_scalar("x", 1.0, 1)
+    eventually(lambda: streams.logged_tags(run) == ["x"])
+    writer.close()
+    released.set()
+    assert "1 more are not yet in" in caplog.messages[-1]
+
+
+class LibraryLock:
+    """Makes soundfile hold a lock for a while, as it really does for a moment."""
+
+    def __init__(self, monkeypatch, meanwhile):
+        self.lock, write = threading.Lock(), soundfile.write
+
+        def slow_write(*arguments, **options):
+            with self.lock:
+                meanwhile()
+                write(*arguments, **options)
+
+        monkeypatch.setattr(soundfile, "write", slow_write)
+
+    def is_free_in_a_child(self):
+        if (pid := os.fork()) == 0:
+            os._exit(self.lock.locked())
+        return os.waitpid(pid, 0)[1] == 0
+
+
+def test_no_fork_inherits_a_lock_that_an_encoder_holds(run, monkeypatch):
+    library = LibraryLock(monkeypatch, lambda: time.sleep(0.02))
+    with tbmux.SummaryWriter(run, audio_format="flac") as writer:
+        for step in range(5):
+            writer.add_audio("clip", np.zeros(9), 2 * step)
+            writer.add_audio("clip", np.zeros(9), 2 * step + 1)
+            assert library.is_free_in_a_child()
+    assert streams.steps(run, "clip") == list(range(10))
+
+
+def test_a_fork_gives_up_on_a_thread_that_is_stuck(caplog):
+    entered, released = threading.Event(), threading.Event()
+
+    def stuck():
+        with forks.held_off(0.1):
+            entered.set()
+            released.wait(60)
+
+    thread = threading.Thread(target=stuck)
+    thread.start()
+    entered.wait(60)
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    assert (os.waitpid(pid, 0)[1], thread.is_alive()) == (0, True)
+    released.set()
+    assert "a thread of tbmux is stuck" in caplog.text
+
+
+@pytest.mark.parametrize("action", ["flush", "interrupt"])
+def test_a_signal_that_comes_while_a_fork_waits(run, monkeypatch, action):
+    writer, handled = tbmux.SummaryWriter(run, audio_format="flac", auto_merge=False), []
+
+    def signal_the_fork():
+        eventually(lambda: bool(forks._forks))
+        os.kill(os.getpid(), signal.SIGUSR1)
+        eventually(lambda: bool(handled))
+
+    def handler(*_):
+        handled.append("signal")
+        interrupt() if action == "interrupt" else writer.flush()
+        handled.append(streams.logged_tags(run))
+
+    library = LibraryLock(monkeypatch, signal_the_fork)
+    before = signal.signal(signal.SIGUSR1, handler)
+    ctrl_c = signal.signal(signal.SIGINT, lambda *_: handled.append("ctrl-c"))
+    try:
+        writer.add_audio("clip", np.zeros(9))
+        eventually(library.lock.locked)
+        assert library.is_free_in_a_child()
+        eventually(lambda: handled == ["signal", ["clip"] if action == "flush" else "ctrl-c"])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+        signal.signal(signal.SIGINT, ctrl_c)
+
+
+@pytest.mark.slow
+def test_data_loader_workers_read_audio_while_clips_are_being_encoded(run):
+    source = """
+        import sys, numpy, soundfile, torch, tbmux
+
+        class Speech(torch.utils.data.Dataset):
+            def __getitem__(self, index):
+                return soundfile.read("a.wav")[0]
+
+        soundfile.write("a.wav", numpy.zeros(1600), 16000)
+        writer = tbmux.SummaryWriter(sys.argv[1], audio_format="flac")
+        for epoch in range(60):
+            list(torch.utils.data.DataLoader(Speech(), sampler=[0, 1], num_workers=2, timeout=30))
+            for number in range(16):
+                writer.add_audio(f"val/{number}", torch.zeros(999), epoch)
+    """
+    assert python(source, run).stderr == ""
+    assert streams.steps(run, "val/15") == list(range(60))
+
+
+@pytest.mark.slow
+def test_a_finaliser_may_log_when_no_thread_can_run_any_more(run):
+    source = """
+        import sys, numpy, tbmux
+
+        class Last:
+            def __init__(self):
+                self.writer, self.clip = tbmux.SummaryWriter(sys.argv[1]), numpy.zeros(9)
+                self.writer.add_audio("first", self.clip)
+
+            def __del__(self, is_finalizing=sys.is_finalizing):
+                assert is_finalizing()
+                self.writer.add_scalar("scalar", 1.0, 1)
+                self.writer.add_audio("clip", self.clip)
+
+        last = Last()
+    """
+    assert python(source, run).stderr == ""
+    assert streams.logged_tags(run) == ["first", "scalar", "clip"]
