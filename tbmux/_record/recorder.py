@@ -179,6 +179,8 @@ class Recorder:
         self._wait(settled, close.bell, patience, not_before=close.asked_at + grace)
         if self._may_wait():
             unsaved = 0 if close.stored else self._storer.unsaved()
+            if not close.stored and not unsaved:
+                self.losses.no_answer()
             self.losses.sum_up(self.identity.rank.number, unsaved)
         return close.stored
 

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import errno
 import time
+from collections.abc import Iterator
 
 from tbmux import _storage as storage
 from tbmux._format import frames, names
@@ -96,14 +97,26 @@ class FileSink(Sink):
         file = self._file
         if file and self._unsynced:
             self._unsynced = False
-            try:
+            with self._reporting():
                 file.sync()
-            except OSError as error:
-                if file is self._file and error.errno not in (errno.EINVAL, errno.ENOTSUP):
-                    self._losses.not_durable(error)
 
     def close(self) -> None:
-        self.abandon()
+        file, self._file, self._paused = self._file, None, True
+        if file:
+            with self._reporting():
+                file.sync()
+            with self._reporting():  # this is where NFS reports a quota
+                file.close()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Warn of a failure that no retry can mend: the kernel has let go of the data."""
+        try:
+            yield
+        except OSError as error:
+            # Not every file system can sync, and the store thread may close the file meanwhile.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+                self._losses.not_durable(error)
 
     def abandon(self) -> None:
         """Let go of a file that is deleted or stale, or that a forked child has inherited."""

@@ -221,6 +221,7 @@ class Appender:
         make_directories(os.path.dirname(path))
         self.path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._name_is_synced = False
 
     def write(self, data: Buffer) -> int:
         """Write some of `data`, and return how much."""
@@ -233,6 +234,10 @@ class Appender:
     def sync(self) -> None:
         """Push what has been written to the disk. On NFS, this shows it to other hosts."""
         os.fsync(self._descriptor)
+        if not self._name_is_synced:
+            with contextlib.suppress(OSError):  # not every file system can sync a directory
+                sync(os.path.dirname(self.path))
+            self._name_is_synced = True
 
     def close(self) -> None:
         """Close the file."""

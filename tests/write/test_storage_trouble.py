@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import threading
 import time
 
@@ -150,3 +151,33 @@ def test_a_directory_that_cannot_be_made_warns_and_is_used_once_it_can(tmp_path,
         (tmp_path / "mount").unlink()
     assert [str(run) in message for message in caplog.messages] == [True]
     assert streams.shown(run) == {"x": [(1, 1)]}
+
+
+def test_close_syncs_the_whole_file_and_its_name(run, monkeypatch):
+    synced, fsync = set(), os.fsync
+
+    def watch(descriptor):
+        synced.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watch)
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        writer.add_scalar("x", 1, 1)
+    [file] = streams.rank_files(run)
+    assert {(path.stat().st_ino, path.stat().st_size) for path in (file, file.parent)} <= synced
+
+
+@pytest.mark.parametrize("call", ["sync", "close"])
+def test_a_failure_to_sync_or_to_close_is_reported(run, monkeypatch, caplog, call):
+    real = getattr(local.Appender, call)
+
+    def over_quota(file):
+        real(file)
+        if file.path.startswith(str(run)):
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(local.Appender, call, over_quota)
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        writer.add_scalar("x", 1, 1)
+    [message] = caplog.messages
+    assert f"{run} may not be on the disk: [Errno {errno.EDQUOT}] Disk quota exceeded" in message
