@@ -24,6 +24,7 @@ from tbmux._record.storer import Storer
 _TURN_SECONDS = 0.5
 _POLL_SECONDS = 0.002
 _GRACE_SECONDS = 2.0
+_ORPHAN_SECONDS = 1.0
 _UNATTENDED_SLOTS = FIELDS * 2**15
 _ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
 
@@ -47,6 +48,7 @@ class Recorder:
         self._worker = threads.Worker("store", self._turn)
         self._encoder = Encoder(self.losses, self._on_encoded)
         self._writers: set[weakref.ref[object]] = set()
+        self._orphaned_at: float | None = None
         self._pid = os.getpid()
         self._given_up_on: float | None = None
 
@@ -256,6 +258,7 @@ class Recorder:
 
     def _turn(self) -> float | None:
         """Take the store thread's turn, and return the seconds until the next."""
+        self._close_if_orphaned()
         self._storer.turn(self.revise_identity())
         relaxed = (
             self._storer.is_open
@@ -268,3 +271,18 @@ class Recorder:
         # So either the thread sees that addition, or the caller sees that it has to wake it.
         self.unattended = _UNATTENDED_SLOTS if relaxed else 0
         return self._pause if self._storer.is_active() else None
+
+    def _close_if_orphaned(self) -> None:
+        """Close once the last writer has been collected without `close()`.
+
+        The delay lets `SummaryWriter(path).add_scalar(...)` in a loop go on in one file.
+        """
+        collected = {writer for writer in self._writers.copy() if writer() is None}
+        self._writers -= collected
+        if self.has_writers() or not self.is_open():
+            self._orphaned_at = None
+        elif collected:
+            self._orphaned_at = time.monotonic()
+        elif self._orphaned_at and time.monotonic() - self._orphaned_at >= _ORPHAN_SECONDS:
+            self._orphaned_at = None
+            self._storer.inbox.add(Close(), _ENTRY_BYTES)

@@ -154,3 +154,28 @@ def test_it_leaves_the_users_random_numbers_alone(run, monkeypatch):
         writer.add_scalar("x", 1, 1)
         eventually((run / names.HELPER_LOG).exists)
     assert random.getstate() == before
+
+
+@pytest.mark.parametrize("has_helper", [False, True])
+def test_a_writer_that_is_dropped_is_closed_and_merged(run, monkeypatch, has_helper):
+    monkeypatch.setattr(automerge, "START_SECONDS", 0 if has_helper else 600)
+    monkeypatch.setattr("tbmux._record.recorder._ORPHAN_SECONDS", 0)
+    monkeypatch.setattr("tbmux._record.run._HAND_OVER_SECONDS", 0)
+    writer = tbmux.SummaryWriter(run, flush_secs=0)
+    writer.add_scalar("x", 1, 1)
+    if has_helper:
+        eventually(lambda: bool(streams.shown(run)))
+    writer.add_scalar("x", 2, 2)
+    del writer
+    eventually(lambda: streams.shown(run) == {"x": curve([1, 2])})
+    eventually(lambda: not (run / names.HELPER_LOCK).exists())
+    assert b'"end":"closed"' in streams.rank_files(run)[0].read_bytes()
+
+
+def test_a_writer_for_each_call_makes_one_file(run, monkeypatch):
+    monkeypatch.setattr("tbmux._record.recorder._ORPHAN_SECONDS", 600)
+    for step in range(5):
+        writer = tbmux.SummaryWriter(run, auto_merge=False)
+        writer.add_scalar("x", step, step)
+        writer.flush()
+    assert len(streams.rank_files(run)) == 1
