@@ -5,6 +5,7 @@ from typing import Any
 
 from tbmux import _storage as storage
 from tbmux._format.events import Note
+from tbmux._job import family
 from tbmux._job.identity import Request, announce, identify
 from tbmux._process.threads import within
 from tbmux._record import automerge, lifetime, limits
@@ -112,8 +113,10 @@ class WriterHandle(Handle):
             self.open()
         run, recorder, self.recorder = lifetime.run_at(self.path), self._last_recorder, None
         if recorder is None:
-            # The children of mp.spawn may have written through copies, and been killed.
-            if self._auto_merge and automerge.is_allowed():
+            # A rank that has logged nothing has nothing to wait for. A script that is no rank may
+            # have spawned some, which have written through copies of this and been killed.
+            is_a_rank = self._request.detect_rank().distributed or family.is_child()
+            if self._auto_merge and automerge.is_allowed() and not is_a_rank:
                 run.needs_merge = True
                 run.finish(stored=True, failed=False)
             return

@@ -15,7 +15,7 @@ from tbmux._storage import processes
 from tbmux._storage.lock import Lock
 from tests.support import streams
 from tests.support.processes import background, eventually, execute, script, torchrun
-from tests.support.ranks import curve
+from tests.support.ranks import RankFile, curve
 
 
 def helper_of(run):
@@ -179,3 +179,11 @@ def test_a_writer_for_each_call_makes_one_file(run, monkeypatch):
         writer.add_scalar("x", step, step)
         writer.flush()
     assert len(streams.rank_files(run)) == 1
+
+
+def test_a_rank_that_has_logged_nothing_leaves_the_merge_to_others(run):
+    RankFile(run, 0).curve("x", [1]).close()
+    tbmux.SummaryWriter(run, rank=1, world_size=2).close()
+    assert not (run / names.STATE).exists()
+    tbmux.SummaryWriter(run).close()  # as the parent of mp.spawn does
+    assert streams.shown(run)["x"] == curve([1])
