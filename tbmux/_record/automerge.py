@@ -1,5 +1,6 @@
 """A process's part in a run's automatic merge: keep one helper running, and finish if last."""
 
+import contextlib
 import os
 import random
 import shlex
@@ -24,6 +25,7 @@ FINISH_SECONDS = 60.0
 _CHECK_SECONDS = 4.0
 _RANKS_PER_CHECK = 64
 _HELPER_EXIT_SECONDS = 10.0
+_MAX_RETRY_SECONDS = 600.0
 
 _dice = random.SystemRandom()  # the global generator belongs to the user's training
 
@@ -42,7 +44,7 @@ class AutoMerge:
         self._helper_lock = Lock(f"{run}/{names.HELPER_LOCK}")
         self._helper: subprocess.Popen[bytes] | None = None
         self._next_check = self._next_touch = 0.0
-        self._broken = False
+        self._failures = 0  # in a row
         self._warn = Warnings(threads.warn).once
 
     def tend(self, world_size: int) -> None:
@@ -51,19 +53,17 @@ class AutoMerge:
         if self._marker is None:
             self._marker = Marker(self._run)
             self._next_touch, self._next_check = now, now + START_SECONDS
-        try:
-            if now >= self._next_touch:
+        if now >= self._next_touch:
+            with contextlib.suppress(OSError):  # the check below, or the store thread, reports it
                 self._marker.refresh()
                 self._next_touch = now + _CHECK_SECONDS
-            self.reap()
-            if now >= self._next_check and self._has_rank_files():
-                # In a large job the ranks take turns to look.
-                turns = _dice.uniform(1, max(1, world_size / _RANKS_PER_CHECK))
-                self._next_check = now + _CHECK_SECONDS * turns
-                self._ensure_helper()
-        except OSError as error:
-            if error.errno not in local.NO_ROOM and self._has_rank_files():
-                self._give_up(error)
+        running = self.reap()
+        if now >= self._next_check and self._has_rank_files():
+            # In a large job the ranks take turns to look.
+            turns = _dice.uniform(1, max(1, world_size / _RANKS_PER_CHECK))
+            self._next_check = now + _CHECK_SECONDS * turns
+            self._failures = 0 if running else self._failures
+            self._ensure_helper()
 
     def reap(self) -> bool:
         """Collect a helper that this process started, and tell whether it is still running."""
@@ -71,17 +71,14 @@ class AutoMerge:
         if status is not None:
             self._helper = None
             if status > 0:  # one that was killed is simply started again
-                self._give_up(f"its process failed; see {self._run}/{names.HELPER_LOG}")
+                self._fail(f"its process failed; see {self._run}/{names.HELPER_LOG}")
         return self._helper is not None
 
     def hand_over(self) -> None:
         """Show that this process has no open writer, and leave the last pass to the helper."""
-        try:
-            self._leave()
-            if self._has_rank_files():
-                self._ensure_helper()
-        except OSError as error:
-            self._give_up(error)
+        self._leave()
+        if self._has_rank_files():
+            self._ensure_helper()
 
     def finish(self, deadline: float, *, merge: bool, failed: bool) -> None:
         """Show that this process has no open writer, and merge if no other has one.
@@ -98,7 +95,7 @@ class AutoMerge:
 
     def warn_unfinished(self, cause: object) -> None:
         """Tell the user to merge by hand."""
-        if not self._broken:
+        if self._failures < 2:
             self._warn(
                 f"the automatic merge did not finish ({str(cause).rstrip('.')}). Nothing is lost. "
                 f"Run: tbmux merge {shlex.quote(self._run)}",
@@ -111,30 +108,37 @@ class AutoMerge:
     def _leave(self) -> None:
         marker, self._marker = self._marker, None
         if marker:
-            marker.remove()
+            with contextlib.suppress(OSError):
+                marker.remove()
 
-    def _give_up(self, cause: object) -> None:
-        self._broken = True
-        self._warn(
-            f"the automatic merge cannot run ({cause}). Training goes on and nothing is lost. "
-            f"To see the run, use: tbmux merge {shlex.quote(self._run)} --follow",
-            topic="cannot run",
-        )
+    def _fail(self, cause: object) -> None:
+        """Try again, ever more rarely. One failure is no news: `.tbmux` may just have gone."""
+        self._failures += 1
+        pause = _CHECK_SECONDS * 2 ** min(self._failures - 1, 16)
+        self._next_check = time.monotonic() + min(pause, _MAX_RETRY_SECONDS)
+        if self._failures >= 2:
+            self._warn(
+                f"the automatic merge cannot run ({cause}). Training goes on and nothing is lost. "
+                f"To see the run, use: tbmux merge {shlex.quote(self._run)} --follow",
+                topic="cannot run",
+            )
 
     def _ensure_helper(self) -> None:
-        if self._broken or self._helper or self._helper_lock.is_taken():
-            return
-        if getattr(sys, "frozen", False) or not sys.executable:
-            self._give_up("there is no Python interpreter to start")
-        elif self._helper_lock.try_acquire():
-            try:
+        lock = self._helper_lock
+        try:
+            if self.reap() or lock.is_taken():
+                return
+            if getattr(sys, "frozen", False) or not sys.executable:
+                raise FileNotFoundError("there is no Python interpreter to start")
+            local.make_inside(self._run, names.STATE)
+            if lock.try_acquire():
                 self._helper = self._start_helper()
-                self._helper_lock.hand_to(self._helper.pid)
-            except OSError:
-                self._helper_lock.release()
-                raise
-            finally:
-                self._helper_lock = Lock(self._helper_lock.path)
+                self._helper_lock = Lock(lock.path)  # the key is the helper's now
+                lock.hand_to(self._helper.pid)
+        except OSError as error:
+            lock.release()
+            if error.errno not in local.NO_ROOM:  # the store thread reports a full disk
+                self._fail(error)
 
     def _start_helper(self) -> subprocess.Popen[bytes]:
         """Start the helper in a session of its own, with none of the job's pipes or GPUs."""

@@ -123,6 +123,15 @@ def make_directories(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+def make_inside(run: str, relative: str) -> None:
+    """Create a directory in a run. This never brings back a run that has been deleted."""
+    path = run
+    for part in filter(None, relative.split("/")):
+        path = f"{path}/{part}"
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+
+
 def create(path: str, data: bytes) -> bool:
     """Create a file, unless it exists. Of several callers, on any hosts, one gets True."""
     try:

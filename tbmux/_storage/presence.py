@@ -19,15 +19,15 @@ class Marker:
     """The mark of one open writer."""
 
     def __init__(self, run: str) -> None:
-        self._directory = f"{run}/{names.OPEN_WRITERS}"
-        self.path = f"{self._directory}/{secrets.token_hex(4)}.{processes.token()}"
+        self._run = run
+        self.path = f"{run}/{names.OPEN_WRITERS}/{secrets.token_hex(4)}.{processes.token()}"
 
     def refresh(self) -> None:
         """Create the marker, or show that its writer is still there."""
         try:
             local.touch(self.path)
         except FileNotFoundError:
-            local.make_directories(self._directory)
+            local.make_inside(self._run, names.OPEN_WRITERS)
             local.create(self.path, b"")
 
     def remove(self) -> None:

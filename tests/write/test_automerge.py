@@ -3,7 +3,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -132,7 +131,6 @@ def test_a_helper_that_cannot_run_costs_one_warning(run, monkeypatch, caplog, in
     with tbmux.SummaryWriter(run) as writer:
         writer.add_scalar("x", 1, 1)
         eventually(lambda: bool(caplog.messages))
-        time.sleep(0.6)
     assert [f"tbmux merge {run} --follow" in message for message in caplog.messages] == [True]
     assert streams.shown(run) == {"x": [(1, 1)]}
 
@@ -187,3 +185,17 @@ def test_a_rank_that_has_logged_nothing_leaves_the_merge_to_others(run):
     assert not (run / names.STATE).exists()
     tbmux.SummaryWriter(run).close()  # as the parent of mp.spawn does
     assert streams.shown(run)["x"] == curve([1])
+
+
+def test_the_helper_comes_back_when_its_directory_is_deleted(run, monkeypatch, caplog):
+    monkeypatch.setattr(automerge, "START_SECONDS", 0)
+    monkeypatch.setattr(automerge, "_CHECK_SECONDS", 0.5)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+        eventually(lambda: bool(streams.shown(run)))
+        first = helper_of(run)
+        (run / names.STATE).rename(run.with_name("trash"))  # all at once, as the merge is busy
+        eventually(lambda: not processes.is_alive(first))
+        writer.add_scalar("x", 2, 2)
+        eventually(lambda: streams.shown(run) == {"x": curve([1, 2])})
+    assert caplog.messages == []
