@@ -98,7 +98,8 @@ class Merger:
         return summarise(self.out, index, ledger, self._inventory, problems)
 
     def _acquire(self) -> None:
-        local.make_directories(f"{self.out}/{names.STAGING}")
+        local.make_directories(self.out)
+        local.make_inside(self.out, names.STAGING)
         while not self._lock.try_acquire():
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)

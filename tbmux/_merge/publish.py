@@ -135,7 +135,8 @@ def install(out: str, ledger: Ledger) -> None:
         if staged is None:
             continue
         if action == _MOVE:
-            local.make_directories(os.path.dirname(target))
+            local.make_inside(out, os.path.dirname(relative))
+            local.share(staged.path)
             local.rename(staged.path, target)
             continue
         if action == _APPEND:

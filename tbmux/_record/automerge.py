@@ -98,9 +98,13 @@ class AutoMerge:
         if self._failures < 2:
             self._warn(
                 f"the automatic merge did not finish ({str(cause).rstrip('.')}). Nothing is lost. "
-                f"Run: tbmux merge {shlex.quote(self._run)}",
+                f"Run: {self._command(cause)}",
                 topic="unfinished",
             )
+
+    def _command(self, cause: object) -> str:
+        elsewhere = " --out DIR" if isinstance(cause, PermissionError) else ""
+        return f"tbmux merge {shlex.quote(self._run)}{elsewhere}"
 
     def _has_rank_files(self) -> bool:
         return os.path.isdir(f"{self._run}/{names.RANKS}")
@@ -119,7 +123,7 @@ class AutoMerge:
         if self._failures >= 2:
             self._warn(
                 f"the automatic merge cannot run ({cause}). Training goes on and nothing is lost. "
-                f"To see the run, use: tbmux merge {shlex.quote(self._run)} --follow",
+                f"To see the run, use: {self._command(cause)} --follow",
                 topic="cannot run",
             )
 
@@ -150,6 +154,7 @@ class AutoMerge:
         }
         # Popen waits for a pipe to close, which a forked child would keep open.
         with open(f"{self._run}/{names.HELPER_LOG}", "ab") as log, forks.held_off():
+            local.share(log.name)
             return subprocess.Popen(
                 [sys.executable, "-m", "tbmux._merge.helper", self._run, self._helper_lock.key],
                 stdin=subprocess.DEVNULL,

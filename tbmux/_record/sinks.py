@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import errno
+import os
 import time
 from collections.abc import Iterator
 
@@ -85,12 +86,21 @@ class FileSink(Sink):
 
     def _begin_file(self, records: bytes) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
-        self._file = local.Appender(self._path(header))
+        self._file = self._create(header)
         self._headers.latest, self._unwritten_header = header, header.records(time.time())
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
             self._written = int(frames.intact_records(records[: self._written])[-1])
         return self._file
+
+    def _create(self, header: Header) -> local.Appender:
+        local.make_directories(self._run)
+        try:
+            local.make_inside(self._run, names.rank_directory(header.rank))
+            return local.Appender(self._path(header))
+        except PermissionError:
+            # Another user made `ranks/` before the run was shared. Readers look here too.
+            return local.Appender(f"{self._run}/{os.path.basename(self._path(header))}")
 
     def sync(self) -> None:
         """Push what has been written to the disk, and so to other hosts. The keep thread may."""

@@ -41,7 +41,8 @@ class Headers:
         if storage.is_url(directory):
             entries = list(storage.walk(directory))
         else:
-            entries = [Entry(f"{directory}/{name}", 0, 0.0) for name in local.names(directory)]
+            places = directory, self._run  # see FileSink._create
+            entries = [Entry(f"{p}/{name}", 0, 0.0) for p in places for name in local.names(p)]
         parsed = [(name, e) for e in entries if (name := names.parse_rank_file(e.name))]
         return {name.id: (name, e) for name, e in sorted(parsed) if name.rank == rank}
 

@@ -130,6 +130,20 @@ def make_inside(run: str, relative: str) -> None:
         path = f"{path}/{part}"
         with contextlib.suppress(FileExistsError):
             os.mkdir(path)
+            share(path)
+
+
+def share(path: str) -> None:
+    """Let those who can read something new also change it, if they may change its directory.
+
+    A colleague who resumes a run of mode 2775 has to add to `ranks/` and to the stream, which
+    the usual umask of 022 would forbid. A sticky directory, such as /tmp, shares nothing.
+    """
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        outer, mode = os.stat(os.path.dirname(path)).st_mode, os.stat(path).st_mode
+        readers_as_writers = (mode & (modes.S_IRGRP | modes.S_IROTH)) >> 1
+        if (added := outer & readers_as_writers & ~mode) and not outer & modes.S_ISVTX:
+            os.chmod(path, modes.S_IMODE(mode | added))
 
 
 def create(path: str, data: bytes) -> bool:
@@ -188,6 +202,7 @@ def rename(source: str, target: str) -> None:
 def replace(path: str, data: bytes) -> None:
     """Give a file new content in one step: a reader sees the old or the new."""
     draft = f"{path}.new"
+    remove(draft)  # one that a killed process left may belong to another user
     with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
         _write_all(descriptor, data)
         os.fsync(descriptor)
@@ -227,7 +242,6 @@ class Appender:
     """A new file that stays open and only grows."""
 
     def __init__(self, path: str) -> None:
-        make_directories(os.path.dirname(path))
         self.path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._name_is_synced = False

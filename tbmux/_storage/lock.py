@@ -90,6 +90,7 @@ class Lock:
             return
         try:
             with open(f"{self.path}.guard", "ab") as file:
+                local.share(file.name)
                 yield _try_lockf(file)
         finally:
             del _guarding[place]
