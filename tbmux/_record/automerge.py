@@ -74,6 +74,13 @@ class AutoMerge:
                 self._fail(f"its process failed; see {self._run}/{names.HELPER_LOG}")
         return self._helper is not None
 
+    def moved_to(self, run: str) -> "AutoMerge":
+        """Return the merge of the directory that this run, with its marker, was renamed to."""
+        moved = AutoMerge(run)
+        moved._marker = self._marker and Marker(run, self._marker.name)
+        self._next_touch = 0.0
+        return moved
+
     def hand_over(self) -> None:
         """Show that this process has no open writer, and leave the last pass to the helper."""
         self._leave()

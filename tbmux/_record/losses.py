@@ -71,6 +71,14 @@ class Losses:
             topic="sync",
         )
 
+    def moved(self, new_run: str | None) -> None:
+        """Say that the run has been renamed under the writer."""
+        there = new_run or "its new place; run `tbmux merge` on that"
+        self._once(
+            f"{self._run} was moved while this job was logging to it. What was logged until now is "
+            f"in {there}. Anything more goes to {self._run} again."
+        )
+
     def sum_up(self, rank: int, unsaved: int) -> None:
         """At a close, say how much is missing, if anything is."""
         if unsaved or self.dropped:

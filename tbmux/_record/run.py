@@ -17,6 +17,7 @@ from tbmux._warnings import Warnings
 _TURN_SECONDS = 0.25
 _SYNC_SECONDS = 2.0
 _HAND_OVER_SECONDS = 2.0
+_MOVED_SECONDS = 5.0
 
 
 @dataclass
@@ -42,6 +43,9 @@ class Run:
         self._warn = Warnings(threads.warn).once
         # The keep thread's own:
         self._merge = AutoMerge(path)
+        self._moved: dict[str, AutoMerge] = {}
+        """The directories that the run has been renamed to, each of which needs a last merge."""
+        self._moved_due: dict[str, float] = {}
         self._sync_at = 0.0
         self._hand_over_at: float | None = None
 
@@ -91,25 +95,45 @@ class Run:
         finishes = [self._finishes.popleft() for _ in range(len(self._finishes))]
         active = [recorder for recorder in self.recorders() if recorder.is_active()]
         merging = [recorder for recorder in active if recorder.auto_merge]
-        now = time.monotonic()
+        self._tend_moved()
         if merging:
-            self.needs_merge, self._hand_over_at = True, now + _HAND_OVER_SECONDS
+            self.needs_merge, self._hand_over_at = True, time.monotonic() + _HAND_OVER_SECONDS
             self._merge.tend(merging[0].identity.rank.world_size or 1)
         elif finishes:
             last = finishes[-1]
             self.needs_merge, self._hand_over_at = not last.merge, None
-            self._merge.finish(last.deadline, merge=last.merge, failed=last.failed)
-        elif self._hand_over_at is not None and now >= self._hand_over_at:
+            for merge in (*self._moved.values(), self._merge):
+                merge.finish(last.deadline, merge=last.merge, failed=last.failed)
+            self._moved.clear()
+            self._moved_due.clear()
+        elif self._hand_over_at is not None and time.monotonic() >= self._hand_over_at:
             # The writers have closed with nobody to wait for the merge, as in a finaliser. In
             # this process it would slow training down.
             self._hand_over_at = None
             self._merge.hand_over()
         for finish in finishes:
             finish.done.ring()
-        if now >= self._sync_at:
-            for recorder in active:
+        self._sync(active)
+        helpers = [merge.reap() for merge in (self._merge, *self._moved.values())]
+        busy = active or self._hand_over_at is not None or self._moved_due or any(helpers)
+        return _TURN_SECONDS if busy else None
+
+    def _tend_moved(self) -> None:
+        """Give a renamed run a helper, once the one that followed its old path has ended."""
+        for recorder in self.recorders():
+            while isinstance(recorder.sink, FileSink) and recorder.sink.moves:
+                path = recorder.sink.moves.popleft()
+                if recorder.auto_merge:
+                    self._moved.setdefault(path, self._merge.moved_to(path))
+                    self._moved_due[path] = time.monotonic() + _MOVED_SECONDS
+        for path, due in list(self._moved_due.items()):
+            if time.monotonic() >= due:
+                del self._moved_due[path]
+                self._moved[path].hand_over()
+
+    def _sync(self, recorders: list[Recorder]) -> None:
+        if time.monotonic() >= self._sync_at:
+            for recorder in recorders:
                 if isinstance(recorder.sink, FileSink):
                     recorder.sink.sync()
             self._sync_at = time.monotonic() + _SYNC_SECONDS
-        busy = active or self._hand_over_at is not None or self._merge.reap()
-        return _TURN_SECONDS if busy else None

@@ -5,16 +5,19 @@ import contextlib
 import errno
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from tbmux import _storage as storage
-from tbmux._format import frames, names
+from tbmux._format import events, frames, names
 from tbmux._format.notes import Header
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record.losses import Losses
 from tbmux._record.sources import Headers
 from tbmux._storage import local, remote
+
+_LOOK_SECONDS = 1.0
 
 
 class Sink(abc.ABC):
@@ -59,6 +62,9 @@ class FileSink(Sink):
         super().__init__(identity, losses)
         self._file: local.Appender | None = None
         self._unwritten_header = b""
+        self._next_look = 0.0
+        self.moves: deque[str] = deque()
+        """Where the run has been renamed to, for the keep thread to take."""
         self._written = 0  # of the records in hand
         self._has_worked = self._unsynced = self._paused = False
 
@@ -83,6 +89,12 @@ class FileSink(Sink):
                 self._paused = False
             raise
         self._written, self._has_worked, self._unsynced = 0, True, True
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            if self._has_moved(file):
+                with contextlib.suppress(OSError):
+                    file.write(events.note_record(time.time(), {"end": "closed"}))
+                self._end_file()
 
     def _begin_file(self, records: bytes) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
@@ -111,6 +123,30 @@ class FileSink(Sink):
                 file.sync()
 
     def close(self) -> None:
+        if self._file:
+            self._has_moved(self._file)
+        self._end_file()
+
+    def _has_moved(self, file: local.Appender) -> bool:
+        """Notice that the run has been renamed, and say so.
+
+        The writer then starts again under its own path, where the job's checkpoints and its
+        workers' files go too.
+        """
+        try:
+            with forks.held_off():
+                found = file.moved_to()
+            if found is None or file.is_deleted():
+                return False
+        except OSError:
+            return False
+        inner = file.path.removeprefix(self._run)
+        run = found.removesuffix(inner) if found.endswith(inner) else None
+        self._losses.moved(run)
+        self.moves.extend([run] if run else [])
+        return True
+
+    def _end_file(self) -> None:
         file, self._file, self._paused = self._file, None, True
         if file:
             with self._reporting():

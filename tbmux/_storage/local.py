@@ -254,6 +254,19 @@ class Appender:
         """Tell whether the file has been removed from under the writer."""
         return os.fstat(self._descriptor).st_nlink == 0
 
+    def moved_to(self) -> str | None:
+        """Return where the file is now, if that is not its path: "" where it cannot be found."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(self.path)  # no other file ever has this name
+            return None
+        import psutil  # only for this rare case
+
+        try:
+            files = psutil.Process().open_files()
+        except psutil.Error:
+            return ""
+        return next((file.path for file in files if file.fd == self._descriptor), "")
+
     def sync(self) -> None:
         """Push what has been written to the disk. On NFS, this shows it to other hosts."""
         os.fsync(self._descriptor)

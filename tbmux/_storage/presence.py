@@ -18,9 +18,9 @@ SILENT_SECONDS = 25.0
 class Marker:
     """The mark of one open writer."""
 
-    def __init__(self, run: str) -> None:
-        self._run = run
-        self.path = f"{run}/{names.OPEN_WRITERS}/{secrets.token_hex(4)}.{processes.token()}"
+    def __init__(self, run: str, name: str | None = None) -> None:
+        self._run, self.name = run, name or f"{secrets.token_hex(4)}.{processes.token()}"
+        self.path = f"{run}/{names.OPEN_WRITERS}/{self.name}"
 
     def refresh(self) -> None:
         """Create the marker, or show that its writer is still there."""

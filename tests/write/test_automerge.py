@@ -199,3 +199,21 @@ def test_the_helper_comes_back_when_its_directory_is_deleted(run, monkeypatch, c
         writer.add_scalar("x", 2, 2)
         eventually(lambda: streams.shown(run) == {"x": curve([1, 2])})
     assert caplog.messages == []
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_run_that_is_renamed_is_merged_in_both_places(run, monkeypatch, caplog, goes_on):
+    monkeypatch.setattr("tbmux._record.sinks._LOOK_SECONDS", 0 if goes_on else 600)
+    monkeypatch.setattr("tbmux._record.run._MOVED_SECONDS", 0)
+    baseline = run.with_name("baseline")
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 0, 0)
+        writer.flush()
+        run.rename(baseline)
+        writer.add_scalar("x", 1, 1)
+        if goes_on:
+            eventually(lambda: streams.shown(baseline) == {"x": curve([0, 1])})
+            writer.add_scalar("x", 2, 2)
+    assert streams.shown(baseline) == {"x": curve([0, 1])}
+    assert streams.shown(run) == {"x": curve([2])} if goes_on else not run.exists()
+    assert [f"until now is in {baseline}." in message for message in caplog.messages] == [True]
