@@ -3,61 +3,87 @@
 import contextlib
 import ctypes
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
 
 from tbmux._capture import relay
 from tbmux._process import threads
+from tbmux._record import limits
+from tbmux._warnings import Warnings
 
-_DRAIN_SECONDS = 1.0
+BACKLOG_BYTES = 2**30
+"""How far printing may run ahead of saving. That much can wait in a temporary file."""
+
+_START_SECONDS = 30.0
 _UNBUFFERED = 2  # _IONBF
+
+_warn_once = Warnings(threads.warn).once
 
 
 class Redirection:
-    """Sends a descriptor through a relay process until `undo`."""
+    """Sends a descriptor through a relay process until `undo`. The console thread reads it back."""
 
     def __init__(
         self, descriptor: int, save: Callable[[bytes], None], finish: Callable[[], None]
     ) -> None:
         self._descriptor, self._save, self._finish = descriptor, save, finish
-        self._pid = os.getpid()
+        self._pid, self._drained, self._chunks = os.getpid(), threads.Bell(), 0
         _unbuffer_c_stdout()
-        (back, relay_back), (relay_input, pipe) = os.pipe(), os.pipe()
+        (self._socket, relays_end), (relay_input, pipe) = socket.socketpair(), os.pipe()
         try:
-            self._relay = subprocess.Popen(
-                [sys.executable, "-I", "-S", relay.__file__, str(relay_back)],
-                stdin=relay_input,
-                stdout=descriptor,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[relay_back],
-                start_new_session=True,  # torchrun signals a worker's whole process group
-            )
+            with relays_end:
+                arguments = [relay.__file__, str(relays_end.fileno()), str(BACKLOG_BYTES)]
+                self._relay = subprocess.Popen(
+                    [sys.executable, "-I", "-S", *arguments],
+                    stdin=relay_input,
+                    stdout=descriptor,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[relays_end.fileno()],
+                    start_new_session=True,  # torchrun signals a worker's whole process group
+                )
+            self._socket.settimeout(_START_SECONDS)
+            if not self._socket.recv(1):
+                raise OSError("the relay process did not start")
+            self._socket.settimeout(None)
+            self.original = os.dup(descriptor)
+            """Where the descriptor led before."""
+            os.dup2(pipe, descriptor)
         finally:
-            os.close(relay_back)
             os.close(relay_input)
-        if not os.read(back, 1):
-            raise OSError("the relay process did not start")
-        self.original = os.dup(descriptor)
-        """Where the descriptor led before."""
-        os.dup2(pipe, descriptor)
-        os.close(pipe)
-        self._drained = threads.Bell()
-        threads.start("console", lambda: self._read(back))
+            os.close(pipe)
+        if not threads.start("console", self._read):
+            self._drained.ring()
 
-    def _read(self, back: int) -> None:
-        while data := os.read(back, 2**16):
-            self._save(data)
-        os.close(back)
-        self._relay.wait()
+    def _read(self) -> None:
+        before = b""
+        with contextlib.suppress(OSError), self._socket:
+            while data := self._socket.recv(2**16):
+                self._save(data)
+                self._chunks += 1
+                if relay.LOSS in before + data:
+                    _warn_once(
+                        "C code or a child process printed faster than it could be saved, so some "
+                        "of it was only shown. `tbmux logs` says where, and how many bytes."
+                    )
+                before = data[-len(relay.LOSS) :]
         self._drained.ring()
+        self._relay.wait()
 
     def undo(self) -> None:
-        """Restore the descriptor, and save what is still on its way."""
+        """Restore the descriptor, and save what is on its way, for as long as that moves."""
         os.dup2(self.original, self._descriptor)
-        if self._pid == os.getpid():
-            self._drained.wait(_DRAIN_SECONDS)  # a child that lives on keeps the pipe open
-            self._finish()
+        if self._pid != os.getpid():
+            return
+        with contextlib.suppress(OSError):  # the relay has already ended
+            self._socket.shutdown(socket.SHUT_WR)
+        chunks = self._chunks
+        while not self._drained.wait(limits.STALL_SECONDS + 5):
+            if chunks == (chunks := self._chunks):
+                _warn_once("the end of what C code or a child process printed was not saved.")
+                break
+        self._finish()
 
 
 def _unbuffer_c_stdout() -> None:

@@ -44,12 +44,16 @@ class Bell:
 def start(name: str, work: Callable[[], object]) -> bool:
     """Start a daemon thread. Return False if none can start, as while Python exits."""
 
+    def run() -> None:
+        _this_thread.is_ours = True
+        work()
+
     def launch() -> None:
         # Thread.start() takes locks and waits with no deadline, so a bare thread calls it.
         try:
-            threading.Thread(target=work, name=f"tbmux-{name}", daemon=True).start()
+            threading.Thread(target=run, name=f"tbmux-{name}", daemon=True).start()
         except RuntimeError:
-            work()
+            run()
 
     if sys.is_finalizing():
         return False
@@ -93,13 +97,13 @@ def may_wait() -> bool:
 
 
 def warn(message: str) -> None:
-    """Warn without blocking a `Worker` on a logging handler, whose lock any thread may hold."""
+    """Warn. A logging handler may block, as anyone can hold its lock, but not our threads."""
 
     def say() -> None:
         _this_thread.is_worker = True  # a handler that saves the line must not wait for room
         _warnings.warn(message)
 
-    if may_wait():
+    if not getattr(_this_thread, "is_ours", False):
         _warnings.warn(message)
     else:
         with contextlib.suppress(TimeoutError):

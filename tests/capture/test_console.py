@@ -115,3 +115,30 @@ def test_a_crashs_last_words_reach_the_original_stream(run):
     )
     result = python(source, run, "native", status=-signal.SIGABRT)
     assert (len(result.stdout), result.stderr) == (300_001, "last words")
+
+
+BURST = """
+    import ctypes, subprocess, sys, tbmux
+    from tbmux._capture import native
+
+    native.BACKLOG_BYTES = int(sys.argv[2])
+    tbmux.capture_console(sys.argv[1], native=True)
+    stays = subprocess.Popen(["sleep", "600"], stderr=subprocess.DEVNULL)  # it keeps the pipe open
+    ctypes.PyDLL(None).system(b"seq -f %0999.0f 20000")  # with the GIL held, nothing is saved
+"""
+
+
+@pytest.mark.parametrize("backlog", [2**30, 2**20])
+def test_a_burst_is_saved_whole_or_its_loss_is_counted(run, backlog):
+    with open("out", "w") as out, open("err", "w") as err:
+        python(BURST, run, backlog, stdout=out, stderr=err, env={"TBMUX_AUTO_MERGE": 0})
+    shown = Path("out").read_text()
+    lines = [line.removeprefix("[rank 0] stdout ") for line in saved(run)]
+    assert len(shown) == 20_000 * 1000
+    if backlog > len(shown):
+        assert (lines, Path("err").read_text()) == (shown.splitlines(), "")
+    else:
+        gaps = [int(line[:-1].split()[-1]) for line in lines if line.startswith("[tbmux: ")]
+        kept = sum(len(line) + 1 for line in lines if line.isdecimal())
+        assert kept + sum(gaps) == pytest.approx(len(shown), abs=2 * len(gaps))
+        assert Path("err").read_text().count("only shown") == 1
