@@ -130,6 +130,7 @@ _NOTE_CHECKS: dict[str, Callable[[Any], bool]] = {
     "purge_step": _step,
     "total_steps": _step,
     "world_size": _between(1, MAX_RANK),
+    "launch": _text,
     "idle": _number,
     "open_timers": _each(_text),
     "dropped": _is(int),

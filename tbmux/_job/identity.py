@@ -72,13 +72,8 @@ def identify(request: Request) -> Identity:
     has_group = ranks.process_group() is not None
     rank, parent = request.detect_rank(), request.parent()
     script, worker = family.name(parent), _borrows_its_rank(request, rank, parent)
-    return Identity(request, rank, _launch(rank, script), script, worker, has_group or worker)
-
-
-def announce(request: Request) -> None:
-    """Take part in naming the launch now, even if this rank writes late or never."""
-    request.detect_rank()
-    launchers.launch_name()
+    launch = (worker and parent and parent.group_launch) or _launch(rank, script)
+    return Identity(request, rank, launch, script, worker, final=has_group or worker)
 
 
 def _borrows_its_rank(request: Request, rank: Rank, parent: Parent | None) -> bool:
@@ -92,9 +87,23 @@ def _borrows_its_rank(request: Request, rank: Rank, parent: Parent | None) -> bo
 def _launch(rank: Rank, script: str) -> str | None:
     if named := launchers.launch_name():
         return named
-    if not rank.distributed or family.is_child() or family.is_started_by_lightning():
-        return SCRIPT_LAUNCH + names.digest(script)
-    return store.agree("launch", f"group-{secrets.token_hex(6)}")
+    own = SCRIPT_LAUNCH + names.digest(script)
+    if not rank.distributed:
+        return own
+    return _agreed_in_group(own if family.is_child() or family.is_started_by_lightning() else None)
+
+
+def _agreed_in_group(own: str | None) -> str | None:
+    """The ranks of one process group are one launch, whatever started them.
+
+    Each proposes the id that it would have without the group, and the first proposal wins.
+    """
+    if (group := ranks.process_group()) is not None:
+        world = id(group.group.WORLD)
+        if memory.group_launch is None or memory.group_launch[0] != world:
+            proposal = own or f"group-{secrets.token_hex(6)}"
+            memory.group_launch = world, store.agree("launch", proposal)
+    return (memory.group_launch and memory.group_launch[1]) or own
 
 
 def _as_parent(request: Request | None = None) -> Parent:

@@ -45,8 +45,8 @@ class Memory:
         self.forked_from = self.about_to_fork
         self.last_group: Rank | None = None
         """The rank in the latest process group, which outlives `destroy_process_group`."""
-        self.group_launch: tuple[Rank, str] | None = None
-        """The launch that the group agreed on, while this process had that rank in it."""
+        self.group_launch: tuple[int, str | None] | None = None
+        """The `id` of the latest process group, and the launch that its ranks agreed on."""
         self.default_writers: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
         self.default_directories: dict[str, str] = {}
 

@@ -247,7 +247,7 @@ class Scanner:
             renamed = "world_size" in note and not source.header.distributed
             if renamed and number < index.settled_sources:
                 raise StaleError("a process that began alone has joined a larger job")
-            if bool(source.end) != ("end" in note):
+            if bool(source.end) != ("end" in note) or "launch" in note:
                 self._order = None
             source.take_note(at, wall_time, note)
         index.absorb(points)

@@ -90,6 +90,7 @@ class Source:
         self.total_steps = note.get("total_steps", self.total_steps)
         if (step := note.get("purge_step")) is not None:
             self.purge_step = step if self.purge_step is None else min(step, self.purge_step)
+        self.header.launch = note.get("launch", self.header.launch)
         if "world_size" in note:
             self.header.world_size, self.header.distributed = note["world_size"], True
 

@@ -6,7 +6,7 @@ from typing import Any
 from tbmux import _storage as storage
 from tbmux._format.events import Note
 from tbmux._job import family
-from tbmux._job.identity import Request, announce, identify
+from tbmux._job.identity import Request, identify
 from tbmux._process.threads import within
 from tbmux._record import automerge, lifetime, limits
 from tbmux._record.recorder import Recorder
@@ -29,7 +29,7 @@ class Handle:
             remote.connect(self.path)
         self.forget_recorder()
         lifetime.register(self, self.path)
-        announce(self._request)
+        identify(self._request)  # sign up for this launch now, even if this rank never writes
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if "recorder" not in name}

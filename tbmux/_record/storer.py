@@ -152,4 +152,6 @@ def _correction(old: Identity, new: Identity) -> Note:
     note: Note = {}
     if old.rank.number == new.rank.number and old.rank != new.rank:
         note["world_size"] = new.rank.world_size
+    if new.launch and new.launch != old.launch:
+        note["launch"] = new.launch
     return note
