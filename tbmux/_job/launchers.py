@@ -2,12 +2,14 @@
 
 import os
 import secrets
-import socket
+import time
 from typing import Any
 
 from tbmux._format import names
 from tbmux._job import ranks, store
 from tbmux._job.memory import memory
+from tbmux._job.signup import StoreSheets, sign_up
+from tbmux._storage import processes
 
 
 def launch_name() -> str | None:
@@ -15,21 +17,30 @@ def launch_name() -> str | None:
     return os.environ.get("TBMUX_LAUNCH") or torchrun() or scheduled()
 
 
-def _negotiate_attempt(store: Any) -> str:
+def _sign_up_for_attempt(shared: Any) -> str:
     """Agree on an id for this attempt of a torchrun job.
 
-    The store outlives a restart, and the restart count ignores changes of membership. So each
-    rank signs the current round, and one that finds another's signature opens the next.
+    The store outlives a restart. Each node counts restarts for itself, and only those that its
+    own workers caused, so the count cannot name an attempt.
     """
-    env = os.environ
-    prefix = f"tbmux/{env.get('TORCHELASTIC_RESTART_COUNT')}/{env.get('WORLD_SIZE')}"
-    # torchrun gives each worker a session, which that worker's children share.
-    me = f"{socket.gethostname()} {os.getsid(0)}".encode()
-    number = store.add(f"{prefix}/round", 0)
-    while store.compare_set(f"{prefix}/{number}/{env.get('RANK')}", "", me) != me:
-        store.compare_set(f"{prefix}/round", str(number), str(number + 1))
-        number += 1
-    return str(store.compare_set(f"{prefix}/{number}/id", "", secrets.token_hex(6)).decode())
+    sheets = StoreSheets(shared, f"attempts/{os.environ.get('WORLD_SIZE')}")
+    restarts, seat = ranks.variable("TORCHELASTIC_RESTART_COUNT") or 0, os.environ.get("RANK", "")
+    worker = processes.token(os.getsid(0))  # torchrun gives each a session, for its children too
+    me = f"{worker} {restarts}"
+
+    def heading(sheet: int) -> list[str]:
+        return sheets.sign(
+            sheet, "heading", f"{secrets.token_hex(6)} {restarts} {time.time()}"
+        ).split()
+
+    def is_over(sheet: int) -> bool:
+        """A rank that failed before it could sign finds its seat free on the old sheet."""
+        _, their_restarts, opened = heading(sheet)
+        if restarts <= int(their_restarts) or (sheet and sheets.sign(sheet - 1, seat, me) != me):
+            return False
+        return float(opened) < (processes.start_time(worker) or 0)  # only the clocks can tell
+
+    return heading(sign_up(sheets, seat, me, is_over))[0]
 
 
 def torchrun() -> str | None:
@@ -47,7 +58,7 @@ def torchrun() -> str | None:
         str(unnamed and os.getppid()),
     )
     if key not in memory.launches:
-        memory.launches.setdefault(key, store.ask(_negotiate_attempt) or names.digest(key))
+        memory.launches.setdefault(key, store.ask(_sign_up_for_attempt) or names.digest(key))
     return f"torchrun-{memory.launches[key]}"
 
 

@@ -3,8 +3,10 @@
 This is quick enough for property tests. test_tensorboard_rules.py holds it to the real servers.
 """
 
+import json
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 from tensorboard.compat.proto import event_pb2
 
@@ -33,6 +35,12 @@ def stream(run):
 
 def rank_files(run):
     return sorted(Path(run).glob("ranks/**/*.tbmux"))
+
+
+def headers(run):
+    """The header of each rank file."""
+    notes = (list(records(path))[1].partition(b'{"header":')[2] for path in rank_files(run))
+    return [SimpleNamespace(**json.loads(note[:-1])) for note in notes]
 
 
 def logged_tags(run):

@@ -1,12 +1,10 @@
 """Ranks, launches and the default directory."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 import tbmux
-from tbmux._job import launchers
 from tbmux._job.identity import Request, identify
 from tests.support import streams
 from tests.support.processes import background, execute, python, script, torchrun
@@ -115,20 +113,6 @@ def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
     [run] = Path("runs").iterdir()
     assert streams.shown(run)["workers/x/rank0"] == curve(range(3)) + curve([3], 100)
     assert streams.shown(run)["workers/x/rank1"] == curve(range(3))
-
-
-def test_a_restart_that_torchrun_does_not_count_is_still_a_new_launch(monkeypatch):
-    from torch.distributed import HashStore
-
-    store, attempts = HashStore(), []
-    for attempt, ranks in enumerate([(0, 1), (1, 0, 0), (0, 2)]):
-        ids = set()
-        for rank in ranks:
-            monkeypatch.setenv("RANK", str(rank))
-            monkeypatch.setattr(os, "getsid", lambda _: (attempt, rank))
-            ids.add(launchers._negotiate_attempt(store))
-        attempts += ids
-    assert len(set(attempts)) == len(attempts) == 3
 
 
 def test_a_process_group_that_starts_after_the_first_write_corrects_the_guess(run):

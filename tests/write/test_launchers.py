@@ -1,10 +1,16 @@
 """Jobs that are easy to mistake for one another, or to take for two."""
 
+import time
+from pathlib import Path
+
 import pytest
+import torch
 
 import tbmux
+from tbmux._job import launchers
+from tbmux._storage import processes
 from tests.support import streams
-from tests.support.processes import background, execute, script
+from tests.support.processes import background, execute, free_port, script, torchrun
 
 
 def together(*commands):
@@ -46,3 +52,51 @@ def test_mp_spawn_on_two_nodes_is_one_launch(run, early):
     shown = streams.shown(run)
     assert [value for _, value in shown["loss"]] == [10, 10, 10, 0, 0, 0]
     assert shown.get("early") == ([(0, 1.5), (3, 0.5)] if early else None)
+
+
+@pytest.mark.parametrize(
+    "attempts",
+    [
+        ["0:0 1:0", "1:0 0:0 0:0", "0:0 2:0"],
+        ["0:0 1:0", "0:1 1:0", "1:0 0:2", "1:1 0:2"],
+        ["0:0", "1:1 0:0"],
+        ["", "0:0 1:1"],
+    ],
+    ids=["not counted", "counted on one node", "rank 1 never signed", "nobody signed"],
+)
+def test_each_attempt_under_torchrun_has_one_id(monkeypatch, attempts):
+    """An attempt lists its ranks in the order in which they come, as RANK:RESTART_COUNT."""
+    store, found = torch.distributed.HashStore(), []
+    for number, attempt in enumerate(attempts):
+        ids = set()
+        monkeypatch.setattr(time, "time", lambda: 100.0 * number + 5)
+        monkeypatch.setattr(processes, "start_time", lambda _: 100.0 * number)
+        for rank, restarts in (worker.split(":") for worker in attempt.split()):
+            monkeypatch.setenv("RANK", rank)
+            monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", restarts)
+            monkeypatch.setattr(processes, "token", lambda _: f"{number}-{rank}")
+            ids.add(launchers._sign_up_for_attempt(store))
+        found += ids
+    assert len(set(found)) == len(found) == len(list(filter(None, attempts)))
+
+
+@pytest.mark.slow
+def test_a_restart_that_only_one_node_counts_is_one_launch(run):
+    source = """
+        import os, pathlib, sys, time, tbmux
+
+        node = sys.argv[1]
+        first = not os.path.exists(f"ran-{node}")
+        with tbmux.SummaryWriter("run") as writer:
+            writer.add_scalar("x", 1.0, 1)
+        pathlib.Path(f"ran-{node}").write_text(os.environ["TORCHELASTIC_RESTART_COUNT"])
+        while first and (node == "B" or not os.path.exists("ran-B")):
+            time.sleep(0.1)
+        sys.exit(first)
+    """
+    rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-id=j"]
+    node = torchrun(1, "--nnodes=2", "--max-restarts=2", "--local-addr=127.0.0.1", *rendezvous)
+    together(*([*node, script(source)[1], name] for name in "AB"))
+    assert Path("ran-A").read_text() != Path("ran-B").read_text()
+    launches = [header.launch for header in streams.headers(run)]
+    assert sorted(map(launches.count, set(launches))) == [2, 2]

@@ -1,0 +1,53 @@
+"""Tell launches apart that the launcher gives the same name, with no rank waiting for another.
+
+The rule: each launch has a sheet with a seat for every rank. A process signs its seat on the
+latest sheet. If another process has that seat, the sheet is an earlier launch's, and it goes on
+to the next.
+
+    sheet 0:  rank 0 = pid 310   rank 1 = pid 311
+    sheet 1:                     rank 1 = pid 522    <- after a restart, rank 1 came first
+
+Rank 0 of the restarted job now finds sheet 1, and its seat free. This asks nothing of a launcher
+except that it starts all ranks anew, so it also holds under those that tbmux has never seen.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Sheets(Protocol):
+    """Numbered sheets, in a place that all ranks can reach."""
+
+    def latest(self) -> int:
+        """Return the highest number in use, or 0."""
+
+    def sign(self, sheet: int, seat: str, signature: str) -> str:
+        """Sign a seat unless it is taken, and return the signature that it has."""
+
+
+def sign_up(
+    sheets: Sheets, seat: str, signature: str, is_over: Callable[[int], bool] = lambda _: False
+) -> int:
+    """Return the number of this launch's sheet. `is_over` can rule one out on other evidence."""
+    sheet = sheets.latest()
+    while is_over(sheet) or sheets.sign(sheet, seat, signature) != signature:
+        sheet += 1
+    return sheet
+
+
+class StoreSheets:
+    """Sheets in a `torch.distributed.Store`."""
+
+    def __init__(self, store: Any, prefix: str) -> None:
+        self._store, self._prefix = store, f"tbmux/{prefix}"
+
+    def latest(self) -> int:
+        """Return the highest number in use, or 0."""
+        return int(self._store.add(f"{self._prefix}/latest", 0))
+
+    def sign(self, sheet: int, seat: str, signature: str) -> str:
+        """Sign a seat unless it is taken, and return the signature that it has."""
+        if sheet:
+            self._store.compare_set(f"{self._prefix}/latest", str(sheet - 1), str(sheet))
+        signed = self._store.compare_set(f"{self._prefix}/{sheet}/{seat}", "", signature)
+        return str(signed.decode())
