@@ -8,7 +8,7 @@ from types import ModuleType
 
 from tbmux._errors import UsageError
 from tbmux._format.notes import MAX_RANK
-from tbmux._job import family
+from tbmux._job import ancestry, family
 from tbmux._job.memory import Parent, Rank, memory
 
 ARGUMENT, TBMUX_RANK, PROCESS_GROUP = "argument", "TBMUX_RANK", "torch.distributed"
@@ -130,4 +130,11 @@ def from_mpi() -> Rank | None:
 def is_srun_task() -> bool:
     """Tell whether `srun` started this script as one of several tasks."""
     # A lone process under `sbatch -n 2` also has SLURM_PROCID and SLURM_NTASKS=2.
-    return (variable("SLURM_STEP_NUM_TASKS") or 0) > 1
+    if (variable("SLURM_STEP_NUM_TASKS") or 0) <= 1:
+        return False
+    if "SLURM_PTY_PORT" not in os.environ or variable("SLURM_PROCID"):
+        return True
+    # After `srun -n 2 --pty bash` the task is that shell, and what is run in it is on its own.
+    # The tasks of another srun from that shell inherit the port, but are not below the shell.
+    task = ancestry.task_of(ancestry.SLURM)
+    return task is not None and not task.through_a_shell

@@ -142,6 +142,17 @@ def test_sbatch(slurm, serve, tasks, launcher, ranks):
     assert_one_run(serve, ranks)
 
 
+def test_experiments_in_a_shell_from_srun_are_jobs_of_their_own(slurm):
+    job = shlex.join(map(str, script(JOB)))
+    typed = f"{job} 0; {job} 0; srun --overlap -n 2 {job} 0 nested </dev/null; exit\n"
+    Path("typed").write_text(typed)
+    with open("typed") as keyboard:
+        slurm("script", "-qec", "srun -n 2 --pty bash --norc", "/dev/null", stdin=keyboard)
+    assert [streams.shown(run) for run in Path("runs").iterdir()] == [{"x": curve(range(4))}] * 2
+    assert {"workers/x/rank0", "workers/x/rank1"} <= set(streams.shown("nested"))
+    assert len({header.launch for header in streams.headers("nested")}) == 1
+
+
 def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
     Path("examples").symlink_to(EXAMPLES)
     arguments = ["--steps", 100_000, "--validate-every", 40]

@@ -29,6 +29,7 @@ SRUN = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=1"
         ("PMI_RANK=2 PMI_SIZE=4", (2, 4, None)),
         ("MV2_COMM_WORLD_RANK=2 MV2_COMM_WORLD_SIZE=4", (2, 4, None)),
         (f"{SRUN} SLURM_RESTART_COUNT=2", (5, 8, "slurm-77.2.1")),
+        (f"{SRUN} SLURM_PROCID=0 SLURM_PTY_PORT=4000", (0, 1, "script-")),
         ("SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_JOB_ID=77", (0, 1, "script-")),
     ],
 )
