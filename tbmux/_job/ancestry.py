@@ -9,6 +9,7 @@ import psutil
 from tbmux._storage import processes
 
 SLURM = ("slurmstepd",)
+MPI = ("hydra_pmi_proxy", "mpiexec", "mpirun", "orted", "orterun", "prte", "prted", "prterun")
 
 
 class Task(NamedTuple):

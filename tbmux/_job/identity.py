@@ -72,7 +72,7 @@ def identify(request: Request) -> Identity:
     has_group = ranks.process_group() is not None
     rank, parent = request.detect_rank(), request.parent()
     script, worker = family.name(parent), _borrows_its_rank(request, rank, parent)
-    launch = (worker and parent and parent.group_launch) or _launch(rank, script)
+    launch = (worker and parent and parent.group_launch) or _launch(request.run, rank, script)
     return Identity(request, rank, launch, script, worker, final=has_group or worker)
 
 
@@ -84,9 +84,10 @@ def _borrows_its_rank(request: Request, rank: Rank, parent: Parent | None) -> bo
     return same_as_parent or rank.source == ranks.NOTHING or family.is_loader_worker()
 
 
-def _launch(rank: Rank, script: str) -> str | None:
-    if named := launchers.launch_name():
-        return named
+def _launch(run: str, rank: Rank, script: str) -> str | None:
+    if launcher := launchers.launcher():
+        named = launcher.launch_in(run)
+        return named if launcher.seat is None else _agreed_in_group(named)
     own = SCRIPT_LAUNCH + names.digest(script)
     if not rank.distributed:
         return own

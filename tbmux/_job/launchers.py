@@ -3,18 +3,52 @@
 import os
 import secrets
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
+from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._job import ranks, store
+from tbmux._job import ancestry, family, ranks, store
 from tbmux._job.memory import memory
-from tbmux._job.signup import StoreSheets, sign_up
+from tbmux._job.signup import DirectorySheets, StoreSheets, numbered, sign_up
+from tbmux._process.threads import within
 from tbmux._storage import processes
 
+_DIRECTORY_SECONDS = 15.0
 
-def launch_name() -> str | None:
-    """Return the id that the user or a launcher gave this launch."""
-    return os.environ.get("TBMUX_LAUNCH") or torchrun() or scheduled()
+
+class Launcher(NamedTuple):
+    """What all ranks of a launch are told."""
+
+    name: str
+    seat: str | None = None
+    """Set if an earlier launch may have had the same name: this rank's seat, to sign up with."""
+    signature: str = ""
+
+    def sheet_in(self, sheets: DirectorySheets) -> int:
+        """Return how many launches of this name there have been in some place before this one."""
+        if (seat := self.seat) is None:
+            return 0
+        try:
+            return within(_DIRECTORY_SECONDS, lambda: sign_up(sheets, seat, self.signature))
+        except OSError:  # the recorder will report what is wrong with storage
+            return 0
+
+    def launch_in(self, run: str) -> str:
+        """Return an id that no earlier launch in a run has had."""
+        if self.seat is None or storage.is_url(run):
+            return self.name
+        if (key := (self, run)) not in memory.launches:
+            sheet = self.sheet_in(DirectorySheets(run, names.LAUNCHES, self.name))
+            memory.launches.setdefault(key, numbered(self.name, sheet))
+        return memory.launches[key]
+
+
+def launcher() -> Launcher | None:
+    """Return what the user or a launcher says of this launch."""
+    if name := os.environ.get("TBMUX_LAUNCH") or torchrun():
+        return Launcher(name)
+    # Open MPI names its own jobs. Other MPIs' variables are also set by srun, which names them.
+    return _mpirun() if _open_mpi_namespace() else _srun() or _mpirun()
 
 
 def _sign_up_for_attempt(shared: Any) -> str:
@@ -62,13 +96,28 @@ def torchrun() -> str | None:
     return f"torchrun-{memory.launches[key]}"
 
 
-def scheduled() -> str | None:
-    """Return the id that mpirun or srun gave this launch."""
+def _srun() -> Launcher | None:
     env = os.environ
-    if "OMPI_COMM_WORLD_RANK" in env and (job := env.get("PMIX_NAMESPACE")):
-        # Name spaces derive from a pid, and so repeat in containers. The key is random.
-        return f"mpi-{names.digest(job, env.get('OMPI_MCA_orte_precondition_transports'))}"
-    if ranks.is_srun_task() and "SLURM_JOB_ID" in env:
-        restarts, step = env.get("SLURM_RESTART_COUNT", "0"), env.get("SLURM_STEP_ID", "0")
-        return f"slurm-{env['SLURM_JOB_ID']}.{restarts}.{step}"
-    return None
+    if not ranks.is_srun_task() or "SLURM_JOB_ID" not in env:
+        return None
+    restarts, step = env.get("SLURM_RESTART_COUNT", "0"), env.get("SLURM_STEP_ID", "0")
+    return Launcher(f"slurm-{env['SLURM_JOB_ID']}.{restarts}.{step}")
+
+
+def _open_mpi_namespace() -> str | None:
+    return os.environ.get("PMIX_NAMESPACE") if "OMPI_COMM_WORLD_RANK" in os.environ else None
+
+
+def _mpirun() -> Launcher | None:
+    if (rank := ranks.from_mpi()) is None:
+        return None
+    env, namespace = os.environ, _open_mpi_namespace()
+    if namespace and (key := env.get("OMPI_MCA_orte_precondition_transports")):
+        return Launcher(f"mpi-{names.digest(namespace, key)}")  # Open MPI 4's key is random
+    # MPICH names nothing. Open MPI 5's name space is a host and a pid, which containers repeat.
+    task = ancestry.task_of(ancestry.MPI)
+    here = ranks.variable("OMPI_COMM_WORLD_LOCAL_SIZE") or ranks.variable("MPI_LOCALNRANKS")
+    common_parent = task.launcher if task and here == rank.world_size else None
+    batch_job = [env.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")]
+    name = f"mpi-{names.digest(namespace, rank.world_size, common_parent, batch_job)}"
+    return Launcher(name, str(rank.number), task.process if task else family.name())

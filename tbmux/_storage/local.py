@@ -11,6 +11,7 @@ import os
 import secrets
 import shutil
 import stat as modes
+import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -154,6 +155,16 @@ def create(path: str, data: bytes) -> bool:
     except FileExistsError:
         return False
     return True
+
+
+def claim(path: str, data: bytes) -> bytes:
+    """Create a file unless it exists, and return what it holds."""
+    if create(path, data):
+        return data
+    deadline = time.monotonic() + 1.0
+    while not (content := read_all(path)) and time.monotonic() < deadline:
+        time.sleep(0.01)  # its maker is about to fill it
+    return content or b""
 
 
 def create_directory_with(path: str, inner: str, data: bytes) -> None:

@@ -35,7 +35,8 @@ def claim(root: str, ticket: str, next_free: int) -> int:
     """Return the version that this launch's logger has under `root`, or take a new one."""
     if storage.is_url(root):
         return int(store.agree(f"version/{root}/{ticket}", str(next_free)) or next_free)
-    env, named = os.environ, launchers.launch_name()
+    env, launcher = os.environ, launchers.launcher()
+    named = launcher and launcher.seat is None and launcher.name
     me = job = names.digest(named or family.name(), ticket).encode()
     seat = "0"
     if not named:

@@ -7,7 +7,10 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._job import launchers
+from tbmux._job import family, launchers
+from tbmux._job.directories import default_directory
+from tbmux._job.identity import Request, identify
+from tbmux._job.memory import Memory, memory
 from tbmux._storage import processes
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, script, torchrun
@@ -100,3 +103,42 @@ def test_a_restart_that_only_one_node_counts_is_one_launch(run):
     assert Path("ran-A").read_text() != Path("ran-B").read_text()
     launches = [header.launch for header in streams.headers(run)]
     assert sorted(map(launches.count, set(launches))) == [2, 2]
+
+
+@pytest.fixture
+def new_process(monkeypatch):
+    """Make this process look like one that has just started, with some variables."""
+
+    def start(name, **variables):
+        for field, fresh in vars(Memory()).items():
+            monkeypatch.setattr(memory, field, fresh)
+        monkeypatch.setattr(family, "name", lambda parent=None: name)
+        monkeypatch.setenv("TBMUX_DEFAULT_DIRECTORIES", "{}")
+        for variable, value in variables.items():
+            monkeypatch.setenv(variable, str(value))
+
+    return start
+
+
+MPI_RANKS = {
+    "Open MPI 5": lambda rank, size: {
+        "OMPI_COMM_WORLD_RANK": rank,
+        "OMPI_COMM_WORLD_SIZE": size,
+        "PMIX_NAMESPACE": "prterun-launcher-1@1",
+    },
+    "MPICH": lambda rank, size: {"PMI_RANK": rank, "PMI_SIZE": size},
+}
+
+
+@pytest.mark.parametrize("mpi", MPI_RANKS)
+def test_mpi_jobs_on_many_hosts_that_look_alike_are_told_apart(run, new_process, mpi):
+    found = []
+    for number, order in enumerate([(0, 1), (1, 0), (0, 1), (3, 0, 1, 2)]):
+        answers = set()
+        for rank in order:
+            new_process(f"{number}-{rank}", **MPI_RANKS[mpi](rank, len(order)))
+            answers.add((identify(Request(str(run))).launch, default_directory("runs", "-note")))
+        found += answers
+    launches, directories = map(set, zip(*found, strict=True))
+    assert len(found) == len(launches) == len(directories) == 4
+    assert set(map(str, Path("runs").iterdir())) == directories
