@@ -1,21 +1,41 @@
 """Let all ranks agree on Lightning's `version_N` without a collective.
 
-The first to need a version creates the directory with a claim in it, in one step. The others find
-the claim. That works before any process group exists, and for a parent after its children ended.
+Each version is a sheet in the sense of `_job/signup.py`, but other jobs take versions in between.
+So the first rank to need one creates the directory, in one step, with a claim in it that says what
+it knows of its job. The others look for the latest claim that fits theirs, and sign their seat.
+That works before any process group exists, and for a parent after its children have ended.
 """
 
+import itertools
+import json
 import os
-import time
+import secrets
 from collections import Counter
+from typing import NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._job import family, launchers, store
+from tbmux._job import family, launchers, ranks, store
+from tbmux._job.identity import Request
 from tbmux._storage import local
 
 _MAX_LOOK_BACK = 256
+_NAMING_FACTS = {"launcher", "address", "group"}
 
 _made: Counter[str] = Counter()
+
+
+class _Claim(NamedTuple):
+    """One process's claim on a version."""
+
+    signature: str
+    seat: str
+    facts: dict[str, str]
+
+    def fits(self, other: "_Claim") -> bool:
+        """Tell whether both name the same job, and differ in nothing that both know."""
+        known = self.facts.keys() & other.facts.keys()
+        return bool(known & _NAMING_FACTS) and all(self.facts[k] == other.facts[k] for k in known)
 
 
 def new_ticket(root: str) -> str:
@@ -24,40 +44,69 @@ def new_ticket(root: str) -> str:
     return f"{family.spawn_call()}.{_made[root]}"
 
 
-def _read(path: str) -> bytes | None:
-    deadline = time.monotonic() + 1.0
-    while (content := local.read_all(path)) == b"" and time.monotonic() < deadline:
-        time.sleep(0.01)  # its maker is about to fill it
-    return content
-
-
 def claim(root: str, ticket: str, next_free: int) -> int:
     """Return the version that this launch's logger has under `root`, or take a new one."""
     if storage.is_url(root):
         return int(store.agree(f"version/{root}/{ticket}", str(next_free)) or next_free)
+    mine = _own_claim(root, ticket)
+    signature = mine.signature.encode()
+
+    def seat(version: int) -> str:
+        return f"{root}/version_{version}/{names.CLAIM}-{mine.seat}"
+
+    def join(version: int, first: _Claim) -> bool:
+        if first.signature == mine.signature:
+            return True
+        free = mine.fits(first) and first.seat != mine.seat
+        return free and local.claim(seat(version), signature) == signature
+
+    recent = range(next_free - 1, max(next_free - _MAX_LOOK_BACK, -1), -1)
+    claims = {version: first for version in recent if (first := _read(root, version))}
+    for version, first in claims.items():
+        signed = mine.fits(first) and local.read_all(seat(version)) == signature
+        if signed or first.signature == mine.signature:
+            return version
+    latest = next((version for version, first in claims.items() if mine.fits(first)), None)
+    if latest is not None and join(latest, claims[latest]):
+        return latest
+    content = json.dumps(mine).encode()
+    for version in itertools.count(next_free):
+        local.create_directory_with(f"{root}/version_{version}", names.CLAIM, content)
+        if (first := _read(root, version)) and join(version, first):
+            break
+    return version
+
+
+def _own_claim(root: str, ticket: str) -> _Claim:
     env, launcher = os.environ, launchers.launcher()
-    named = launcher and launcher.seat is None and launcher.name
-    me = job = names.digest(named or family.name(), ticket).encode()
-    seat = "0"
-    if not named:
-        # Nodes that were started by hand share only an address, which earlier jobs had too.
-        # So each signs the claim, and passes over one that it has signed in an earlier life.
-        seat = names.safe_component(env.get("RANK") or env.get("NODE_RANK") or seat)
-        if "MASTER_PORT" in env:
-            job = names.digest(env.get("MASTER_ADDR"), env["MASTER_PORT"], ticket).encode()
+    if launcher and launcher.seat is None:  # no other job has this name
+        return _Claim(names.digest(launcher.name, ticket), "all", {})
+    rank = Request(root).detect_rank()
+    # Lightning and mp.spawn start a node's ranks from one script, which signs for them all.
+    by_node = not rank.distributed or rank.source == ranks.SPAWN or family.is_started_by_lightning()
+    by_node = by_node and launcher is None
+    facts = {
+        "ticket": ticket,
+        "seats": "nodes" if by_node else "ranks",
+        "launcher": launcher and launcher.name,
+        "address": "MASTER_PORT" in env and f"{env.get('MASTER_ADDR')}:{env['MASTER_PORT']}",
+        "group": store.agree("job", secrets.token_hex(6)),
+        # Until Lightning starts its ranks, WORLD_SIZE may count nodes.
+        "world size": rank.distributed and rank.world_size,
+        "WORLD_SIZE at first": not rank.distributed and env.get("WORLD_SIZE"),
+    }
+    return _Claim(
+        names.digest(launcher.signature if launcher else family.name(), ticket),
+        str((ranks.variable("NODE_RANK") or 0) if by_node else rank.number),
+        {name: str(value) for name, value in facts.items() if value},
+    )
 
-    def is_ours(version: int) -> bool:
-        path = f"{root}/version_{version}/{names.CLAIM}"
-        if local.read_all(path) == job:
-            local.create(f"{path}-{seat}", me)
-        return _read(f"{path}-{seat}") == me
 
-    for version in range(next_free - 1, max(next_free - _MAX_LOOK_BACK, -1), -1):
-        if is_ours(version):
-            return version
-    version = next_free
-    while True:
-        local.create_directory_with(f"{root}/version_{version}", names.CLAIM, job)
-        if is_ours(version):
-            return version
-        version += 1
+def _read(root: str, version: int) -> _Claim | None:
+    try:
+        signature, seat, facts = json.loads(
+            local.read_all(f"{root}/version_{version}/{names.CLAIM}") or b""
+        )
+        return _Claim(signature, seat, dict(facts))
+    except (ValueError, TypeError, PermissionError):  # a stock logger's version, or another user's
+        return None

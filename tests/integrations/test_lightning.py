@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import EXAMPLES, JOBS, cli, eventually, execute, python, torchrun
 from tests.support.ranks import curve
@@ -125,16 +124,6 @@ def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
     assert issubclass(ours, theirs)
     assert inspect.signature(ours) == inspect.signature(theirs)
     assert [ours("logs").version for _ in range(2)] == [0, 1]
-
-
-def test_nodes_that_are_started_by_hand_agree_on_a_version_in_each_job(tmp_path, monkeypatch):
-    monkeypatch.setenv("MASTER_PORT", "1234")
-    versions = []
-    for number, node in enumerate([0, 1, 1, 0]):
-        monkeypatch.setenv("NODE_RANK", str(node))
-        monkeypatch.setattr(_versions.family, "name", lambda: f"script {number}")
-        versions.append(_versions.claim(str(tmp_path), "ticket", len(os.listdir(tmp_path))))
-    assert versions == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize(

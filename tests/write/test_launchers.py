@@ -1,5 +1,6 @@
 """Jobs that are easy to mistake for one another, or to take for two."""
 
+import os
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tbmux._job.directories import default_directory
 from tbmux._job.identity import Request, identify
 from tbmux._job.memory import Memory, memory
 from tbmux._storage import processes
+from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, script, torchrun
 
@@ -142,3 +144,28 @@ def test_mpi_jobs_on_many_hosts_that_look_alike_are_told_apart(run, new_process,
     launches, directories = map(set, zip(*found, strict=True))
     assert len(found) == len(launches) == len(directories) == 4
     assert set(map(str, Path("runs").iterdir())) == directories
+
+
+STARTED_AS = {
+    **MPI_RANKS,
+    "ranks by hand": lambda rank, size: {"RANK": rank, "WORLD_SIZE": size, "MASTER_PORT": 1234},
+    "nodes by hand": lambda node, size: {"NODE_RANK": node, "WORLD_SIZE": size, "MASTER_PORT": 1},
+}
+
+
+@pytest.mark.parametrize("start", STARTED_AS)
+def test_each_job_gets_one_version_also_when_it_has_grown(run, new_process, start):
+    jobs, versions = [(0, 1), (1, 0), (3, 2, 1, 0), (2, 0, 1, 3), (1, 0)], []
+    run.mkdir()
+    for number, order in enumerate(jobs):
+        for rank in order * 2:  # asking again gives the same
+            new_process(f"{number}-{rank}", **STARTED_AS[start](rank, len(order)))
+            versions.append(_versions.claim(str(run), "ticket", len(os.listdir(run))))
+    assert versions == [number for number, order in enumerate(jobs) for _ in order * 2]
+
+
+def test_experiments_in_an_interactive_slurm_step_get_a_version_each(run, new_process):
+    step = {"SLURM_JOB_ID": 7, "SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 2, "SLURM_PTY_PORT": 1}
+    for number in range(2):
+        new_process(str(number), **step)
+        assert _versions.claim(str(run), "ticket", number) == number
