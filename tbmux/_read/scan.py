@@ -244,12 +244,12 @@ class Scanner:
                     index.absorb(points.take(before))
                     points = points.take(~before)
                 index.purge(number, at, note["purge_step"])
-            renamed = "world_size" in note and not source.header.distributed
-            if renamed and number < index.settled_sources:
-                raise StaleError("a process that began alone has joined a larger job")
             if bool(source.end) != ("end" in note) or "launch" in note:
                 self._order = None
+            was_distributed = source.header.distributed
             source.take_note(at, wall_time, note)
+            if source.header.distributed != was_distributed and number < index.settled_sources:
+                raise StaleError("a process has learnt whether it is alone, so its tags change")
         index.absorb(points)
         for number, at, size in decoded.invalid:
             part, offset = notes.locate(at)

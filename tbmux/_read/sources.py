@@ -92,7 +92,8 @@ class Source:
             self.purge_step = step if self.purge_step is None else min(step, self.purge_step)
         self.header.launch = note.get("launch", self.header.launch)
         if "world_size" in note:
-            self.header.world_size, self.header.distributed = note["world_size"], True
+            self.header.world_size = note["world_size"]
+            self.header.distributed = self.header.rank > 0 or note["world_size"] > 1
 
     def to_json(self) -> dict[str, Any]:
         """Return the source as plain data."""

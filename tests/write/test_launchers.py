@@ -15,7 +15,8 @@ from tbmux._job.memory import Memory, memory
 from tbmux._storage import processes
 from tbmux.integrations import _versions
 from tests.support import streams
-from tests.support.processes import background, execute, free_port, script, torchrun
+from tests.support.processes import background, execute, free_port, python, script, torchrun
+from tests.support.ranks import curve
 
 
 def together(*commands):
@@ -169,3 +170,28 @@ def test_experiments_in_an_interactive_slurm_step_get_a_version_each(run, new_pr
     for number in range(2):
         new_process(str(number), **step)
         assert _versions.claim(str(run), "ticket", number) == number
+
+
+@pytest.mark.slow
+def test_a_lone_child_of_mp_spawn_that_logs_before_its_group_keeps_its_tags():
+    source = """
+        import os, torch, tbmux
+
+        def work(index, run):
+            writer = tbmux.SummaryWriter(run)
+            writer.add_scalar("x", 0.0, 0)
+            writer.flush()
+            if run == "merged meanwhile":
+                tbmux.merge(run)
+            store = f"file://{os.getcwd()}/store{len(run)}"
+            torch.distributed.init_process_group("gloo", store, rank=0, world_size=1)
+            writer.add_scalar("x", 1.0, 1)
+            torch.distributed.destroy_process_group()
+            writer.close()
+
+        for run in ("plain", "merged meanwhile"):
+            torch.multiprocessing.start_processes(work, (run,), 1, start_method="fork")
+    """
+    python(source)
+    for run in ("plain", "merged meanwhile"):
+        assert streams.shown(run) == {"x": curve([0, 1])}
