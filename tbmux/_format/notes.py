@@ -12,6 +12,9 @@ HEARTBEAT_SECONDS = 5.0
 SCRIPT_LAUNCH = "script-"
 """Begins the id of a launch that no launcher named."""
 
+BORROWED_RANK = "borrowed"
+"""The `rank_source` of a child that has no rank of its own, and is no DataLoader worker."""
+
 PART_SHIFT = 40
 """A position in a source is `part << PART_SHIFT | offset`."""
 

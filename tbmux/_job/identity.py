@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tbmux._errors import UsageError
 from tbmux._format import names
-from tbmux._format.notes import SCRIPT_LAUNCH
+from tbmux._format.notes import BORROWED_RANK, SCRIPT_LAUNCH
 from tbmux._job import family, launchers, ranks, store
 from tbmux._job.memory import Parent, Rank, memory
 
@@ -77,6 +77,8 @@ def identify(request: Request) -> Identity:
     has_group = ranks.process_group() is not None
     rank, parent = request.detect_rank(), request.parent()
     script, worker = family.name(parent), _borrows_its_rank(request, rank, parent)
+    if worker and not family.is_loader_worker():
+        rank = dataclasses.replace(rank, source=BORROWED_RANK)
     launch = (worker and parent and parent.group_launch) or _launch(request.run, rank, script)
     return Identity(request, rank, launch, script, worker, final=has_group or worker)
 

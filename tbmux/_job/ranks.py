@@ -99,7 +99,8 @@ def _detected(parent: Parent | None) -> Rank:
 
 
 def _from_environment() -> Rank | None:
-    found = _from_variables("RANK", "WORLD_SIZE") or _from_local_rank() or from_mpi()
+    found = _from_variables("RANK", "WORLD_SIZE") or _from_local_rank()
+    found = found or _from_torch_xla() or from_mpi()
     if found is None and is_srun_task():
         found = _from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
     return found
@@ -120,6 +121,14 @@ def _from_local_rank() -> Rank | None:
     # With nothing better, assume that this is the last node.
     per_node = per_node or max((local.world_size or 1) // (node + 1), 1)
     return dataclasses.replace(local, number=node * per_node + local.number)
+
+
+def _from_torch_xla() -> Rank | None:
+    local = _from_variables("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT")
+    task, addresses = variable("CLOUD_TPU_TASK_ID"), os.environ.get("TPU_PROCESS_ADDRESSES")
+    if local is None or task is None or not addresses:
+        return local
+    return Rank(task, addresses.count(",") + 1, "CLOUD_TPU_TASK_ID")  # counted over all hosts
 
 
 def from_mpi() -> Rank | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._format.notes import Header
+from tbmux._format.arrays import Array
+from tbmux._format.notes import BORROWED_RANK, Header
 from tbmux._merge.ledger import Ledger
 from tbmux._read import headers, series
 from tbmux._read.discover import Inventory
@@ -64,6 +65,7 @@ def summarise(
         "rank's is shown. Pass the same reduce= on every rank."
         for number in ledger.disputed
     ]
+    warnings += _unknown_ranks(index, counted)
     if missing:
         warnings += _split_run(out, inventory, latest, set(missing))
     notes = [f"rank {rank}: {path}" for rank, path in dict.fromkeys(inventory.mapping)]
@@ -80,6 +82,24 @@ def summarise(
         warnings=tuple(warnings),
         notes=tuple(notes),
     )
+
+
+def _unknown_ranks(index: Index, counted: Array) -> list[str]:
+    """Look for children of one script that began a series at the same step, as ranks would."""
+    rows, seen = index.rows, set()
+    borrowed = np.array([s.header.rank_source == BORROWED_RANK for s in index.sources], bool)
+    for row in np.flatnonzero(borrowed[rows["source"]] & counted[rows["series"]]).tolist():
+        header, step = index.sources[rows["source"][row]].header, int(rows["low"][row])
+        beginning = header.family, header.rank, int(rows["series"][row]), step
+        if beginning in seen:
+            tag = index.catalog.series[rows["series"][row]].tag
+            return [
+                f"several processes of one script logged {tag!r} at step {step} as rank "
+                f"{header.rank}, and only one of them counts at each step. "
+                "If they are different ranks, give each its own with rank= or TBMUX_RANK."
+            ]
+        seen.add(beginning)
+    return []
 
 
 def _report_stock_files(

@@ -195,3 +195,30 @@ def test_a_lone_child_of_mp_spawn_that_logs_before_its_group_keeps_its_tags():
     python(source)
     for run in ("plain", "merged meanwhile"):
         assert streams.shown(run) == {"x": curve([0, 1])}
+
+
+@pytest.mark.slow
+def test_a_process_pool_has_ranks_or_gets_a_warning():
+    source = """
+        import concurrent.futures, multiprocessing, os, sys, tbmux
+        from tbmux import SummaryWriter
+
+        def work(run, rank):
+            if run == "xla":
+                os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(rank)
+            with SummaryWriter(run) as writer:
+                writer.add_scalar("x", float(rank), 1)
+                everyone.wait()
+
+        context = multiprocessing.get_context("fork")
+        everyone = context.Barrier(3)
+        for run in ("xla", "unknown"):
+            print(run, file=sys.stderr)
+            with concurrent.futures.ProcessPoolExecutor(3, context) as pool:
+                list(pool.map(work, [run] * 3, range(3)))
+    """
+    first, second, warning, *_ = python(source).stderr.splitlines()
+    assert [streams.shown("xla")[f"workers/x/rank{r}"] for r in range(3)] == [
+        [(1, rank)] for rank in range(3)
+    ]
+    assert (first, second, "rank= or TBMUX_RANK" in warning) == ("xla", "unknown", True)
