@@ -227,17 +227,19 @@ class Recorder:
         began, pause = time.monotonic(), 25 * _POLL_SECONDS if bell else _POLL_SECONDS
         bell = bell or threads.Bell()
         with forks.waiting_for_threads():
-            while not done() and self._may_wait():
+            while not done():
+                if not self._may_wait():
+                    return False
                 now, progress = time.monotonic(), self._storer.outbox.progress_at
                 # A process that was suspended looks stalled too, until its threads have run.
                 watched = now - began >= min(_GRACE_SECONDS, limits.STALL_SECONDS)
                 certain = now >= not_before and (watched or progress == self._given_up_on)
                 if certain and self._is_stalled(patience or limits.STALL_SECONDS):
                     self._given_up_on = progress
-                    break
+                    return False
                 if not bell.wait(pause) and not self._worker.is_running():
                     self._worker.wake()
-        return done()
+        return True
 
     def _may_wait(self) -> bool:
         # A signal handler or a finaliser may fork in the middle of a call. Our threads stay behind.
