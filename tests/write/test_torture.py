@@ -1,0 +1,64 @@
+"""Every call that has returned is in the files exactly once, whatever happened around it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from tensorboard.compat.proto import event_pb2
+
+from tests.support import streams
+from tests.support.processes import JOBS, background
+
+ROUND_SECONDS, WATCHDOG_SECONDS = 6, 90
+ROUNDS = int(os.environ.get("TORTURE_SECONDS", "18")) // ROUND_SECONDS
+# The failures of storage, and what a merge says of files that others are writing.
+EXPECTED = re.compile(
+    "on purpose|is cut off|is empty and was skipped|several processes of one script"
+)
+
+
+def stored_calls(run):
+    calls = Counter()
+    for payload in (
+        payload for path in streams.rank_files(run) for payload in streams.records(path)
+    ):
+        event = event_pb2.Event.FromString(payload)
+        calls.update((v.tag.removesuffix("/text_summary"), event.step) for v in event.summary.value)
+        if not event.summary.value:
+            lines = re.findall(rb'"(line-\d+) (\d+)"', payload)
+            calls.update((tag.decode(), int(step)) for tag, step in lines)
+    return calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_torture(run, seed):
+    command = sys.executable, "-W", "ignore", JOBS / "torture.py", run, seed, ROUND_SECONDS
+    with open("output", "w") as output, background(*command, stderr=output) as job:
+        try:
+            job.wait(WATCHDOG_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(job.pid, signal.SIGUSR2)  # every process prints its stacks
+            time.sleep(1)
+    # A deadline that has passed would warn too, so no hang can hide behind one.
+    said = [line for line in Path("output").read_text().splitlines() if not EXPECTED.search(line)]
+    assert (job.returncode, said) == (0, []), "\n".join(said)
+
+    processes = [json.loads(path.read_text()) for path in Path().glob("calls-*.json")]
+    begun, returned = (
+        {tuple(call) for calls in processes for call in calls[which]}
+        for which in ("begun", "returned")
+    )
+    stored = stored_calls(run)
+    assert not returned - stored.keys(), "lost"
+    assert not [call for call, count in stored.items() if count > 1], "stored twice"
+    assert not stored.keys() - begun, "never logged"
+    assert len(begun) > len(returned) > 100, "the job has hardly run, or was never interrupted"
+    print(f"{len(returned)} calls, {len(begun - returned)} cut short, {len(processes) - 1} forks")
