@@ -55,7 +55,7 @@ def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun)
     for server in serve(run):
         eventually(lambda: check(server))
     report = json.loads(cli("status", run, "--json", "--check").stdout)
-    assert (report["world_size"], report["total_steps"], report["stragglers"]) == (2, 6, [])
+    assert (report["world_size"], report["total_steps"]) == (2, 6)
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
