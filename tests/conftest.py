@@ -6,12 +6,24 @@ import pytest
 from hypothesis import settings
 
 from tests.support import tensorboard
+from tests.support.quick import QUICK
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=20 if QUICK else 100
+)
 settings.load_profile("seeded")
 
 LAUNCHER_VARIABLES = ("TBMUX_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MV2_", "MASTER_")
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK")
+SERVERS = {"serve", "s3", "slurm"}
+"""A test that uses one of these fixtures needs no mark to count as slow."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVERS & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -67,6 +67,7 @@ def test_an_uncaught_exception_is_shown_and_saved_once(run, native, statement):
     assert saved(run).count("[rank 0] stderr KeyError: 'lost'") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_spawned_ranks_exception_is_saved_under_its_rank(run, method):
     source = """

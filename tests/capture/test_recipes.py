@@ -15,6 +15,7 @@ def example(name, *arguments, **options):
     return execute(sys.executable, EXAMPLES / f"{name}.py", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_logger_passed_through_spawn(run):
     stock = example("logger_through_spawn", run, "--stock")
     assert stock.stdout == Path(f"{run}.log").read_text() == "starting\n"
@@ -35,6 +36,7 @@ def test_lines_that_print_twice(run):
     assert (ours.stdout.count("epoch 1 done"), ours.stderr) == (1, "")
 
 
+@pytest.mark.slow
 def test_output_that_arrives_late_or_never(run):
     def job_output(*arguments):
         with open("job.out", "w") as file:

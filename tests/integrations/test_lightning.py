@@ -58,6 +58,7 @@ def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun)
     assert (report["world_size"], report["total_steps"]) == (2, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
 def test_the_run_is_merged_after_an_exception(tmp_path, strategy):
     result = execute(
@@ -110,6 +111,7 @@ def test_fabric(tmp_path, serve):
         eventually(lambda: server.tags("audio") == {"clip/rank0", "clip/rank1"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "stock"),
     [
@@ -126,6 +128,7 @@ def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
     assert [ours("logs").version for _ in range(2)] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "package"),
     [

@@ -19,9 +19,10 @@ from tests.support import streams
 from tests.support.disks import filled
 from tests.support.model import Watcher
 from tests.support.processes import background, cli, script
+from tests.support.quick import QUICK, STRIDE
 from tests.support.ranks import RankFile
 
-KILLS = int(os.environ.get("KILLS", "20"))
+KILLS = int(os.environ.get("KILLS", "6" if QUICK else "20"))
 CALLS = ("stat", "fresh_stat", "names", "walk", "read", "read_all", "make_directories", "create")
 CALLS += ("_write_all", "sync", "rename", "empty", "remove")
 
@@ -95,7 +96,7 @@ def test_failing_any_storage_call_loses_and_duplicates_nothing(scenario, for_goo
     tbmux.merge(run)
     expected = streams.shown(run), streams.shown(run / "sub"), values(run)
 
-    for number in itertools.count():
+    for number in itertools.count(step=STRIDE):
         shutil.rmtree(run)
         shutil.copytree(start, run)
         watcher, failed = Watcher(run), []

@@ -12,8 +12,9 @@ from tbmux._merge.merger import Merger
 from tbmux._read import select
 from tests.support import streams
 from tests.support.model import Watcher, launches, model, scalars_of
+from tests.support.quick import QUICK
 
-SEEDS = int(os.environ.get("MODEL_SEEDS", "60"))
+SEEDS = int(os.environ.get("MODEL_SEEDS", "8" if QUICK else "60"))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

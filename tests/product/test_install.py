@@ -19,6 +19,7 @@ USE = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_writes_and_merges_a_run(tmp_path, source):
     if source == "wheel":

@@ -11,9 +11,12 @@ import tbmux
 from tbmux._format import frames
 from tbmux._read import slices
 from tests.support import streams
+from tests.support.quick import STRIDE
 from tests.support.ranks import RankFile
 
-fuzz = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+fuzz = settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200 // STRIDE
+)
 PAYLOADS = st.lists(st.binary(min_size=1, max_size=60), min_size=1, max_size=12)
 
 

@@ -41,6 +41,7 @@ DDP = """
 """
 
 
+@pytest.mark.slow
 def test_a_real_job_with_a_slow_loader_a_nan_a_hang_and_a_kill(run):
     with background(*torchrun(4), script(DDP)[1], run):
         eventually(lambda: len(streams.rank_files(run)) == 4, 120)

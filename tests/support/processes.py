@@ -10,6 +10,11 @@ import textwrap
 import time
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from tbmux._cli.main import main
+from tests.support.quick import QUICK
+
 ROOT = Path(__file__).parents[2]
 JOBS, EXAMPLES = ROOT / "tests" / "jobs", ROOT / "examples"
 TBMUX = [sys.executable, "-m", "tbmux"]
@@ -79,6 +84,10 @@ def torchrun(ranks, *options):
 
 
 def cli(*arguments, status=0, **options):
+    if QUICK and not options:  # without starting Python
+        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert status in (None, done.exit_code), done.output
+        return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
     result = execute(*TBMUX, *arguments, status=status, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result

@@ -38,8 +38,8 @@ class RankFile:
         return self
 
     def curve(self, tag, steps, offset=0.0):
-        for step in steps:
-            self.scalars({tag: step + offset}, step, 2000.0 + step)
+        queue = [x for step in steps for x in (Key(tag), step + offset, step, 2000.0 + step)]
+        self.data += ScalarEncoder().encode(queue) if queue else b""
         return self
 
     def media(self, kind, tag, step, content):

@@ -67,6 +67,7 @@ def proceed(job):
     assert job.stdout.readline() == "done\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="looks at the helper through /proc")
 def test_one_helper_serves_any_ranks_and_the_last_close_ends_it(run):
     rank = script(WAITING_RANK)
@@ -92,6 +93,7 @@ def test_one_helper_serves_any_ranks_and_the_last_close_ends_it(run):
         assert streams.snapshot(run) == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="looks at the helper through /proc")
 def test_a_killed_helper_is_replaced_and_a_killed_job_gets_a_last_pass(run):
     with background(*script(WAITING_RANK), run, 1, "flush", **PIPES) as job:
@@ -106,6 +108,7 @@ def test_a_killed_helper_is_replaced_and_a_killed_job_gets_a_last_pass(run):
     assert streams.shown(run)["x"] == curve([1, 2])
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_in_its_first_moments_is_merged(run):
     source = """
         import os, sys, time, torch, tbmux

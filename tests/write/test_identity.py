@@ -78,6 +78,7 @@ def launch_with(launcher, ranks, *arguments):
     return execute(*program, *arguments, ranks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["torchrun", "mp.spawn"])
 def test_all_ranks_share_the_default_directory_and_a_resume_replaces_the_overlap(launcher):
     launch_with(launcher, 3, "", 0, 6)
@@ -89,6 +90,7 @@ def test_all_ranks_share_the_default_directory_and_a_resume_replaces_the_overlap
     assert shown["workers/x/rank2"] == curve(range(3))
 
 
+@pytest.mark.slow
 def test_ranks_from_a_shell_loop_never_erase_each_other(run):
     for rank, first in [(0, 0), (1, 0), (0, 2)]:
         python(LOG, run, first, 4, env={"RANK": rank, "WORLD_SIZE": 2})
@@ -96,6 +98,7 @@ def test_ranks_from_a_shell_loop_never_erase_each_other(run):
     assert streams.shown(run)["workers/x/rank1"] == curve(range(4))
 
 
+@pytest.mark.slow
 def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
     source = """
         import os, pathlib, time, tbmux
@@ -119,6 +122,7 @@ def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
     assert streams.shown(run)["workers/x/rank1"] == curve(range(3))
 
 
+@pytest.mark.slow
 def test_a_process_group_that_starts_after_the_first_write_corrects_the_guess(run):
     source = """
         import os, sys, torch, tbmux

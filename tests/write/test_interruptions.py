@@ -20,6 +20,7 @@ from tbmux._process import forks
 from tbmux._record import limits
 from tests.support import streams
 from tests.support.processes import eventually, python
+from tests.support.quick import STRIDE
 
 CORE = tuple(str(Path(tbmux.__file__).with_name(name)) for name in ("_record", "_process"))
 CALLS = {
@@ -58,7 +59,7 @@ def interrupt():
     ("call", "first"), [*((call, False) for call in CALLS), ("scalar", True), ("clip", True)]
 )
 def test_at_every_line_of_a_call(tmp_path, call, first, action, caplog):
-    for line in itertools.count():
+    for line in itertools.count(step=STRIDE):
         run = tmp_path / str(line)
         writer, expected = tbmux.SummaryWriter(run, auto_merge=False), []
         if not first:

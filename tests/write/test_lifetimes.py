@@ -111,6 +111,7 @@ def test_a_relative_directory_stays_where_it_was(tmp_path, monkeypatch):
     assert streams.shown(tmp_path / "here") == {"x": [(0, 1)]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_child_saves_all_its_calls_and_none_of_its_parents(run, method):
     result = python(
@@ -143,6 +144,7 @@ def test_a_child_saves_all_its_calls_and_none_of_its_parents(run, method):
     assert (len(streams.rank_files(run)), tbmux.merge(run)[0].replaced, result.stderr) == (2, 0, "")
 
 
+@pytest.mark.slow
 def test_data_loader_workers_join_their_rank(run):
     python(
         """
@@ -165,6 +167,7 @@ def test_data_loader_workers_join_their_rank(run):
     assert tbmux.merge(run)[0].warnings == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("raise KeyError", 1), ("sys.exit(3)", 3)])
 def test_an_exit_without_close_loses_nothing(run, ending, status):
     python(
@@ -185,6 +188,7 @@ def test_an_exit_without_close_loses_nothing(run, ending, status):
     assert merged(run)["last word"] == [(0, 1)]
 
 
+@pytest.mark.slow
 def test_after_flush_a_kill_loses_nothing(run):
     source = """
         import os, sys, torch, tbmux
@@ -200,6 +204,7 @@ def test_after_flush_a_kill_loses_nothing(run):
     assert (merged(run)["x"], streams.steps(run, "image")) == (curve(range(20)), list(range(20)))
 
 
+@pytest.mark.slow
 def test_data_reaches_the_file_unasked_and_a_signal_handler_may_close(run):
     source = """
         import os, signal, sys, tbmux
