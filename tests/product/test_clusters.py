@@ -121,6 +121,27 @@ def test_mpirun(serve):
     assert streams.shown(run)["workers/x/rank2"] == curve(range(2))
 
 
+@pytest.mark.slow
+def test_mpich_gives_lightning_one_version_and_a_resume_one_launch():
+    needs("mpirun.mpich")
+    source = """
+        import sys
+        from tbmux.integrations.fabric import TensorBoardLogger
+
+        first = int(sys.argv[1])
+        logger = TensorBoardLogger("logs", version=0 if first else None)
+        for step in range(first, 4):
+            logger.log_metrics({"x": step + 100 * first}, step)
+    """
+    mpirun, job = ["mpirun.mpich", "-iface", "lo", "-n"], script(source)
+    execute(*mpirun, 3, *job, 0)
+    execute(*mpirun, 2, *job, 2)
+    [run] = Path("logs/lightning_logs").iterdir()
+    shown = streams.shown(run)
+    assert shown["x"] == curve([0, 1]) + curve([2, 3], 200)
+    assert shown["workers/x/rank2"] == curve([0, 1])
+
+
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     needs("slurmctld", "slurmd", "sbatch", "ip", "unshare", "nsenter")
