@@ -2,19 +2,21 @@
 
     torchrun --standalone --nproc-per-node 4 examples/speech_ddp.py --log-dir runs/speech
 
-Each rank trains on and validates its own speakers, and all of them also validate one utterance of
-speaker 0. A second start with the same --log-dir resumes from the last checkpoint.
+Each rank trains on its own speakers, whose WAV files it reads in DataLoader workers. After each
+epoch it validates them, and one utterance of speaker 0 that all ranks share. A second start with
+the same --log-dir resumes from the last checkpoint.
 """
 
 import argparse
 import os
+import tempfile
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import voices
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, RandomSampler, default_collate
 
 from tbmux import SummaryWriter, get_logger
 
@@ -35,8 +37,7 @@ def start_process_group() -> torch.device:
     return torch.device("cuda", local_rank) if on_gpus else torch.device("cpu")
 
 
-def batch_of(items: list[tuple[int, int]], device: torch.device) -> dict[str, torch.Tensor]:
-    batch = default_collate([voices.utterance(*item) for item in items])
+def on(device: torch.device, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
@@ -44,7 +45,7 @@ def batch_of(items: list[tuple[int, int]], device: torch.device) -> dict[str, to
 def validate(model, writer: SummaryWriter, speakers: list[int], step: int, device) -> None:
     """Log this rank's clips. There is no `if rank == 0` here, and that is the point."""
     items = sorted({(0, 0), *((speaker, 0) for speaker in speakers)})
-    batch = batch_of(items, device)
+    batch = on(device, default_collate([voices.utterance(*item) for item in items]))
     predicted = model(batch)
     writer.add_scalar("val/loss", voices.loss_of(predicted, batch), step, weight=len(items))
     for at, (speaker, number) in enumerate(items):
@@ -59,7 +60,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--log-dir", help="by default, a new directory under runs/")
     parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--validate-every", type=int, default=100)
+    parser.add_argument("--validate-every", type=int, default=100, help="the steps in an epoch")
+    parser.add_argument("--workers", type=int, default=2, help="DataLoader workers for each rank")
     args = parser.parse_args()
 
     device = start_process_group()
@@ -78,27 +80,33 @@ def main() -> None:
         optimizer.load_state_dict(saved["optimizer"])
         done = saved["step"]
         log.info("resuming after step %d", done)
+        validate(model, writer, speakers, done, device)  # the last job may have died before it
     ddp = DistributedDataParallel(model)
 
-    for step in range(done + 1, args.steps + 1):
-        with writer.timer("data", step):
-            numbers = range(step * BATCH, (step + 1) * BATCH)
-            batch = batch_of([(speakers[n % len(speakers)], n) for n in numbers], device)
-        loss = voices.loss_of(ddp(batch), batch)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        writer.add_scalar("train/loss", loss, step)
+    with tempfile.TemporaryDirectory() as corpus:
+        recordings = voices.Recordings(corpus, speakers)
+        while done < args.steps:
+            steps = range(done + 1, min(done + args.validate_every, args.steps) + 1)
+            sampler = RandomSampler(recordings, num_samples=BATCH * len(steps))
+            batches = iter(DataLoader(recordings, BATCH, sampler=sampler, num_workers=args.workers))
+            for step in steps:
+                with writer.timer("data", step):
+                    batch = on(device, next(batches))
+                loss = voices.loss_of(ddp(batch), batch)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                writer.add_scalar("train/loss", loss, step)
 
-        if step % args.validate_every == 0 or step == args.steps:
-            validate(model, writer, speakers, step, device)
-            log.info("step %d of %d: loss %.3f", step, args.steps, loss.item())
+            done = steps[-1]
+            log.info("step %d of %d: loss %.3f", done, args.steps, loss.item())
             writer.flush()  # a resume starts after the checkpoint, so these must be on the disk
             dist.barrier()
             if rank == 0:
                 state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                torch.save({**state, "step": step}, checkpoint.with_suffix(".new"))
+                torch.save({**state, "step": done}, checkpoint.with_suffix(".new"))
                 checkpoint.with_suffix(".new").replace(checkpoint)
+            validate(model, writer, speakers, done, device)
 
     writer.close()
     dist.destroy_process_group()

@@ -4,9 +4,14 @@ A voice is a stack of harmonics on a gliding pitch, shaped by the formants of a 
 The model sees the speaker, the vowels and the pitch, and predicts how loud each harmonic is.
 """
 
+import itertools
+from pathlib import Path
+
+import soundfile
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import Dataset
 
 SAMPLE_RATE = 16_000
 SPEAKERS = 8
@@ -43,8 +48,43 @@ def waveform(pitch: torch.Tensor, loudness: torch.Tensor) -> torch.Tensor:
     controls = functional.interpolate(controls, scale_factor=HOP, mode="linear")[0]
     phase = 2 * torch.pi * controls[0].cumsum(0) / SAMPLE_RATE
     multiples = torch.arange(1, HARMONICS + 1, device=pitch.device)[:, None]
-    syllables = torch.sin(torch.linspace(0, 4 * torch.pi, len(phase), device=pitch.device)).abs()
-    return ((controls[1:] * torch.sin(multiples * phase)).sum(0) * syllables.sqrt()).tanh()
+    return ((controls[1:] * torch.sin(multiples * phase)).sum(0) * _syllables(phase)).tanh()
+
+
+def _syllables(like: torch.Tensor) -> torch.Tensor:
+    return torch.sin(torch.linspace(0, 4 * torch.pi, len(like), device=like.device)).abs().sqrt()
+
+
+def measure_loudness(pitch: torch.Tensor, sound: torch.Tensor) -> torch.Tensor:
+    """Undo `waveform`, roughly: how loud is each harmonic in each frame of a recording?"""
+    window = torch.hann_window(2 * HOP)
+
+    def spectra(signal: torch.Tensor) -> torch.Tensor:
+        frames = functional.pad(signal, (HOP // 2, HOP // 2)).unfold(0, 2 * HOP, HOP)
+        return torch.fft.rfft(frames * window, 2048).abs()
+
+    bins = (pitch[:, None] * torch.arange(1, HARMONICS + 1) * 2048 / SAMPLE_RATE).round().long()
+    harmonics = spectra(sound.clamp(-0.999, 0.999).atanh()).gather(1, bins.clamp(max=1024))
+    return (2 * harmonics / spectra(_syllables(sound))[:, :1]).clamp(min=1e-3)
+
+
+class Recordings(Dataset):
+    """A corpus of WAV files. It records them first, where a real job would be given them."""
+
+    def __init__(self, directory: str, speakers: list[int], each: int = 32) -> None:
+        self.files = []
+        for speaker, number in itertools.product(speakers, range(1, each + 1)):
+            said, path = utterance(speaker, number), Path(directory, f"{speaker}_{number}.wav")
+            soundfile.write(path, waveform(said["pitch"], said.pop("loudness")), SAMPLE_RATE)
+            self.files.append((path, said))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        path, labels = self.files[index]
+        sound = torch.from_numpy(soundfile.read(path, dtype="float32")[0])
+        return {**labels, "loudness": measure_loudness(labels["pitch"], sound)}
 
 
 def spectrogram(sound: torch.Tensor) -> torch.Tensor:
