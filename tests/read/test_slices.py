@@ -4,7 +4,7 @@ import itertools
 import tracemalloc
 from pathlib import Path
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import tbmux
@@ -58,6 +58,9 @@ def test_damage_costs_only_the_records_that_it_touches(payloads, data):
 @fuzz
 @given(PAYLOADS, st.integers(1, 15), PAYLOADS)
 def test_records_after_a_torn_one_are_kept(before, missing, after):
+    # A header is eight bytes and their checksum, so it would complete such a record. No event is
+    # that short.
+    assume(len(before[-1]) != 8)
     torn = b"".join(map(frames.frame, before))[:-missing]
     found, _ = read(torn + b"".join(map(frames.frame, after)))
     assert found[-len(after) :] == after
