@@ -25,7 +25,8 @@ _TURN_SECONDS = 0.5
 _POLL_SECONDS = 0.002
 _GRACE_SECONDS = 2.0
 _ORPHAN_SECONDS = 1.0
-_UNATTENDED_SLOTS = FIELDS * 2**15
+_BURST_SLOTS = FIELDS * 2**14
+_BURST_SECONDS = 0.02
 _ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
 
 
@@ -53,13 +54,11 @@ class Recorder:
         self._given_up_on: float | None = None
 
         self.open_timers = self._storer.heartbeat.open_timers
-        self.slots = self._storer.inbox.slots
-        self.unattended = 0
-        """While `slots` is shorter than this, a scalar may be added with no further thought.
-
-        The store thread sets it to 0 when there is something to think about: the thread is
-        about to end, the queue is full, or the rank is in doubt.
-        """
+        self._slots = self._storer.inbox.slots
+        self._room = 0
+        """While the inbox has fewer slots than this, a scalar fits without a look at the bound."""
+        self._relaxed = False
+        """Set by the store thread while it will come round by itself, and the rank is certain."""
 
     # Who uses it.
 
@@ -77,7 +76,7 @@ class Recorder:
 
     def is_open(self) -> bool:
         """Tell whether anything has been logged since the last close."""
-        return bool(self.slots) or self._storer.is_open
+        return bool(self._slots) or self._storer.is_open
 
     def is_active(self) -> bool:
         """Tell whether it is open, or has anything left that is not stored."""
@@ -87,9 +86,10 @@ class Recorder:
 
     def add_scalar(self, key: str | Key, value: float, step: int, wall_time: float) -> None:
         """Queue a scalar."""
-        if len(self.slots) < self.unattended or self._make_room(0):
-            self.slots.extend((key, value, step, wall_time))
-            if len(self.slots) > self.unattended:
+        slots = self._slots
+        if len(slots) < self._room or self._make_room_for_scalars():
+            slots.extend((key, value, step, wall_time))
+            if not self._relaxed:
                 self.attend()
 
     def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
@@ -130,7 +130,7 @@ class Recorder:
 
     def _add(self, entry: Entry, size: int) -> None:
         self._storer.inbox.add(entry, size)
-        if len(self.slots) > self.unattended or self._has_plenty():
+        if not self._relaxed or self._has_plenty():
             self.attend()
 
     def _has_plenty(self) -> bool:
@@ -200,6 +200,21 @@ class Recorder:
         self._storer.inbox.add(flush, _ENTRY_BYTES)
         self._worker.wake()
 
+    def _make_room_for_scalars(self) -> bool:
+        """Look at the bound once for many scalars."""
+        if len(self._slots) >= _BURST_SLOTS and self._room and self._may_wait():
+            # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
+            # each of numpy's calls. Stand back for as long as it needs to pack.
+            self._worker.wake()
+            end = time.monotonic() + _BURST_SECONDS
+            while len(self._slots) >= _BURST_SLOTS and time.monotonic() < end:
+                time.sleep(_POLL_SECONDS / 8)
+        if self._storer.size() < limits.MEDIA_BYTES:
+            self._room = len(self._slots) + _BURST_SLOTS
+            return True
+        self._room = 0
+        return self._make_room(0)
+
     def _make_room(self, size: int) -> bool:
         """Wait until the queue can take `size` more bytes. If it cannot, count them as dropped."""
         bound = limits.MEDIA_BYTES + (limits.RESERVE_BYTES if size <= limits.SMALL_BYTES else 0)
@@ -262,16 +277,15 @@ class Recorder:
         """Take the store thread's turn, and return the seconds until the next."""
         self._close_if_orphaned()
         self._storer.turn(self.revise_identity())
-        relaxed = (
+        self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
+        # This comes before the look at the inbox, and a caller looks at this after its addition.
+        # So either the thread sees that addition, or the caller sees that it has to wake it.
+        self._relaxed = (
             self._storer.is_open
             and self._worker.has_thread
             and not self.after_exit
-            and self._storer.size() < limits.MEDIA_BYTES
             and (self.identity.final or self.identity.rank.world_size is not None)
         )
-        # This comes before the look at the inbox, and a caller's look at this after its addition.
-        # So either the thread sees that addition, or the caller sees that it has to wake it.
-        self.unattended = _UNATTENDED_SLOTS if relaxed else 0
         return self._pause if self._storer.is_active() else None
 
     def _close_if_orphaned(self) -> None:
