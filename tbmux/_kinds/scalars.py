@@ -1,11 +1,14 @@
 """Scalars, which are queued as they come and encoded many at a time."""
 
+import operator
+import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tbmux._format import events, scalars
-from tbmux._format.arrays import changes, ramps, run_lengths
+from tbmux._format.arrays import Array, changes, ramps, run_lengths
 
 FIELDS = 4
 """The scalar queue is one flat list: a tag or a `Key`, the value, the step and the time."""
@@ -38,6 +41,13 @@ class Key(NamedTuple):
         return events.extras({k: v for k, v in note.items() if v}, self.weight, self.exact)
 
 
+def _column(code: str, numbers: Sequence[Any]) -> Array:
+    """Convert a list three times as fast as numpy does."""
+    column = np.empty(len(numbers), code)
+    struct.pack_into(f"{len(numbers)}{code}", column.data, 0, *numbers)
+    return column
+
+
 class ScalarEncoder:
     """Packs the scalars that were logged together at one step into one event."""
 
@@ -63,24 +73,25 @@ class ScalarEncoder:
     def encode(self, queue: list[Any]) -> bytearray:
         """Return the records for a queue's content."""
         count, tags = len(queue) // FIELDS, queue[0::FIELDS]
-        keys = {key: number for number, key in enumerate(dict.fromkeys(tags))}
-        picks = np.fromiter(map(keys.__getitem__, tags), np.int64, count)
-        values = np.fromiter(queue[1::FIELDS], np.float64, count)
-        steps = np.fromiter(queue[2::FIELDS], np.int64, count)
-        times = np.fromiter(queue[3::FIELDS], np.float64, count)
-        timers = np.array([not isinstance(key, str) and key.timer for key in keys])
-        for at in np.flatnonzero(timers[picks]).tolist() if timers.any() else ():
-            values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
+        keys = {key: number for number, key in enumerate(set(tags))}
+        picks = _column("q", operator.itemgetter(*tags, tags[0])(keys))[:-1]  # always a tuple
+        values, times = _column("d", queue[1::FIELDS]), _column("d", queue[3::FIELDS])
+        steps = _column("q", queue[2::FIELDS])
 
-        endings: dict[bytes, int] = {}
-        extras = (b"" if isinstance(key, str) else key.extras() for key in keys)
-        ending = np.array([endings.setdefault(e, len(endings)) for e in extras])[picks]
-        own_time = np.array([not isinstance(key, str) and key.own_time for key in keys])[picks]
-        begins = changes(steps, ending, own_time, np.where(own_time, times, 0.0))
+        if all(isinstance(key, str) for key in keys):
+            endings, ending, begins = {b"": 0}, np.zeros(count, np.int64), changes(steps)
+        else:
+            full = [Key(key) if isinstance(key, str) else key for key in keys]
+            for at in np.flatnonzero(np.array([key.timer for key in full])[picks]).tolist():
+                values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
+            endings = {}
+            ending = np.array([endings.setdefault(k.extras(), len(endings)) for k in full])[picks]
+            own_time = np.array([key.own_time for key in full])[picks]
+            begins = changes(steps, ending, own_time, np.where(own_time, times, 0.0))
         begins[1:] |= np.abs(np.diff(times)) > _SAME_MOMENT_SECONDS
-        first = np.flatnonzero(
-            ramps(run_lengths(np.flatnonzero(begins), count)) % _MAX_EVENT_VALUES == 0
-        )
+        first = np.flatnonzero(begins)
+        if (lengths := run_lengths(first, count)).max() > _MAX_EVENT_VALUES:
+            first = np.flatnonzero(ramps(lengths) % _MAX_EVENT_VALUES == 0)
         return scalars.encode(
             wall_times=times[first],
             steps=steps[first],

@@ -17,7 +17,7 @@ Promises
 The rule that keeps them
 ------------------------
 A caller takes no lock and changes nothing in more than one step. It checks and copies its data,
-adds it to the recorder's inbox with one `list.extend`, and may ring a thread's bell. Everything
+adds it to the recorder's inbox in one atomic step, and may ring a thread's bell. Everything
 else belongs to exactly one of our threads. `flush()` and `close()` are entries in the same inbox,
 whose caller sleeps until the store thread has reached them.
 

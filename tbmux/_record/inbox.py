@@ -5,12 +5,12 @@ from typing import Any
 
 from tbmux._format.notes import Line
 from tbmux._kinds.lines import LineEncoder
-from tbmux._kinds.scalars import FIELDS, Key, ScalarEncoder
+from tbmux._kinds.scalars import FIELDS, ScalarEncoder
 from tbmux._record.entries import Barrier, Entry, Lines, Record
 from tbmux._record.losses import Losses
 
 _SLOT_BYTES = 32  # a pointer, and the float or int behind it
-_CHUNK_SLOTS = FIELDS * 2**14
+_CHUNK_SLOTS = FIELDS * 2**15
 _CHUNK_LINE_BYTES = 2**20
 
 
@@ -62,7 +62,7 @@ class Inbox:
     def _pack(self, chunk: list[Any]) -> Iterator[Entry]:
         """Pack as many scalars and lines together as their order with the rest allows."""
         heads = chunk[::FIELDS]
-        if set(map(type, heads)) <= {str, Key}:
+        if not any(isinstance(head, Entry) for head in set(heads)):
             yield from self._records(chunk, [])
             return
         scalars: list[Any] = []

@@ -25,8 +25,8 @@ _TURN_SECONDS = 0.5
 _POLL_SECONDS = 0.002
 _GRACE_SECONDS = 2.0
 _ORPHAN_SECONDS = 1.0
-_BURST_SLOTS = FIELDS * 2**14
-_BURST_SECONDS = 0.02
+_BURST_SLOTS = FIELDS * 2**15
+_BURST_SECONDS = 0.05
 _ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
 
 
@@ -47,6 +47,7 @@ class Recorder:
         self._storer = Storer(self.sink, self.losses, interval, on_open)
         self._pause = min(interval, _TURN_SECONDS)
         self._worker = threads.Worker("store", self._turn)
+        self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
         self._writers: set[weakref.ref[object]] = set()
         self._orphaned_at: float | None = None
@@ -88,7 +89,7 @@ class Recorder:
         """Queue a scalar."""
         slots = self._slots
         if len(slots) < self._room or self._make_room_for_scalars():
-            slots.extend((key, value, step, wall_time))
+            slots += (key, value, step, wall_time)
             if not self._relaxed:
                 self.attend()
 
@@ -205,10 +206,9 @@ class Recorder:
         if len(self._slots) >= _BURST_SLOTS and self._room and self._may_wait():
             # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
             # each of numpy's calls. Stand back for as long as it needs to pack.
+            self._turn_taken.wait(0)
             self._worker.wake()
-            end = time.monotonic() + _BURST_SECONDS
-            while len(self._slots) >= _BURST_SLOTS and time.monotonic() < end:
-                time.sleep(_POLL_SECONDS / 8)
+            self._turn_taken.wait(_BURST_SECONDS)
         if self._storer.size() < limits.MEDIA_BYTES:
             self._room = len(self._slots) + _BURST_SLOTS
             return True
@@ -286,6 +286,7 @@ class Recorder:
             and not self.after_exit
             and (self.identity.final or self.identity.rank.world_size is not None)
         )
+        self._turn_taken.ring()
         return self._pause if self._storer.is_active() else None
 
     def _close_if_orphaned(self) -> None:

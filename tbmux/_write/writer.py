@@ -26,7 +26,8 @@ from tbmux._write.timer import Timer
 Step = int | None
 WallTime = float | None
 
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
+_UNWEIGHTED = 1.0
 
 
 class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
@@ -118,7 +119,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         double_precision: bool = False,
         *,
         reduce: Literal["mean", "sum", "min", "max"] = "mean",
-        weight: float = 1.0,
+        weight: float = _UNWEIGHTED,
     ) -> None:
         """Log a number.
 
@@ -126,24 +127,21 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         in a mean. With `double_precision`, `tbmux export` gives all 64 bits back.
         """
         # This is the call that training makes most often, so its usual form takes no detour.
-        recorder, kind = self._handle.recorder, type(scalar_value)
-        if kind in _TENSORS:
-            try:
+        if type(scalar_value) is not float and type(scalar_value) in _ONE_NUMBER:
+            try:  # noqa: SIM105 - contextlib.suppress would double the cost of the call
                 scalar_value = scalar_value.item()
-                kind = type(scalar_value)
             except (RuntimeError, NotImplementedError):
                 pass
         if (
-            recorder
-            and (kind is float or kind is np.float32 or kind is np.float64)
+            type(scalar_value) is float
             and type(global_step) is int
             and type(tag) is str
             and walltime is None
-            and type(weight) is float
-            and weight == 1.0
+            and weight is _UNWEIGHTED
             and reduce == "mean"
             and not double_precision
-            and 0 <= global_step < MAX_STEP
+            and global_step.bit_length() < 62
+            and (recorder := self._handle.recorder) is not None
         ):
             recorder.add_scalar(tag, scalar_value, global_step, now())
             return
