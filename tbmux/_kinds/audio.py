@@ -21,7 +21,7 @@ _MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
 
 
 def clip(sound: Array, sample_rate: float, file_format: str) -> Media:
-    """Check a clip. Raises ValueError for a wrong shape or rate."""
+    """Check a clip, which must be a copy. Raises ValueError for a wrong shape or rate."""
     if not 1 <= sample_rate <= _MAX_RATE:
         raise ValueError(f"sample_rate must be between 1 and {_MAX_RATE}, not {sample_rate}")
     rate = round(float(sample_rate))
@@ -62,7 +62,10 @@ def _pcm(samples: Array, trouble: Trouble) -> Array:
     if not (samples.min() >= -1 and samples.max() <= 1):
         trouble("has samples that are NaN or outside [-1, 1]; they became silence or full scale")
         samples = np.nan_to_num(samples).clip(-1, 1)
-    pcm: Array = (samples * _FULL_SCALE).astype(np.int16)
+    if samples.dtype.kind == "f":
+        samples *= _FULL_SCALE  # in place, since this is our own copy
+        return samples.astype(np.int16)
+    pcm: Array = samples.astype(np.int16) * np.int16(_FULL_SCALE)  # booleans
     return pcm
 
 
