@@ -161,6 +161,8 @@ class Composer:
             self._note_published(output, step)
             lane = np.full(len(step), SOLO, np.int32)
             parts.append(_Values(output, step, reduced.wall_time[keep], value[keep], lane))
+        if not reduced.banded.any():
+            return parts[:1]
         # Keep each reduction next to its band, so that the three land in one event.
         group = np.concatenate(
             [np.arange(len(reduced.step)), *[np.flatnonzero(reduced.banded)] * 2]

@@ -27,6 +27,10 @@ def reduce_ranks(points: Points, series: Array, distributed: Array) -> Reduced:
     """Reduce points that are sorted by step, series and rank. The arrays run along the points."""
     first = np.flatnonzero(changes(points.step, series))
     values, weights = points.value, points.weight
+    if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
+        undisputed = np.zeros(points.size, bool)
+        stamps = series, points.step, points.wall_time
+        return Reduced(*stamps, values, values.view(), values.view(), distributed, undisputed)
     with np.errstate(all="ignore"):
         total = np.add.reduceat(values, first)
         mean = total / run_lengths(first, points.size)
