@@ -12,7 +12,7 @@ BUSY_SECONDS, IDLE_SECONDS = 0.4, 1.5
 """The pause between passes grows from the first to the second while nothing is new."""
 
 _CPU_SHARE = 0.15
-_MAX_PAUSE_SECONDS = 3.0
+_MAX_LAG_SECONDS = 3.0
 _REPORT_SECONDS = 10.0
 _STOP_POLL_SECONDS = 0.1
 
@@ -50,10 +50,12 @@ class Follower:
         """Merge until `stop` says so."""
         pause = BUSY_SECONDS
         while True:
-            before = time.process_time()
+            before, began = time.process_time(), time.monotonic()
             pause = BUSY_SECONDS if self._pass() else min(pause * 1.5, IDLE_SECONDS)
             rest = (time.process_time() - before) * (1 / _CPU_SHARE - 1)
-            wake = time.monotonic() + max(pause, min(rest, _MAX_PAUSE_SECONDS))
+            # The longer a pass, the more has piled up meanwhile. Resting would only add to that.
+            most = _MAX_LAG_SECONDS - 2 * (time.monotonic() - began)
+            wake = time.monotonic() + max(min(max(pause, rest), most), _STOP_POLL_SECONDS)
             while time.monotonic() < wake:
                 if stop():
                     return
