@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 from tbmux._errors import TbmuxError
 from tbmux._format import names
@@ -179,12 +180,19 @@ class AutoMerge:
             if not failed:
                 return
             self._ensure_helper()
+        # A helper on this machine sees at once that the job is over, and has the run in memory.
+        # Merging beside its last pass would read everything new a second time.
+        self._wait_for_helper(writers, deadline, self._helper_lock.is_taken_here)
         for problem in self._merge(deadline):
             self._warn(problem)
         patience = min(deadline, time.monotonic() + _HELPER_EXIT_SECONDS)
-        while time.monotonic() < patience and not writers.anyone_open():
-            if not self.reap() and not self._helper_lock.is_taken():
-                break
+        self._wait_for_helper(
+            writers, patience, lambda: self.reap() or self._helper_lock.is_taken()
+        )
+
+    @staticmethod
+    def _wait_for_helper(writers: Watcher, deadline: float, is_running: Callable[[], bool]) -> None:
+        while time.monotonic() < deadline and is_running() and not writers.anyone_open():
             time.sleep(0.01)
 
     def _merge(self, deadline: float) -> tuple[str, ...]:

@@ -30,6 +30,10 @@ class LockLostError(OSError):
     """Another process judged this one dead and took the lock."""
 
 
+def _owner_is_alive(signature: bytes) -> bool | None:
+    return processes.is_alive(signature.decode(errors="replace").strip().partition(" ")[2])
+
+
 def _try_lockf(file: IO[bytes]) -> bool:
     """Return False if another process has the file locked. Where locks are refused, none has."""
     try:
@@ -62,13 +66,17 @@ class Lock:
         if content is None or entry is None:
             return False
         signed = content.endswith(b"\n")
-        alive = processes.is_alive(content.decode(errors="replace").strip().partition(" ")[2])
+        alive = _owner_is_alive(content)
         if signed and alive is not None:
             return alive
         if self._watched != (content, entry.mtime):
             self._watched, self._watched_since = (content, entry.mtime), time.monotonic()
         patience = STALE_SECONDS if signed else _UNWRITTEN_SECONDS
         return time.monotonic() - self._watched_since < patience
+
+    def is_taken_here(self) -> bool:
+        """Tell whether a live process on this machine holds the lock."""
+        return bool(_owner_is_alive(local.read_all(self.path) or b""))
 
     def try_acquire(self) -> bool:
         """Take the lock if it is free or its owner is dead. This does not wait."""
