@@ -27,7 +27,7 @@ GROUPS = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
-    parser.add_argument("--dir", help="where to write; it needs 7 GB (default: a temporary one)")
+    parser.add_argument("--dir", help="where to write; it needs 20 GB (default: a temporary one)")
     args = parser.parse_args()
     if unknown := set(args.groups) - set(GROUPS):
         parser.error(f"no group is called {unknown.pop()!r}; choose from {', '.join(GROUPS)}")

@@ -1,6 +1,6 @@
 """What logging costs the training process."""
 
-import functools
+import os
 import shutil
 import statistics
 import time
@@ -15,100 +15,128 @@ import torch.utils.tensorboard
 import tbmux
 from benchmarks.measure import Row, check_values, duration, faster, merged_files
 
-REPEATS = 5
+SECONDS, REPEATS = 20, 3
 TAGS = [f"train/metric_{number}" for number in range(10)]
 WRITERS: dict[str, Callable[[str], Any]] = {
-    "tbmux": functools.partial(tbmux.SummaryWriter, auto_merge=False),
-    "merged": tbmux.SummaryWriter,
+    "tbmux": tbmux.SummaryWriter,
     "torch": torch.utils.tensorboard.SummaryWriter,
     "tensorboardX": tensorboardX.SummaryWriter,
 }
 
+Log = Callable[[Any, int], None]
+
 
 class Timing(NamedTuple):
-    """For one item: seconds with close() included, seconds that a call holds, and bytes."""
+    """For one item: seconds with close() included, the process's CPU seconds, and bytes."""
 
     total: float
-    held: float
+    cpu: float
     size: float
 
 
-def side_by_side(
-    scratch: Path, log: Callable[[Any, int], None], steps: dict[str, int], items: int = 1
-) -> dict[str, Timing]:
-    """Time each writer in turn, several times over, and check what it wrote. Returns medians."""
-    timings: dict[str, list[Timing]] = {name: [] for name in steps}
-    for repeat in range(REPEATS):
-        for name, count in steps.items():
-            run, calls = scratch / f"{name}{repeat}", []
-            writer = WRITERS[name](str(run))
-            began = time.perf_counter()
-            for step in range(count):
-                before = time.perf_counter()
-                log(writer, step)
-                calls.append(time.perf_counter() - before)
-            writer.close()
-            total = time.perf_counter() - began
-            files = merged_files(run) or sorted(run.glob("ranks/*/*"))
-            check_values(files, count * items)
-            size = sum(file.stat().st_size for file in files)
-            timings[name].append(
-                Timing(
-                    *(x / items for x in (total / count, statistics.median(calls), size / count))
-                )
-            )
-            shutil.rmtree(run)
+def sustained(name: str, run: Path, log: Log, items: int) -> Timing:
+    """Log as fast as a writer allows for SECONDS, close it, and check what TensorBoard gets."""
+    writer, steps = WRITERS[name](str(run)), 0
+    began, cpu = time.perf_counter(), time.process_time()
+    while (elapsed := time.perf_counter() - began) < SECONDS:
+        stride = max(int(steps / elapsed / 100), 1)  # look at the clock a hundred times a second
+        for step in range(steps, steps + stride):
+            log(writer, step)
+        steps += stride
+    writer.close()
+    costs = time.perf_counter() - began, time.process_time() - cpu
+    check_values(merged_files(run), steps * items)
+    size = sum(file.stat().st_size for file in merged_files(run))
+    shutil.rmtree(run)
+    return Timing(*(cost / steps / items for cost in (*costs, size)))
+
+
+def side_by_side(scratch: Path, log: Log, items: int = 1) -> dict[str, Timing]:
+    """Time tbmux and torch in turn, several times over, and tensorboardX once. Returns medians."""
+    timings: dict[str, list[Timing]] = {name: [] for name in WRITERS}
+    for name in ["tbmux", "torch"] * REPEATS + ["tensorboardX"]:
+        timings[name].append(sustained(name, scratch / name, log, items))
     return {
         name: Timing(*map(statistics.median, zip(*runs, strict=True)))
         for name, runs in timings.items()
     }
 
 
+def against_peers(work: str, times: dict[str, Timing], targets: dict[str, float]) -> Iterator[Row]:
+    for peer in ("torch", "tensorboardX"):
+        yield faster(work, times["tbmux"].total, peer, times[peer].total, targets.get(peer))
+
+
+def caller_is_held(work: str, scratch: Path, log: Log) -> Row:
+    """Time a call itself, while the queue has room, as it has at the pace of real training."""
+    medians = []
+    for name in ("tbmux", "torch"):
+        with WRITERS[name](str(scratch / f"held-{name}")) as writer:
+            calls = []
+            for step in range(30):
+                began = time.perf_counter()
+                log(writer, step)
+                calls.append(time.perf_counter() - began)
+        medians.append(statistics.median(calls))
+    return faster(f"{work}: the caller is held", medians[0], "torch", medians[1], 50)
+
+
+def disk_seconds(scratch: Path, size: float) -> float:
+    """Return what the disk alone needs to take and sync `size` bytes, as a share of 2 GB."""
+    block, began = os.urandom(2**22), time.perf_counter()
+    with (scratch / "ballast").open("wb") as file:
+        for _ in range(500):
+            file.write(block)
+        os.fsync(file.fileno())
+    return (time.perf_counter() - began) * size / (500 * len(block))
+
+
 def scalars(scratch: Path) -> Iterator[Row]:
-    for what, value, target in [("a float", 0.5, 30), ("a CPU tensor", torch.tensor(0.5), 20)]:
+    for what, value in [("a float", 0.5), ("a CPU tensor", torch.tensor(0.5))]:
 
         def log(writer: Any, step: int, value: Any = value) -> None:
             for tag in TAGS:
                 writer.add_scalar(tag, value, step)
 
-        steps = {"tbmux": 20_000, "merged": 20_000, "torch": 2000, "tensorboardX": 2000}
-        times = {name: t.total for name, t in side_by_side(scratch, log, steps, len(TAGS)).items()}
-        work = f"`add_scalar` of {what}"
-        yield faster(work, times["tbmux"], "torch", times["torch"], target)
-        yield faster(work, times["tbmux"], "tensorboardX", times["tensorboardX"], None)
-        yield faster(f"{work}, and its merge", times["merged"], "torch", times["torch"], None)
+        times = side_by_side(scratch, log, len(TAGS))
+        yield from against_peers(f"`add_scalar` of {what}", times, {"torch": 100})
 
 
 def audio(scratch: Path) -> Iterator[Row]:
     clip = torch.sin(torch.arange(5 * 22_050) / 9) * 0.5 + 0.05 * torch.randn(5 * 22_050)
-    steps = {"tbmux": 200, "merged": 200, "torch": 30, "tensorboardX": 200}
-    times = side_by_side(scratch, lambda w, step: w.add_audio("clip", clip, step, 22_050), steps)
-    ours, stock, work = times["tbmux"], times["torch"], "`add_audio`, 5 s"
-    yield faster(work, ours.total, "torch", stock.total, 40)
-    yield faster(work, ours.total, "tensorboardX", times["tensorboardX"].total, 3)
-    yield faster(f"{work}, and its merge", times["merged"].total, "torch", stock.total, None)
-    yield faster(f"{work}: the caller is held", ours.held, "torch", stock.held, 50)
+
+    def log(writer: Any, step: int) -> None:
+        writer.add_audio("clip", clip, step, 22_050)
+
+    times, work = side_by_side(scratch, log), "`add_audio`, 5 s"
+    ours, stock = times["tbmux"], times["torch"]
+    yield from against_peers(work, times, {"torch": 100, "tensorboardX": 3})
+    yield faster(f"{work}: the job's CPU time", ours.cpu, "torch", stock.cpu, None)
+    floor = disk_seconds(scratch, ours.size)
+    yield faster(f"{work}: the disk alone, for one copy", floor, "torch", stock.total, None)
+    yield caller_is_held(work, scratch, log)
 
 
 def images(scratch: Path) -> Iterator[Row]:
     smooth = torch.nn.functional.interpolate(torch.rand(1, 3, 8, 8), 512, mode="bicubic")[0]
     image = (smooth + 0.01 * torch.randn(3, 512, 512)).clamp(0, 1)
-    steps = {"tbmux": 30, "torch": 10, "tensorboardX": 10}
-    times = side_by_side(scratch, lambda w, step: w.add_image("image", image, step), steps)
-    ours, stock, work = times["tbmux"], times["torch"], "`add_image`, 3x512x512"
-    yield faster(work, ours.total, "torch", stock.total, 4)
-    yield faster(work, ours.total, "tensorboardX", times["tensorboardX"].total, None)
+
+    def log(writer: Any, step: int) -> None:
+        writer.add_image("image", image, step)
+
+    times, work = side_by_side(scratch, log), "`add_image`, 3x512x512"
+    ours, stock = times["tbmux"], times["torch"]
+    yield from against_peers(work, times, {"torch": 5})
     ratio = ours.size / stock.size
     sizes = f"{ours.size / 1e3:.0f} kB", f"torch {stock.size / 1e3:.0f} kB"
     yield Row(f"{work}: size", *sizes, f"{ratio:.2f} times the bytes", "at most 1.2", ratio <= 1.2)
-    yield faster(f"{work}: the caller is held", ours.held, "torch", stock.held, 50)
+    yield caller_is_held(work, scratch, log)
 
 
 def histograms(scratch: Path) -> Iterator[Row]:
-    values, steps = torch.randn(1_000_000), {"tbmux": 30, "torch": 30, "tensorboardX": 30}
-    times = side_by_side(scratch, lambda w, step: w.add_histogram("h", values, step), steps)
-    for peer in ("torch", "tensorboardX"):
-        yield faster("`add_histogram`, 1M values", times["tbmux"].total, peer, times[peer].total, 1)
+    values = torch.randn(1_000_000)
+    times = side_by_side(scratch, lambda writer, step: writer.add_histogram("h", values, step))
+    yield from against_peers("`add_histogram`, 1M values", times, {"torch": 1, "tensorboardX": 1})
 
 
 def training(scratch: Path) -> Iterator[Row]:
@@ -134,8 +162,8 @@ def training(scratch: Path) -> Iterator[Row]:
     batch = torch.randn(256, 256)
     for _ in range(3):
         batch = torch.randn(round(len(batch) * 0.010 / train(None, batch, 0)), 256)
-    writers = {name: WRITERS[name](str(scratch / name)) for name in ("merged", "torch")}
-    times: dict[str, list[float]] = {"none": [], "merged": [], "torch": []}
+    writers = {name: WRITERS[name](str(scratch / name)) for name in ("tbmux", "torch")}
+    times: dict[str, list[float]] = {"none": [], "tbmux": [], "torch": []}
     for number in range(rounds):
         for name, seconds in times.items():
             seconds.append(train(writers.get(name), batch, number * stretch))
