@@ -95,7 +95,7 @@ class WriterHandle(Handle):
         if recorder := self.recorder:
             return recorder
         recorder = self.find_recorder()
-        recorder.attach(self)
+        recorder.writers.add(self)
         for note in self._notes:
             recorder.declare(note)
         self.recorder = recorder
@@ -120,8 +120,8 @@ class WriterHandle(Handle):
                 run.needs_merge = True
                 run.finish(stored=True, failed=False)
             return
-        recorder.detach(self)
-        if recorder.has_writers():
+        recorder.writers.discard(self)
+        if recorder.writers:
             recorder.flush()
         else:
             stored = recorder.close(reason)
@@ -134,7 +134,7 @@ class LoggerHandle(Handle):
     def open(self) -> Recorder:
         """Return the recorder to log to."""
         for recorder in lifetime.run_at(self.path).recorders():
-            if recorder.has_writers():
+            if recorder.writers:
                 self._last_recorder = recorder
                 return recorder
         if self._last_recorder is None:  # a writer that has not written yet may know the rank

@@ -4,9 +4,7 @@ The rules that this file lives by are at the top of `__init__.py`.
 """
 
 import itertools
-import os
 import time
-import weakref
 from collections.abc import Callable, Iterable
 
 from tbmux._format.events import Note
@@ -14,17 +12,18 @@ from tbmux._format.notes import Line
 from tbmux._job.identity import Identity
 from tbmux._kinds.media import Media
 from tbmux._kinds.scalars import FIELDS, Key
-from tbmux._process import forks, threads
+from tbmux._process import threads
 from tbmux._record import limits, sinks
 from tbmux._record.encoder import Encoder
 from tbmux._record.entries import Close, Declaration, Entry, Flush, Job, Lines, Record
 from tbmux._record.losses import Losses
 from tbmux._record.storer import Storer
+from tbmux._record.waiting import Waiter
+from tbmux._record.writers import Writers
 
 _TURN_SECONDS = 0.5
-_POLL_SECONDS = 0.002
-_GRACE_SECONDS = 2.0
-_ORPHAN_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+_THREAD_END_SECONDS = 2.0
 _BURST_SLOTS = FIELDS * 2**15
 _BURST_SECONDS = 0.05
 _ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
@@ -38,6 +37,7 @@ class Recorder:
         self.identity = identity
         self.losses = Losses(identity.request.run)
         self.sink = sinks.sink_for(identity, self.losses)
+        self.writers = Writers()
         self.auto_merge = False
         self.after_exit: str | None = None
         """Set once the process is exiting: there is no later, so each call stores its data."""
@@ -49,10 +49,7 @@ class Recorder:
         self._worker = threads.Worker("store", self._turn)
         self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
-        self._writers: set[weakref.ref[object]] = set()
-        self._orphaned_at: float | None = None
-        self._pid = os.getpid()
-        self._given_up_on: float | None = None
+        self._waiter = Waiter(self._storer, self._worker)
 
         self.open_timers = self._storer.heartbeat.open_timers
         self._slots = self._storer.inbox.slots
@@ -60,20 +57,6 @@ class Recorder:
         """While the inbox has fewer slots than this, a scalar fits without a look at the bound."""
         self._relaxed = False
         """Set by the store thread while it will come round by itself, and the rank is certain."""
-
-    # Who uses it.
-
-    def attach(self, writer: object) -> None:
-        """Count a writer among those that keep this recorder open."""
-        self._writers.add(weakref.ref(writer))
-
-    def detach(self, writer: object) -> None:
-        """Undo `attach`."""
-        self._writers.discard(weakref.ref(writer))
-
-    def has_writers(self) -> bool:
-        """Tell whether any attached writer still exists."""
-        return any(writer() is not None for writer in self._writers.copy())
 
     def is_open(self) -> bool:
         """Tell whether anything has been logged since the last close."""
@@ -121,7 +104,7 @@ class Recorder:
         if self.after_exit:
             self.close(self.after_exit)
         elif not self._storer.is_open or not self._worker.is_running() or self._has_plenty():
-            self._worker.wake()
+            self._waiter.wake()
 
     def revise_identity(self) -> Identity:
         """Follow a process group that has started since the first write."""
@@ -145,13 +128,15 @@ class Recorder:
             return
         flush, outbox = Flush(), self._storer.outbox
         # Behind storage that hangs, each step's flush would stay in memory.
-        if self._given_up_on == outbox.progress_at and not outbox.failure:
+        if self._waiter.has_given_up() and not outbox.failure:
             return
         # A disk that fails at once gets a new try, in case it is back.
         grace = _TURN_SECONDS if outbox.failure and not self.sink.is_remote else 0.0
         self._send(flush)
-        tried = self._wait(lambda: flush.tried, flush.bell, not_before=flush.asked_at + grace)
-        if not tried and self._may_wait():
+        tried = self._waiter.wait(
+            lambda: flush.tried, flush.bell, at_least_until=flush.asked_at + grace
+        )
+        if not tried and self._waiter.may_wait():
             self.losses.no_answer()
 
     def close(self, reason: str) -> bool:
@@ -175,12 +160,15 @@ class Recorder:
             refused = isinstance(failure, ConnectionRefusedError)
             return close.stored or refused or bool(failure and self.after_exit)
 
+        # Storage that has been failing for long still gets some last tries.
         if self.sink.is_remote:
             patience, grace = limits.UPLOAD_STALL_SECONDS, limits.STALL_SECONDS
         else:
-            patience, grace = limits.STALL_SECONDS, _GRACE_SECONDS / 2
-        self._wait(settled, close.bell, patience, not_before=close.asked_at + grace)
-        if self._may_wait():
+            patience, grace = limits.STALL_SECONDS, _RETRY_SECONDS
+        self._waiter.wait(
+            settled, close.bell, patience=patience, at_least_until=close.asked_at + grace
+        )
+        if self._waiter.may_wait():
             unsaved = 0 if close.stored else self._storer.unsaved()
             if not close.stored and not unsaved:
                 self.losses.no_answer()
@@ -189,25 +177,25 @@ class Recorder:
 
     def let_threads_end(self) -> None:
         """Wait a moment for the threads, so that Python's exit does not freeze them in a turn."""
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + _THREAD_END_SECONDS
         self._encoder.stop_lingering()
         for worker in (self._encoder.worker, self._worker):
             while worker.is_running() and not self.is_active() and time.monotonic() < deadline:
                 worker.wake()
-                time.sleep(_POLL_SECONDS / 4)
+                time.sleep(0.0005)
 
     def _send(self, flush: Flush) -> None:
         self.revise_identity()
         self._storer.inbox.add(flush, _ENTRY_BYTES)
-        self._worker.wake()
+        self._waiter.wake()
 
     def _make_room_for_scalars(self) -> bool:
         """Look at the bound once for many scalars."""
-        if len(self._slots) >= _BURST_SLOTS and self._room and self._may_wait():
+        if len(self._slots) >= _BURST_SLOTS and self._room and self._waiter.may_wait():
             # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
             # each of numpy's calls. Stand back for as long as it needs to pack.
             self._turn_taken.wait(0)
-            self._worker.wake()
+            self._waiter.wake()
             self._turn_taken.wait(_BURST_SECONDS)
         if self._storer.size() < limits.MEDIA_BYTES:
             self._room = len(self._slots) + _BURST_SLOTS
@@ -225,57 +213,25 @@ class Recorder:
 
         if fits():
             return True
-        self._worker.wake()
-        if self._wait(fits) or not (self._may_wait() or self._is_stalled(limits.STALL_SECONDS)):
-            return True
-        self.losses.drop_for_room()
-        return False
-
-    def _wait(
-        self,
-        done: Callable[[], bool],
-        bell: threads.Bell | None = None,
-        patience: float | None = None,
-        not_before: float = 0.0,
-    ) -> bool:
-        """Sleep until `done`, or until the threads have made no progress for `patience` seconds."""
-        began, pause = time.monotonic(), 25 * _POLL_SECONDS if bell else _POLL_SECONDS
-        bell = bell or threads.Bell()
-        with forks.waiting_for_threads():
-            while not done():
-                if not self._may_wait():
-                    return False
-                now, progress = time.monotonic(), self._storer.outbox.progress_at
-                # A process that was suspended looks stalled too, until its threads have run.
-                watched = now - began >= min(_GRACE_SECONDS, limits.STALL_SECONDS)
-                certain = now >= not_before and (watched or progress == self._given_up_on)
-                if certain and self._is_stalled(patience or limits.STALL_SECONDS):
-                    self._given_up_on = progress
-                    return False
-                if not bell.wait(pause) and not self._worker.is_running():
-                    self._worker.wake()
-        return True
-
-    def _may_wait(self) -> bool:
-        # A signal handler or a finaliser may fork in the middle of a call. Our threads stay behind.
-        return threads.may_wait() and os.getpid() == self._pid
-
-    def _is_stalled(self, patience: float) -> bool:
-        now = time.monotonic()
-        encoding = now - (self._storer.sequencer.waiting_since or now)
-        return (
-            now - self._storer.outbox.progress_at >= patience or encoding >= limits.ENCODE_SECONDS
+        self._waiter.wake()
+        # A finaliser in one of our threads cannot wait, and is let past the bound instead.
+        admitted = (
+            self._waiter.wait(fits) if self._waiter.may_wait() else not self._waiter.is_stalled()
         )
+        if not admitted:
+            self.losses.drop_for_room()
+        return admitted
 
     # What our own threads call.
 
     def _on_encoded(self) -> None:
         if self._storer.is_awaited():
-            self._worker.wake()
+            self._waiter.wake()
 
     def _turn(self) -> float | None:
         """Take the store thread's turn, and return the seconds until the next."""
-        self._close_if_orphaned()
+        if self.writers.have_been_collected():
+            self._storer.inbox.add(Close(), _ENTRY_BYTES)
         self._storer.turn(self.revise_identity())
         self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
         # This comes before the look at the inbox, and a caller looks at this after its addition.
@@ -288,18 +244,3 @@ class Recorder:
         )
         self._turn_taken.ring()
         return self._pause if self._storer.is_active() else None
-
-    def _close_if_orphaned(self) -> None:
-        """Close once the last writer has been collected without `close()`.
-
-        The delay lets `SummaryWriter(path).add_scalar(...)` in a loop go on in one file.
-        """
-        collected = {writer for writer in self._writers.copy() if writer() is None}
-        self._writers -= collected
-        if self.has_writers() or not self.is_open():
-            self._orphaned_at = None
-        elif collected:
-            self._orphaned_at = time.monotonic()
-        elif self._orphaned_at and time.monotonic() - self._orphaned_at >= _ORPHAN_SECONDS:
-            self._orphaned_at = None
-            self._storer.inbox.add(Close(), _ENTRY_BYTES)

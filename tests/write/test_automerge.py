@@ -160,7 +160,7 @@ def test_it_leaves_the_users_random_numbers_alone(run, monkeypatch):
 @pytest.mark.parametrize("has_helper", [False, True])
 def test_a_writer_that_is_dropped_is_closed_and_merged(run, monkeypatch, has_helper):
     monkeypatch.setattr(automerge, "START_SECONDS", 0 if has_helper else 600)
-    monkeypatch.setattr("tbmux._record.recorder._ORPHAN_SECONDS", 0)
+    monkeypatch.setattr("tbmux._record.writers.ORPHAN_SECONDS", 0)
     monkeypatch.setattr("tbmux._record.run._HAND_OVER_SECONDS", 0)
     writer = tbmux.SummaryWriter(run, flush_secs=0)
     writer.add_scalar("x", 1, 1)
@@ -174,7 +174,7 @@ def test_a_writer_that_is_dropped_is_closed_and_merged(run, monkeypatch, has_hel
 
 
 def test_a_writer_for_each_call_makes_one_file(run, monkeypatch):
-    monkeypatch.setattr("tbmux._record.recorder._ORPHAN_SECONDS", 600)
+    monkeypatch.setattr("tbmux._record.writers.ORPHAN_SECONDS", 600)
     for step in range(5):
         writer = tbmux.SummaryWriter(run, auto_merge=False)
         writer.add_scalar("x", step, step)
