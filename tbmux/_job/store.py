@@ -22,8 +22,8 @@ def agree(key: str, proposal: str) -> str | None:
 
 def ask(question: Callable[[Any], str]) -> str | None:
     """Put a question to the store. Return None if there is none, or it does not answer in time."""
-    connect = _connector()
     try:
+        connect = _connector()
         return None if connect is None else within(_SECONDS, lambda: question(connect()))
     except Exception:  # noqa: BLE001 - a store fails in many ways, and each caller can do without
         return None

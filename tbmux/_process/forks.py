@@ -26,6 +26,7 @@ PATIENCE_SECONDS = 15.0
 
 _POLL_SECONDS = 0.0005
 _FORK_SECONDS = 5.0
+_MAX_INTERRUPTIONS = 10
 
 _blocks: dict[int, float] = {}
 """For each thread inside `held_off`: the time at which forks stop waiting for it."""
@@ -87,13 +88,12 @@ def _wait_for_blocks() -> None:
 
 def _before_fork() -> None:
     """Wait, whatever a signal handler raises: Python would ignore the exception, and fork."""
-    while True:
+    for _ in range(_MAX_INTERRUPTIONS):
         try:
-            return _wait_for_blocks()
+            _wait_for_blocks()
+            return
         except KeyboardInterrupt:
             _thread.start_new_thread(_interrupt_after_fork, (get_ident(),))
-        except RecursionError:
-            raise
         except BaseException:  # noqa: BLE001 - reported, as Python would
             traceback.print_exc()
 

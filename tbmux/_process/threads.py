@@ -18,7 +18,7 @@ from tbmux._process import forks
 
 T = TypeVar("T")
 
-_START_SECONDS = _WARN_SECONDS = 1.0
+_START_SECONDS = _WARN_SECONDS = _RETRY_SECONDS = 1.0
 
 _this_thread = threading.local()
 
@@ -110,6 +110,9 @@ def warn(message: str) -> None:
             within(_WARN_SECONDS, say)
 
 
+_warn_once = _warnings.Warnings(warn).once
+
+
 class Worker:
     """A thread that exists while there is work, and takes one turn at a time.
 
@@ -158,5 +161,14 @@ class Worker:
 
     def _take_turns(self) -> None:
         self._bell.wait(0)
-        while (pause := self._turn()) is not None and self.has_thread:
+        while (pause := self._safe_turn()) is not None and self.has_thread:
             self._bell.wait(pause)
+
+    def _safe_turn(self) -> float | None:
+        try:
+            return self._turn()
+        except Exception as error:  # noqa: BLE001 - callers count on this thread, so it must live
+            _warn_once(
+                f"the {self._name} thread failed, and tries again: {error!r}", topic=self._name
+            )
+            return _RETRY_SECONDS
