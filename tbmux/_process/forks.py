@@ -15,8 +15,8 @@ import _thread
 import concurrent.futures.thread  # noqa: F401 - see the end of this file
 import contextlib
 import os
+import sys
 import time
-import traceback
 from collections.abc import Iterator
 from threading import get_ident
 
@@ -32,6 +32,8 @@ _blocks: dict[int, float] = {}
 """For each thread inside `held_off`: the time at which forks stop waiting for it."""
 _forks: dict[int, float] = {}
 """For each thread about to fork: the time at which that lapses, if an exception skips its hook."""
+_raised: dict[int, BaseException] = {}
+"""What a signal handler raised, as with `sys.exit()`, while a thread was waiting to fork."""
 
 
 @contextlib.contextmanager
@@ -94,8 +96,8 @@ def _before_fork() -> None:
             return
         except KeyboardInterrupt:
             _thread.start_new_thread(_interrupt_after_fork, (get_ident(),))
-        except BaseException:  # noqa: BLE001 - reported, as Python would
-            traceback.print_exc()
+        except BaseException as error:  # noqa: BLE001 - raised again after the fork
+            _raised[get_ident()] = error
 
 
 def _interrupt_after_fork(forker: int) -> None:
@@ -107,11 +109,21 @@ def _interrupt_after_fork(forker: int) -> None:
 
 def _after_fork_in_parent() -> None:
     _forks.pop(get_ident(), None)
+    if (error := _raised.pop(get_ident(), None)) is not None:
+
+        def raise_it(*_: object) -> None:
+            raise error
+
+        # A hook cannot raise into the code that forks, but a trace function can, at that code's
+        # next line. Python then turns tracing off again.
+        sys._getframe(1).f_trace = raise_it  # noqa: SLF001
+        sys.settrace(lambda *_: None)
 
 
 def _after_fork_in_child() -> None:
     _blocks.clear()
     _forks.clear()
+    _raised.clear()
 
 
 # Hooks run before a fork from the last registered to the first. Those of `logging` and
