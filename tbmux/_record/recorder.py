@@ -141,7 +141,10 @@ class Recorder:
 
     def close(self, reason: str) -> bool:
         """Store the rest and end the file. Return False if storage has not taken it all."""
-        return self.finish_closing(self.begin_closing(reason))
+        stored = self.finish_closing(self.begin_closing(reason))
+        if self.after_exit and self._waiter.may_wait():
+            self.let_threads_end()
+        return stored
 
     def begin_closing(self, reason: str) -> Close:
         """Do the first half of `close`, so that many recorders can close side by side."""

@@ -255,7 +255,9 @@ def test_data_loader_workers_read_audio_while_clips_are_being_encoded(run):
 @pytest.mark.slow
 def test_a_finaliser_may_log_when_no_thread_can_run_any_more(run):
     source = """
-        import sys, numpy, tbmux
+        import atexit, sys, numpy
+        atexit.register(lambda: last.writer.add_audio("hook", last.clip))  # runs after tbmux's
+        import tbmux
 
         class Last:
             def __init__(self):
@@ -270,4 +272,29 @@ def test_a_finaliser_may_log_when_no_thread_can_run_any_more(run):
         last = Last()
     """
     assert python(source, run).stderr == ""
-    assert streams.logged_tags(run) == ["first", "scalar", "clip"]
+    assert streams.logged_tags(run) == ["first", "hook", "scalar", "clip"]
+
+
+def test_an_exit_that_a_handler_asks_for_while_a_fork_waits_takes_effect():
+    source = """
+        import os, signal, sys, time
+        from tbmux._process import forks, threads
+
+        def encode():
+            with forks.held_off():
+                entered.ring()
+                while not forks._forks:
+                    time.sleep(0.01)
+                os.kill(os.getpid(), signal.SIGTERM)
+                handled.wait(60)
+
+        entered, handled = threads.Bell(), threads.Bell()
+        signal.signal(signal.SIGTERM, lambda *_: (handled.ring(), sys.exit(7)))
+        threads.start("encode", encode)
+        entered.wait(60)
+        if os.fork() == 0:
+            os._exit(0)
+        for step in range(3000):
+            time.sleep(0.01)
+    """
+    assert python(source, status=7).stderr == ""
