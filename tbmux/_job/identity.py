@@ -63,11 +63,8 @@ class Identity:
         except UsageError:  # TBMUX_RANK has been changed to nonsense
             better = self
         # A first child of mp.spawn cannot know that it is the only one, until its group says so.
-        was_sure = self.rank.distributed and (self.rank.number, self.rank.source) != (
-            0,
-            ranks.SPAWN,
-        )
-        if was_sure and not better.rank.distributed:
+        maybe_alone = self.rank.number == 0 and self.rank.source == ranks.SPAWN
+        if self.rank.distributed and not maybe_alone and not better.rank.distributed:
             better = self  # a group of one, inside a larger job
         return dataclasses.replace(better, final=True)
 

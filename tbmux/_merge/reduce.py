@@ -30,6 +30,7 @@ def reduce_ranks(points: Points, series: Array, distributed: Array) -> Reduced:
     if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
         undisputed = np.zeros(points.size, bool)
         stamps = series, points.step, points.wall_time
+        # Views, because the composer tells the three columns apart by identity.
         return Reduced(*stamps, values, values.view(), values.view(), distributed, undisputed)
     with np.errstate(all="ignore"):
         total = np.add.reduceat(values, first)
