@@ -16,10 +16,11 @@ Promises
 
 The rule that keeps them
 ------------------------
-A caller takes no lock and changes nothing in more than one step. It checks and copies its data,
-adds it to the recorder's inbox in one atomic step, and may ring a thread's bell. Everything
-else belongs to exactly one of our threads. `flush()` and `close()` are entries in the same inbox,
-whose caller sleeps until the store thread has reached them.
+A caller takes no lock. It checks and copies its data, adds it to the recorder's inbox in one
+atomic step, and may wake a thread. The steps around that one are ordered so that stopping between
+them does no harm. What is taken from the inbox belongs to exactly one of our threads; the few
+fields that both sides set, such as the identity, are replaced whole. `flush()` and `close()` are
+entries in the same inbox, whose caller sleeps until the store thread has reached them.
 
 So wherever a call is interrupted, there is no half-done change and no lock to inherit or to find
 taken:
@@ -28,7 +29,7 @@ taken:
 |---|---|
 | any thread | Anything. Each thread's calls for a tag are stored in their order. |
 | a signal handler | Anything, even in the middle of another call, a flush or a fork. |
-| a finaliser | Anything. If the collector runs it in one of our threads, nothing waits: |
+| a finaliser | Anything. If the collector runs it in the store, encode or keep thread, |
 | | `flush()` and `close()` return at once, and take effect in that thread's next turn. |
 | an exit hook | Anything. Once tbmux's own hook has run, each call stores its data itself. |
 | a forked child | Anything. It gets recorders, threads and files of its own, and leaves what |
@@ -40,20 +41,25 @@ call. Python raises it in the main thread, which owns none of our state.
 Lock order
 ----------
 No lock is ever waited for in order to hold it: a `Bell` is a lock that is slept on, and a
-`Worker`'s is only tried. What is left is who may wait for whom. That has no cycle:
+`Worker`'s is only tried. What is left is who may wait for whom:
 
 | Who | Waits for | For at most |
 |---|---|---|
-| a caller | room in the queue, or its flush or close | 15 s without progress in storage, |
+| a caller | room in the queue, or its flush or close | 15 s without progress in storage |
+| | | (60 s to close on an object store), |
 | | | or 300 s for one item to be encoded |
 | the last `close()` | the keep thread's merge | 60 s |
-| a first call | the run's directory; the launcher's store | 15 s; 10 s |
+| a constructor or first call | the run's directory; the launcher's store | 15 s; 10 s |
+| a caller | a thread to start; at the exit, to end | 1 s; 2 s |
+| the store thread | the store of a process group that is new | 10 s |
 | a caller that forks | our threads to leave other libraries | 15 s; 60 s for an encoder |
 | our threads | a fork that is no longer waiting for them | 5 s |
 | our threads | a logging handler, to warn | 1 s |
 
-Our threads never wait for each other, or for a caller. They do call storage, which can hang them,
-but not the program: they are daemons.
+The store, encode and keep threads never wait for each other. Storage can hang them, but not the
+program: they are daemons. A library's own lock can still close a cycle, which only the deadline
+ends: a signal handler that interrupts `soundfile` and flushes waits for a FLAC encoder, which
+waits for soundfile's lock.
 
 One case has no deadline. Late in Python's exit no thread can start, so a call made then takes the
 threads' turns itself, and touches storage directly.
