@@ -184,9 +184,9 @@ def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
 
     # A few short lines would stay in the buffer of a plain print for good.
     eventually(lambda: "[rank 3] INFO step 80 of" in output.read_text(), 120)
+    # SLURM pauses before the next start. Do not hurry it with StartTime=now: a job that starts in
+    # the second in which it was killed is taken for the killed one, and dropped.
     slurm("scontrol", "requeue", job)
-    eventually(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING")
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     resumed = int(
         eventually(
             lambda: re.findall(r"resuming after step (\d+)", output.read_text()) or False, 180
