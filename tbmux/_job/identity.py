@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import secrets
+import weakref
 from dataclasses import dataclass
 
 from tbmux._errors import UsageError
@@ -104,10 +105,10 @@ def _agreed_in_group(own: str | None) -> str | None:
     Each proposes the id that it would have without the group, and the first proposal wins.
     """
     if (group := ranks.process_group()) is not None:
-        world = id(group.group.WORLD)
-        if memory.group_launch is None or memory.group_launch[0] != world:
+        world = group.group.WORLD
+        if memory.group_launch is None or memory.group_launch[0]() is not world:
             proposal = own or f"group-{secrets.token_hex(6)}"
-            memory.group_launch = world, store.agree("launch", proposal)
+            memory.group_launch = weakref.ref(world), store.agree("launch", proposal)
     return (memory.group_launch and memory.group_launch[1]) or own
 
 

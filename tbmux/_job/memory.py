@@ -1,6 +1,7 @@
 """All that this package remembers, and what a forked child keeps of it."""
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -45,8 +46,8 @@ class Memory:
         self.forked_from = self.about_to_fork
         self.last_group: Rank | None = None
         """The rank in the latest process group, which outlives `destroy_process_group`."""
-        self.group_launch: tuple[int, str | None] | None = None
-        """The `id` of the latest process group, and the launch that its ranks agreed on."""
+        self.group_launch: tuple[weakref.ref[object], str | None] | None = None
+        """The latest process group, and the launch that its ranks agreed on."""
         self.default_writers: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
         self.default_directories: dict[str, str] = {}
 
