@@ -1,5 +1,6 @@
 """Audio clips: 16-bit WAV or FLAC, mono or stereo."""
 
+import contextlib
 import functools
 import io
 import struct
@@ -96,7 +97,14 @@ def _wav(pcm: Array, rate: int) -> list[bytes]:
     return [header, pcm.astype("<i2", copy=False).tobytes()]
 
 
+class _SoundFile(soundfile.SoundFile):  # type: ignore[misc]
+    # soundfile opens all files under one lock, so that a failure gets its own error message. A
+    # signal handler that interrupts the holder and flushes would wait for us, and we for it.
+    _sf_error_lock = contextlib.nullcontext()
+
+
 def _flac(pcm: Array, rate: int) -> list[bytes]:
     file = io.BytesIO()
-    soundfile.write(file, pcm, rate, "PCM_16", format="flac")
+    with _SoundFile(file, "w", rate, pcm.shape[1], "PCM_16", format="flac") as sound:
+        sound.write(pcm)
     return [file.getvalue()]

@@ -57,9 +57,8 @@ No lock is ever waited for in order to hold it: a `Bell` is a lock that is slept
 | our threads | a logging handler, to warn | 1 s |
 
 The store, encode and keep threads never wait for each other. Storage can hang them, but not the
-program: they are daemons. A library's own lock can still close a cycle, which only the deadline
-ends: a signal handler that interrupts `soundfile` and flushes waits for a FLAC encoder, which
-waits for soundfile's lock.
+program: they are daemons. A lock in a library that we do not know can still close a cycle, which
+only the deadline ends: a signal handler interrupts its holder and flushes, and an encoder needs it.
 
 One case has no deadline. Late in Python's exit no thread can start, so a call made then takes the
 threads' turns itself, and touches storage directly.

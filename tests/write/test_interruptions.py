@@ -1,6 +1,7 @@
 """Signal handlers, exceptions, finalisers and forks that come in the middle of a call."""
 
 import gc
+import io
 import itertools
 import logging
 import os
@@ -158,18 +159,35 @@ def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch,
     assert "1 more are not yet in" in caplog.messages[-1]
 
 
+def test_a_flush_in_the_middle_of_soundfiles_open_does_not_wait_for_its_lock(run, monkeypatch):
+    monkeypatch.setattr(limits, "ENCODE_SECONDS", 10)
+    writer, stored = tbmux.SummaryWriter(run, audio_format="flac", auto_merge=False), []
+    soundfile.write("a.wav", np.zeros(9), 8000)
+
+    class Interrupted(io.BytesIO):
+        def readinto(self, buffer):  # libsndfile calls this while it opens the file
+            if not stored:
+                writer.add_audio("clip", np.zeros(9))
+                writer.flush()
+                stored.append(streams.logged_tags(run))
+            return super().readinto(buffer)
+
+    soundfile.read(Interrupted(Path("a.wav").read_bytes()))
+    assert stored == [["clip"]]
+
+
 class LibraryLock:
     """Makes soundfile hold a lock for a while, as it really does for a moment."""
 
     def __init__(self, monkeypatch, meanwhile):
-        self.lock, write = threading.Lock(), soundfile.write
+        self.lock, write = threading.Lock(), soundfile.SoundFile.write
 
         def slow_write(*arguments, **options):
             with self.lock:
                 meanwhile()
                 write(*arguments, **options)
 
-        monkeypatch.setattr(soundfile, "write", slow_write)
+        monkeypatch.setattr(soundfile.SoundFile, "write", slow_write)
 
     def is_free_in_a_child(self):
         if (pid := os.fork()) == 0:
