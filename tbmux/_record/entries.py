@@ -46,7 +46,7 @@ class Lines(Entry):
 
 
 class Barrier(Entry):
-    """An entry that nothing overtakes, and that overtakes nothing."""
+    """An entry that nothing overtakes, and that waits for the media before it."""
 
 
 @dataclass(eq=False)

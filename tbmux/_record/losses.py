@@ -37,12 +37,20 @@ class Losses:
         message = f"{what} could not be encoded and was dropped: {error!r}"
         self._once(message, topic="encode", tag=what)
 
+    def slow_encoder(self, tag: str) -> None:
+        """Say that flushes have stopped waiting for an item."""
+        self._once(
+            f"encoding {tag!r} has taken over {limits.ENCODE_SECONDS:g} s. Training goes on and "
+            "scalars are stored. Later media waits in memory, and flush() does not wait for it.",
+            topic="slow encoder",
+        )
+
     def drop_for_room(self) -> None:
         """Count an item for which the queue has no room."""
         self.dropped += 1
         self._once(
-            f"storage under {self._run} has made no progress for {limits.STALL_SECONDS:g} s, and "
-            "the queue is full. Training goes on; what does not fit is dropped until it is back.",
+            f"the queue is full, since storage under {self._run} or an encoder is stuck. Training "
+            "goes on; what does not fit is dropped until that is over.",
             topic="full",
         )
 

@@ -4,7 +4,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from tbmux._record.entries import Barrier, Entry, Job, Record
+from tbmux._record import limits
+from tbmux._record.entries import Barrier, Entry, Flush, Job, Record
 
 
 class Sequencer:
@@ -15,15 +16,15 @@ class Sequencer:
         clip 1, loss 1, clip 2, Flush, loss 2
 
     and no clip is encoded yet. Then `loss 1` comes out at once, each clip when it is done, and
-    after them the flush and `loss 2`. It belongs to the store thread; others may read its counts.
+    after them the flush and `loss 2`. But once a clip is overdue, flushes and closes pass it, or
+    nothing after them would ever be stored. It belongs to the store thread; others may read it.
     """
 
     def __init__(self) -> None:
         self._behind_barrier: deque[Entry] = deque()
         self._encoding: deque[Job] = deque()
         self.size = 0
-        self.waiting_since: float | None = None
-        """Since when the oldest job has been the oldest."""
+        self._oldest: tuple[str, float] | None = None  # a job's tag, and since when it is first
 
     def __bool__(self) -> bool:
         return bool(self._behind_barrier or self._encoding)
@@ -31,6 +32,13 @@ class Sequencer:
     def holds_a_barrier(self) -> bool:
         """Tell whether a flush, or another barrier, is waiting for media."""
         return bool(self._behind_barrier)
+
+    def overdue(self) -> str | None:
+        """Return the tag of the job that has been with the encoder for too long, if one has."""
+        oldest = self._oldest
+        return (
+            oldest[0] if oldest and time.monotonic() - oldest[1] >= limits.ENCODE_SECONDS else None
+        )
 
     def items(self) -> int:
         """Count what the user has logged and is still here."""
@@ -49,16 +57,19 @@ class Sequencer:
             if encoding and (record := encoding[0].record):
                 yield record
                 self.size -= encoding.popleft().size
-                self.waiting_since = None
-            elif not queue or (encoding and isinstance(queue[0], Barrier)):
+                self._oldest = None
+            elif not queue or (encoding and self._waits_for_media(queue[0])):
                 break
             elif isinstance(entry := queue.popleft(), Job):
                 encoding.append(entry)
             else:
                 yield entry
                 self.size -= _size(entry)
-        if encoding and self.waiting_since is None:
-            self.waiting_since = time.monotonic()
+        if encoding and self._oldest is None:
+            self._oldest = encoding[0].tag, time.monotonic()
+
+    def _waits_for_media(self, entry: Entry) -> bool:
+        return self.overdue() is None if isinstance(entry, Flush) else isinstance(entry, Barrier)
 
 
 def _size(entry: Entry) -> int:

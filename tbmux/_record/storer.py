@@ -80,6 +80,8 @@ class Storer:
             self.sequencer.extend(chunk)
             if not self.outbox.failure:
                 self.outbox.made_progress()
+        if (tag := self.sequencer.overdue()) is not None:
+            self._losses.slow_encoder(tag)
         for entry in self.sequencer.ready():
             self._queue(entry)
         if self.sequencer:
@@ -142,7 +144,7 @@ class Storer:
     def _answer(self) -> None:
         """A flush is content with a try. A close goes on waiting for a try that succeeds."""
         for flush in self._flushes:
-            flush.tried, flush.stored = True, not self.outbox
+            flush.tried, flush.stored = True, not self.outbox and self.sequencer.overdue() is None
             flush.bell.ring()
         self._flushes = [f for f in self._flushes if isinstance(f, Close) and not f.stored]
 

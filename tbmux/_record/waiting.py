@@ -34,10 +34,9 @@ class Waiter:
 
     def is_stalled(self, patience: float | None = None) -> bool:
         """Tell whether storage, or the encoder, has been stuck for too long."""
-        now = time.monotonic()
-        storing = now - self._storer.outbox.progress_at
-        encoding = now - (self._storer.sequencer.waiting_since or now)
-        return storing >= (patience or limits.STALL_SECONDS) or encoding >= limits.ENCODE_SECONDS
+        storing = time.monotonic() - self._storer.outbox.progress_at
+        encoder_is_stuck = self._storer.sequencer.overdue() is not None
+        return storing >= (patience or limits.STALL_SECONDS) or encoder_is_stuck
 
     def has_given_up(self) -> bool:
         """Tell whether a wait has reached its deadline, and nothing has moved since."""

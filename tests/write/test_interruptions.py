@@ -151,12 +151,17 @@ def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch,
     monkeypatch.setattr(limits, "ENCODE_SECONDS", 0.1)
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.5)
     released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False, flush_secs=0)
-    writer._handle.open().add_media("", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
+    writer._handle.open().add_media("video", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
     writer.add_scalar("x", 1.0, 1)
     eventually(lambda: streams.logged_tags(run) == ["x"])
+    for tag in "yz":
+        writer.add_scalar(tag, 1.0, 1)
+        writer.flush()
+    assert streams.logged_tags(run) == ["x", "y", "z"]
     writer.close()
     released.set()
-    assert "1 more are not yet in" in caplog.messages[-1]
+    slow, unsaved = caplog.messages
+    assert ("encoding 'video' has taken over" in slow, "1 more are not" in unsaved) == (True, True)
 
 
 def test_a_flush_in_the_middle_of_soundfiles_open_does_not_wait_for_its_lock(run, monkeypatch):
