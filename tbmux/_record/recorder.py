@@ -4,6 +4,7 @@ The rules that this file lives by are at the top of `__init__.py`.
 """
 
 import itertools
+import multiprocessing
 import time
 from collections.abc import Callable, Iterable
 
@@ -46,6 +47,8 @@ class Recorder:
         interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
         self._storer = Storer(self.sink, self.losses, interval, on_open)
         self._pause = min(interval, _TURN_SECONDS)
+        self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
+        """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
         self._worker = threads.Worker("store", self._turn)
         self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
@@ -103,7 +106,7 @@ class Recorder:
         self.revise_identity()
         if self.after_exit:
             self.close(self.after_exit)
-        elif not self._storer.is_open or not self._worker.is_running() or self._has_plenty():
+        elif not self._storer.is_open or not self._worker.is_running() or self._is_urgent():
             self._waiter.wake()
 
     def revise_identity(self) -> Identity:
@@ -114,11 +117,11 @@ class Recorder:
 
     def _add(self, entry: Entry, size: int) -> None:
         self._storer.inbox.add(entry, size)
-        if not self._relaxed or self._has_plenty():
+        if not self._relaxed or self._is_urgent():
             self.attend()
 
-    def _has_plenty(self) -> bool:
-        return self._storer.inbox.size() >= self.sink.batch_bytes
+    def _is_urgent(self) -> bool:
+        return not self._may_batch or self._storer.inbox.size() >= self.sink.batch_bytes
 
     # Waiting.
 
@@ -228,7 +231,7 @@ class Recorder:
     # What our own threads call.
 
     def _on_encoded(self) -> None:
-        if self._storer.is_awaited():
+        if self._storer.is_awaited() or not self._may_batch:
             self._waiter.wake()
 
     def _turn(self) -> float | None:
@@ -241,6 +244,7 @@ class Recorder:
         # So either the thread sees that addition, or the caller sees that it has to wake it.
         self._relaxed = (
             self._storer.is_open
+            and self._may_batch
             and self._worker.has_thread
             and not self.after_exit
             and (self.identity.final or self.identity.rank.world_size is not None)

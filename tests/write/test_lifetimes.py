@@ -145,6 +145,32 @@ def test_a_child_saves_all_its_calls_and_none_of_its_parents(run, method):
 
 
 @pytest.mark.slow
+def test_a_persistent_worker_does_not_keep_points_back_since_it_will_be_killed(run):
+    source = """
+        import sys, time, torch, tbmux
+        from tbmux._record import recorder, sinks
+
+        recorder._TURN_SECONDS = sinks.FileSink.batch_seconds = 3600  # no write comes by itself
+        writer = tbmux.SummaryWriter(sys.argv[1], flush_secs=3600)
+
+        class Data(torch.utils.data.Dataset):
+            def __getitem__(self, index):
+                time.sleep(0.02)
+                writer.add_scalar("seen", float(index), index)
+                writer.add_audio("clip", torch.zeros(9), index)
+                return index
+
+        loader = torch.utils.data.DataLoader(
+            Data(), sampler=range(8), num_workers=2, persistent_workers=True
+        )
+        list(loader)
+        time.sleep(3600)
+    """
+    with background(*script(source), run):
+        eventually(lambda: sorted(streams.logged_tags(run)) == ["clip"] * 8 + ["seen"] * 8)
+
+
+@pytest.mark.slow
 def test_data_loader_workers_join_their_rank(run):
     python(
         """
