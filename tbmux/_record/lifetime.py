@@ -15,7 +15,6 @@ from tbmux import _storage as storage
 from tbmux._job.identity import Identity
 from tbmux._record.recorder import Recorder
 from tbmux._record.run import Run
-from tbmux._record.sinks import FileSink
 
 ExitAction = Callable[[BaseException | None], None]
 """Takes the exception that ends the process, if that has not been printed yet."""
@@ -140,8 +139,7 @@ def _after_fork() -> None:
     for user in users():
         user.forget_recorder()
     for recorder in inherited:
-        if isinstance(recorder.sink, FileSink):
-            recorder.sink.abandon()
+        recorder.sink.abandon()
 
 
 _process = _Process()

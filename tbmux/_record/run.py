@@ -11,7 +11,6 @@ from tbmux._process import forks, threads
 from tbmux._record import automerge
 from tbmux._record.automerge import AutoMerge
 from tbmux._record.recorder import Recorder
-from tbmux._record.sinks import FileSink
 from tbmux._warnings import Warnings
 
 _TURN_SECONDS = 0.25
@@ -121,7 +120,7 @@ class Run:
     def _tend_moved(self) -> None:
         """Give a renamed run a helper, once the one that followed its old path has ended."""
         for recorder in self.recorders():
-            while isinstance(recorder.sink, FileSink) and recorder.sink.moves:
+            while recorder.sink.moves:
                 path = recorder.sink.moves.popleft()
                 if recorder.auto_merge:
                     self._moved.setdefault(path, self._merge.moved_to(path))
@@ -134,6 +133,5 @@ class Run:
     def _sync(self, recorders: list[Recorder]) -> None:
         if time.monotonic() >= self._sync_at:
             for recorder in recorders:
-                if isinstance(recorder.sink, FileSink):
-                    recorder.sink.sync()
+                recorder.sink.sync()
             self._sync_at = time.monotonic() + _SYNC_SECONDS

@@ -32,6 +32,8 @@ class Sink(abc.ABC):
     def __init__(self, identity: Identity, losses: Losses) -> None:
         self.identity, self._run, self._losses = identity, identity.request.run, losses
         self._headers = Headers(self._run)
+        self.moves: deque[str] = deque()
+        """Where the run has been renamed to, for the keep thread to take."""
 
     def has_begun(self) -> bool:
         """Tell whether any header has been written."""
@@ -52,6 +54,14 @@ class Sink(abc.ABC):
     def close(self) -> None:
         """End the current file. A later write begins another."""
 
+    @abc.abstractmethod
+    def sync(self) -> None:
+        """Push what has been written to the disk, and so to other hosts. The keep thread may."""
+
+    @abc.abstractmethod
+    def abandon(self) -> None:
+        """Let go of a file that is deleted or stale, or that a forked child has inherited."""
+
 
 class FileSink(Sink):
     """Appends to one open file. It calls only the kernel, so a fork need not wait for it."""
@@ -63,8 +73,6 @@ class FileSink(Sink):
         self._file: local.Appender | None = None
         self._unwritten_header = b""
         self._next_look = 0.0
-        self.moves: deque[str] = deque()
-        """Where the run has been renamed to, for the keep thread to take."""
         self._written = 0  # of the records in hand
         self._has_worked = self._unsynced = self._paused = False
 
@@ -115,7 +123,6 @@ class FileSink(Sink):
             return local.Appender(f"{self._run}/{os.path.basename(self._path(header))}")
 
     def sync(self) -> None:
-        """Push what has been written to the disk, and so to other hosts. The keep thread may."""
         file = self._file
         if file and self._unsynced:
             self._unsynced = False
@@ -165,7 +172,6 @@ class FileSink(Sink):
                 self._losses.not_durable(error)
 
     def abandon(self) -> None:
-        """Let go of a file that is deleted or stale, or that a forked child has inherited."""
         file, self._file, self._paused = self._file, None, True
         if file:
             with contextlib.suppress(OSError):
@@ -197,6 +203,11 @@ class UploadSink(Sink):
 
     def close(self) -> None:
         self._open = False
+
+    abandon = close
+
+    def sync(self) -> None:
+        """Do nothing: an upload that has returned is durable."""
 
 
 def sink_for(identity: Identity, losses: Losses) -> Sink:
