@@ -298,6 +298,20 @@ def test_a_finaliser_may_log_when_no_thread_can_run_any_more(run):
     assert streams.logged_tags(run) == ["first", "hook", "scalar", "clip"]
 
 
+@pytest.mark.slow
+def test_a_hook_that_runs_after_ours_is_merged_if_it_closes(run):
+    source = """
+        import atexit, sys
+        atexit.register(lambda: (writer.add_scalar("x", 2.0, 2), writer.close()))
+        import tbmux
+
+        writer = tbmux.SummaryWriter(sys.argv[1])
+        writer.add_scalar("x", 1.0, 1)
+    """
+    assert python(source, run).stderr == ""
+    assert streams.shown(run) == {"x": [(1, 1), (2, 2)]}
+
+
 def test_an_exit_that_a_handler_asks_for_while_a_fork_waits_takes_effect():
     source = """
         import os, signal, sys, time
