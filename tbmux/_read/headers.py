@@ -32,6 +32,7 @@ def _from_name(entry: Entry) -> Verdict:
 
 def read_header(entry: Entry) -> Verdict:
     """Read the header of a rank file. If it is damaged, the file's name stands in for it."""
+    cut_off = True
     for found in slices.walk_file(entry.path, 0, entry.size, _HEADER_BYTES):
         for payload in found.payloads() if isinstance(found, slices.Slice) else ():
             try:
@@ -48,10 +49,11 @@ def read_header(entry: Entry) -> Verdict:
                 continue
             if not event.HasField("file_version"):
                 return _from_name(entry)
-    problem = "is empty" if entry.size == 0 else "has no readable header at offset 0"
-    return Verdict(
-        None,
-        f"{entry.path} {problem} and was skipped. If its writer was killed as it started, or it is "
-        "not an event file, you can delete it.",
-        may_heal=True,
-    )
+        cut_off = isinstance(found, slices.Slice) or found.reason == slices.TORN
+    if cut_off:
+        problem = f"is {'cut off in its header' if entry.size else 'empty'} and was skipped"
+        advice = slices.TORN_ADVICE
+    else:
+        problem = "has no readable header at offset 0 and was skipped"
+        advice = "If it is not an event file, move it away."
+    return Verdict(None, f"{entry.path} {problem}. {advice}", may_heal=True)

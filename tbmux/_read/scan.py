@@ -220,7 +220,7 @@ class Scanner:
         end = slices.way_past(file.path, gap, file.size)
         if end is None:
             if gap.reason == slices.TORN:
-                advice = "That is normal if the job was killed or is still writing."
+                advice = slices.TORN_ADVICE
             elif gap.offset == 0:
                 advice = "It does not look like an event file; move it away to silence this."
             else:

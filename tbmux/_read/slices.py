@@ -15,6 +15,7 @@ _CHUNK = 2**20
 _SKIM_BYTES, _LARGE_RECORD = 2**10, 2**15
 
 TORN = "the record is cut off"
+TORN_ADVICE = "That is normal if the job was killed or is still writing."
 
 
 class Slice(NamedTuple):

@@ -182,6 +182,15 @@ def test_files_that_cannot_be_merged_are_named_and_the_rest_is_kept(run, monkeyp
     assert streams.snapshot(run / "ranks") == before
 
 
+def test_nobody_is_told_to_remove_a_file_whose_header_is_being_written(run):
+    RankFile(run, 0).curve("x", [1]).write()
+    starting = RankFile(run, 1)
+    for size in (0, 5, 30, 40, 100):
+        starting.write(size)
+        [warning] = tbmux.merge(run)[0].warnings
+        assert warning.endswith("normal if the job was killed or is still writing."), size
+
+
 def test_a_time_that_is_not_finite_never_reaches_the_stream(run):
     RankFile(run, 0).scalars({"x": 1.0}, 1, time=float("nan")).write()
     tbmux.merge(run)
