@@ -36,14 +36,25 @@ _raised: dict[int, BaseException] = {}
 """What a signal handler raised, as with `sys.exit()`, while a thread was waiting to fork."""
 
 
+def is_held_off() -> bool:
+    """Tell whether a fork would wait for the calling thread."""
+    return get_ident() in _blocks
+
+
 @contextlib.contextmanager
-def held_off(seconds: float | None = None) -> Iterator[None]:
-    """Make forks wait for this block, until it has run for `seconds`. Blocks may nest."""
-    if get_ident() in _blocks:
+def held_off(seconds: float | None = None, *, give_way: bool = True) -> Iterator[None]:
+    """Make forks wait for this block, until it has run for `seconds`. Blocks may nest.
+
+    A thread that works for one inside a block must not `give_way` to a fork that is waiting: the
+    three would wait for each other.
+    """
+    if is_held_off():
         yield
         return
     try:
-        let_through(seconds)
+        _blocks[get_ident()] = time.monotonic() + (seconds or PATIENCE_SECONDS)
+        if give_way:
+            let_through(seconds)
         yield
     finally:
         _blocks.pop(get_ident(), None)

@@ -72,11 +72,11 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     """
     results: list[T] = []
     errors: list[Exception] = []
-    done = Bell()
+    done, give_way = Bell(), not forks.is_held_off()
 
     def run() -> None:
         try:
-            with forks.held_off(seconds):
+            with forks.held_off(seconds, give_way=give_way):
                 results.append(work())
         except Exception as error:  # noqa: BLE001 - raised again below
             errors.append(error)
@@ -92,8 +92,11 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 
 def may_wait() -> bool:
-    """Tell whether the caller may wait for a `Worker`. It may not if it runs inside one."""
-    return not getattr(_this_thread, "is_worker", False)
+    """Tell whether the caller may wait for a `Worker`.
+
+    It may not if it runs inside one, or inside `held_off`: the worker may be waiting for a fork.
+    """
+    return not (getattr(_this_thread, "is_worker", False) or forks.is_held_off())
 
 
 def warn(message: str) -> None:
@@ -143,7 +146,7 @@ class Worker:
                 self._serve(started, has_thread=False)
 
     def _serve(self, started: Bell, *, has_thread: bool) -> None:
-        was_worker = not may_wait()
+        was_worker = getattr(_this_thread, "is_worker", False)
         try:
             _this_thread.is_worker = True
             while self._owner.acquire(blocking=False):

@@ -29,8 +29,8 @@ taken:
 |---|---|
 | any thread | Anything. Each thread's calls for a tag are stored in their order. |
 | a signal handler | Anything, even in the middle of another call, a flush or a fork. |
-| a finaliser | Anything. If the collector runs it in the store, encode or keep thread, |
-| | `flush()` and `close()` return at once, and take effect in that thread's next turn. |
+| a finaliser | Anything. If the collector runs it in one of our threads, |
+| | `flush()` and `close()` return at once, and take effect in the store thread's next turn. |
 | an exit hook | Anything. Once tbmux's own hook has run, each call stores its data itself. |
 | a forked child | Anything. It gets recorders, threads and files of its own, and leaves what |
 | | the parent had queued to the parent. |

@@ -228,6 +228,30 @@ def test_a_fork_gives_up_on_a_thread_that_is_stuck(caplog):
     assert "a thread of tbmux is stuck" in caplog.text
 
 
+@pytest.mark.parametrize("action", ["make a writer", "flush"])
+def test_a_finaliser_in_a_thread_for_which_a_fork_waits(run, action, monkeypatch, caplog):
+    monkeypatch.setattr(forks, "PATIENCE_SECONDS", 5)
+    writer, entered = tbmux.SummaryWriter(run, auto_merge=False), threading.Event()
+    writer.add_scalar("before", 1.0, 1)
+
+    def in_another_library():
+        with forks.held_off():
+            entered.set()
+            eventually(lambda: bool(forks._forks))
+            writer.add_scalar("finaliser", 1.0, 1)
+            writer.flush() if action == "flush" else tbmux.SummaryWriter(run)
+
+    thread = threading.Thread(target=in_another_library)
+    thread.start()
+    entered.wait(60)
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    thread.join()
+    writer.close()
+    assert (streams.logged_tags(run), caplog.messages) == (["before", "finaliser"], [])
+
+
 @pytest.mark.parametrize("action", ["flush", "interrupt"])
 def test_a_signal_that_comes_while_a_fork_waits(run, monkeypatch, action):
     writer, handled = tbmux.SummaryWriter(run, audio_format="flac", auto_merge=False), []
