@@ -240,13 +240,14 @@ def test_a_finaliser_in_a_thread_for_which_a_fork_waits(run, action, monkeypatch
             eventually(lambda: bool(forks._forks))
             writer.add_scalar("finaliser", 1.0, 1)
             writer.flush() if action == "flush" else tbmux.SummaryWriter(run)
+            entered.clear()
 
     thread = threading.Thread(target=in_another_library)
     thread.start()
     entered.wait(60)
     if (pid := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(pid, 0)
+        os._exit(entered.is_set())
+    assert os.waitpid(pid, 0)[1] == 0, "the fork has given up on the thread"
     thread.join()
     writer.close()
     assert (streams.logged_tags(run), caplog.messages) == (["before", "finaliser"], [])
