@@ -27,6 +27,10 @@ PATIENCE_SECONDS = 15.0
 _POLL_SECONDS = 0.0005
 _FORK_SECONDS = 5.0
 _MAX_INTERRUPTIONS = 10
+_STUCK = (
+    "this process forks while a thread of tbmux is stuck, in storage or in an encoder. If the "
+    "child hangs, start it with 'spawn', as in DataLoader(multiprocessing_context=...)."
+)
 
 _blocks: dict[int, float] = {}
 """For each thread inside `held_off`: the time at which forks stop waiting for it."""
@@ -79,31 +83,30 @@ def waiting_for_threads() -> Iterator[None]:
     try:
         yield
     finally:
+        # The fork may hold `logging`'s lock by now, and a thread that warns may be waiting for
+        # that. So reaching a deadline here does not show that anything is stuck.
         if interrupted:
             _wait_for_blocks()
 
 
-def _wait_for_blocks() -> None:
+def _wait_for_blocks() -> bool:
+    """Announce a fork, and tell whether all threads have left their blocks in time."""
     me = get_ident()
     while True:
         now = time.monotonic()
         _forks[me] = now + _FORK_SECONDS
         deadlines = [deadline for thread, deadline in _blocks.copy().items() if thread != me]
         if all(now > deadline for deadline in deadlines):
-            break
+            return not deadlines
         time.sleep(_POLL_SECONDS)
-    if deadlines:
-        warn_once(
-            "this process forks while a thread of tbmux is stuck, in storage or in an encoder. If "
-            "the child hangs, start it with 'spawn', as in DataLoader(multiprocessing_context=...)."
-        )
 
 
 def _before_fork() -> None:
     """Wait, whatever a signal handler raises: Python would ignore the exception, and fork."""
     for _ in range(_MAX_INTERRUPTIONS):
         try:
-            _wait_for_blocks()
+            if not _wait_for_blocks():
+                warn_once(_STUCK)
             return
         except KeyboardInterrupt:
             _thread.start_new_thread(_interrupt_after_fork, (get_ident(),))
