@@ -6,12 +6,12 @@ One elsewhere shows it by touching the file, which a waiter judges on its own cl
 works it guards the take-over; where it does not, `check` stops the loser before it commits.
 """
 
+import _thread
 import contextlib
 import errno
 import fcntl
 import os
 import secrets
-import threading
 import time
 from collections.abc import Iterator
 from typing import IO
@@ -123,18 +123,20 @@ class Lock:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keep an acquired lock alive for the block, then release it."""
-        done = threading.Event()
+        # Not `threading`: its start and its events wait, with no deadline, for the new thread,
+        # in which the collector may be running one of the job's finalisers.
+        running = _thread.allocate_lock()
+        running.acquire()
 
         def beat() -> None:
-            while not done.wait(HEARTBEAT_SECONDS):
+            while not running.acquire(timeout=HEARTBEAT_SECONDS):
                 with contextlib.suppress(OSError):
                     local.touch(self.path)
 
-        heart = threading.Thread(target=beat, name="tbmux-lock", daemon=True)
         with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
-            heart.start()
+            _thread.start_new_thread(beat, ())
         try:
             yield
         finally:
-            done.set()
+            running.release()
             self.release()
