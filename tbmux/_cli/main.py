@@ -177,9 +177,9 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 def logs(run: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
     from tbmux._format.text import prefixed, printable
-    from tbmux._read.options import RankSet
     from tbmux._report.logs import LineReader
     from tbmux._report.reading import Reading, readable
+    from tbmux._store.options import RankSet
 
     reader, reading = LineReader(RankSet(rank), level), Reading(run)
 
@@ -217,11 +217,11 @@ def export(
 
     With neither FILE nor --media, CSV goes to stdout.
     """
-    from tbmux._read.options import RankSet
     from tbmux._report import tables
     from tbmux._report.choice import Choice
     from tbmux._report.media import write_media
     from tbmux._report.reading import Reading, readable
+    from tbmux._store.options import RankSet
 
     RankSet(rank)
     if file is not None:

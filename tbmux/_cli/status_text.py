@@ -9,8 +9,8 @@ import click
 
 from tbmux._cli.merging import counted, short
 from tbmux._format.text import printable
-from tbmux._read.options import describe_ranks
 from tbmux._report.status import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankStatus, Status
+from tbmux._store.options import describe_ranks
 
 WIDTH = 80
 MAX_ROWS = 32

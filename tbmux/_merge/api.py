@@ -10,8 +10,8 @@ from tbmux._errors import TbmuxError, UsageError
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger, Progress
 from tbmux._merge.summary import MergeSummary
-from tbmux._read import discover
-from tbmux._read.options import Options
+from tbmux._store import discover
+from tbmux._store.options import Options
 
 PathLike = str | os.PathLike[str]
 

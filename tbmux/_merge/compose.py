@@ -18,10 +18,10 @@ from tbmux._merge.ledger import Ledger, RebuildError
 from tbmux._merge.naming import Naming
 from tbmux._merge.plan import Plan
 from tbmux._merge.reduce import reduce_ranks
-from tbmux._read import select, series
-from tbmux._read.index import SOLO, Index
-from tbmux._read.points import ALWAYS, NEVER, Points
 from tbmux._storage.local import Buffer
+from tbmux._store import select, series
+from tbmux._store.index import SOLO, Index
+from tbmux._store.points import ALWAYS, NEVER, Points
 
 _REWIND_ONLY = NEVER - 1
 

@@ -17,10 +17,10 @@ from tbmux._format.notes import Header
 from tbmux._merge.ledger import Ledger
 from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
-from tbmux._read import series
-from tbmux._read.discover import Inventory
-from tbmux._read.index import SOLO
 from tbmux._storage import Entry, local
+from tbmux._store import series
+from tbmux._store.discover import Inventory
+from tbmux._store.index import SOLO
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"

@@ -17,13 +17,13 @@ from tbmux._merge import publish, render
 from tbmux._merge.ledger import Ledger
 from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
-from tbmux._read import series, slices
-from tbmux._read.decode import Decoder, Piece
-from tbmux._read.index import Index
-from tbmux._read.points import NEVER
-from tbmux._read.series import Catalog
-from tbmux._read.sources import File, Source
 from tbmux._storage import Entry, local
+from tbmux._store import series, slices
+from tbmux._store.decode import Decoder, Piece
+from tbmux._store.index import Index
+from tbmux._store.points import NEVER
+from tbmux._store.series import Catalog
+from tbmux._store.sources import File, Source
 
 _SLICE_BYTES = 2**21
 

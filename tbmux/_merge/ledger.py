@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tbmux._format.arrays import Array
-from tbmux._read.checkpoint import Checkpoint
-from tbmux._read.index import Index
-from tbmux._read.points import ALWAYS, NEVER
-from tbmux._read.table import Columns, Table
+from tbmux._store.checkpoint import Checkpoint
+from tbmux._store.index import Index
+from tbmux._store.points import ALWAYS, NEVER
+from tbmux._store.table import Columns, Table
 
 REDUCED, LOWEST, HIGHEST = -2, -3, -4
 """The lanes of a scalar's reduction and its band."""

@@ -17,14 +17,14 @@ from tbmux._merge.pacing import Pacer
 from tbmux._merge.passes import Generation, Pass
 from tbmux._merge.plan import Pace
 from tbmux._merge.summary import MergeSummary, summarise
-from tbmux._read import checkpoint
-from tbmux._read.discover import Inventory, take_inventory
-from tbmux._read.index import Index, StaleError
-from tbmux._read.options import Options
-from tbmux._read.points import NEVER
-from tbmux._read.scan import Scanner
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
+from tbmux._store import checkpoint
+from tbmux._store.discover import Inventory, take_inventory
+from tbmux._store.index import Index, StaleError
+from tbmux._store.options import Options
+from tbmux._store.points import NEVER
+from tbmux._store.scan import Scanner
 
 _LOCK_POLL_SECONDS = 0.02
 _SAVE_NOTES_SECONDS = 60.0

@@ -8,11 +8,11 @@ from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format import scalars
 from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED
-from tbmux._read import series
-from tbmux._read.index import SOLO
-from tbmux._read.options import DEFAULT, Options, RankSet
-from tbmux._read.series import Catalog, Series
-from tbmux._read.table import Table
+from tbmux._store import series
+from tbmux._store.index import SOLO
+from tbmux._store.options import DEFAULT, Options, RankSet
+from tbmux._store.series import Catalog, Series
+from tbmux._store.table import Table
 
 LAYOUT_TAG = "custom_scalars__config__"
 

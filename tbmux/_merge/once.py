@@ -15,9 +15,9 @@ from tbmux._merge.compose import Sink
 from tbmux._merge.ledger import Ledger, RebuildError
 from tbmux._merge.naming import LAYOUT_TAG, Naming
 from tbmux._merge.plan import Plan
-from tbmux._read import select, series
-from tbmux._read.index import SOLO, Index
-from tbmux._read.points import ALWAYS, NEVER
+from tbmux._store import select, series
+from tbmux._store.index import SOLO, Index
+from tbmux._store.points import ALWAYS, NEVER
 
 
 def _chosen(index: Index, number: int) -> tuple[Any, Any] | None:

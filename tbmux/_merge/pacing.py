@@ -7,8 +7,8 @@ import numpy as np
 
 from tbmux._format.arrays import Array, least_by, padded
 from tbmux._merge.plan import Pace
-from tbmux._read.index import Index
-from tbmux._read.points import ALWAYS, NEVER
+from tbmux._store.index import Index
+from tbmux._store.points import ALWAYS, NEVER
 
 WAIT_SECONDS = 1.5
 """How long a step waits for the ranks that have not reported it."""

@@ -14,12 +14,12 @@ from tbmux._merge.ledger import Ledger, RebuildError
 from tbmux._merge.naming import Naming
 from tbmux._merge.plan import Pace, Plan, make_plan
 from tbmux._merge.publish import Batch
-from tbmux._read.decode import Decoder
-from tbmux._read.discover import Inventory
-from tbmux._read.index import Index
-from tbmux._read.options import Options
-from tbmux._read.points import NEVER
-from tbmux._read.select import select
+from tbmux._store.decode import Decoder
+from tbmux._store.discover import Inventory
+from tbmux._store.index import Index
+from tbmux._store.options import Options
+from tbmux._store.points import NEVER
+from tbmux._store.select import select
 
 
 @dataclass

@@ -6,10 +6,10 @@ import numpy as np
 
 from tbmux._format.arrays import Array, least_by
 from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED
-from tbmux._read import series
-from tbmux._read.index import SOLO, Index
-from tbmux._read.points import ALWAYS, NEVER
-from tbmux._read.table import Table, pair
+from tbmux._store import series
+from tbmux._store.index import SOLO, Index
+from tbmux._store.points import ALWAYS, NEVER
+from tbmux._store.table import Table, pair
 
 
 class Pace(NamedTuple):

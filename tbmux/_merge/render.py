@@ -16,7 +16,7 @@ from tensorboard.plugins.mesh import plugin_data_pb2
 from tbmux._format import events, wire
 from tbmux._format.notes import Line
 from tbmux._format.text import prefixed, printable
-from tbmux._read import series
+from tbmux._store import series
 
 
 def rewind(wall_time: float, step: int) -> bytes:

@@ -11,11 +11,11 @@ from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.notes import BORROWED_RANK, Header
 from tbmux._merge.ledger import Ledger
-from tbmux._read import headers, series
-from tbmux._read.discover import Inventory
-from tbmux._read.index import Index
-from tbmux._read.options import describe_ranks
 from tbmux._storage import local
+from tbmux._store import headers, series
+from tbmux._store.discover import Inventory
+from tbmux._store.index import Index
+from tbmux._store.options import describe_ranks
 
 _MAX_SIBLINGS = 256
 _MAX_MISSING = 2**20

@@ -8,10 +8,10 @@ import numpy as np
 
 from tbmux._format.arrays import Array
 from tbmux._format.events import stored_tag
-from tbmux._read import select
-from tbmux._read.index import Index
-from tbmux._read.options import RankSet
-from tbmux._read.points import ALWAYS, NEVER, Points
+from tbmux._store import select
+from tbmux._store.index import Index
+from tbmux._store.options import RankSet
+from tbmux._store.points import ALWAYS, NEVER, Points
 
 
 def tags_of(index: Index) -> list[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tbmux._format.notes import Line
-from tbmux._read import points, select, series
-from tbmux._read.index import Index
-from tbmux._read.options import RankSet
-from tbmux._read.points import ALWAYS, NEVER
+from tbmux._store import points, select, series
+from tbmux._store.index import Index
+from tbmux._store.options import RankSet
+from tbmux._store.points import ALWAYS, NEVER
 
 
 class LineReader:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tbmux._format import names
-from tbmux._read import select, series
-from tbmux._read.index import Index
 from tbmux._report.choice import Choice, tags_of
 from tbmux._report.tables import cell
 from tbmux._storage import local
+from tbmux._store import select, series
+from tbmux._store.index import Index
 
 _EXTENSIONS = {
     b"RIFF": "wav",

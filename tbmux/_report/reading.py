@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
-from tbmux._read import checkpoint, discover
-from tbmux._read.index import Index, StaleError
-from tbmux._read.options import Options
-from tbmux._read.scan import Scanner
+from tbmux._store import checkpoint, discover
+from tbmux._store.index import Index, StaleError
+from tbmux._store.options import Options
+from tbmux._store.scan import Scanner
 
 _MAX_LISTED = 5
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tbmux._format.names import TIMER_PREFIX
-from tbmux._read import series
-from tbmux._read.index import Index
-from tbmux._read.points import ALWAYS
-from tbmux._read.sources import Source
 from tbmux._report import stragglers
 from tbmux._report.stragglers import Straggler
 from tbmux._storage import processes
 from tbmux._storage.presence import SILENT_SECONDS
+from tbmux._store import series
+from tbmux._store.index import Index
+from tbmux._store.points import ALWAYS
+from tbmux._store.sources import Source
 
 STALL_SECONDS = 600.0
 RUNNING, FINISHED, STALLED, DEAD, MISSING = "running", "finished", "stalled", "dead", "missing"

@@ -10,10 +10,10 @@ import numpy as np
 
 from tbmux._format.arrays import Array, changes
 from tbmux._format.names import TIMER_PREFIX
-from tbmux._read import points, series
-from tbmux._read.index import Index
-from tbmux._read.points import NEVER
-from tbmux._read.select import select
+from tbmux._store import points, series
+from tbmux._store.index import Index
+from tbmux._store.points import NEVER
+from tbmux._store.select import select
 
 RECENT_SAMPLES, MIN_SAMPLES = 100, 3
 MIN_RATIO = 1.5

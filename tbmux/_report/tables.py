@@ -13,11 +13,11 @@ import numpy as np
 
 from tbmux._errors import TbmuxError, UsageError, missing_extra
 from tbmux._format.arrays import Array
-from tbmux._read import points, series
-from tbmux._read.index import Index
 from tbmux._report.choice import Choice, tags_of
 from tbmux._report.reading import Reading, readable
 from tbmux._storage import local
+from tbmux._store import points, series
+from tbmux._store.index import Index
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:

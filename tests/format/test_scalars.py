@@ -12,11 +12,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tbmux._format import events, frames
 from tbmux._format.notes import Header
 from tbmux._kinds.scalars import Key, ScalarEncoder
-from tbmux._read import points, shapes
-from tbmux._read.decode import Decoder, Piece
-from tbmux._read.series import Catalog
-from tbmux._read.slices import Slice
-from tbmux._read.sources import Source
+from tbmux._store import points, shapes
+from tbmux._store.decode import Decoder, Piece
+from tbmux._store.series import Catalog
+from tbmux._store.slices import Slice
+from tbmux._store.sources import Source
 
 STEPS = st.integers(0, 3) | st.integers(1 - events.MAX_STEP, events.MAX_STEP - 1)
 TAGS = st.sampled_from(["a", "b", "", "long/" * 40]) | st.text(max_size=5)

@@ -9,8 +9,8 @@ import pytest
 import tbmux
 from tbmux._merge import pacing
 from tbmux._merge.merger import Merger
-from tbmux._read import select
 from tbmux._storage import local
+from tbmux._store import select
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, eventually
 from tests.support.ranks import RankFile, curve

@@ -8,7 +8,7 @@ import pytest
 import tbmux
 from tbmux._format import events, frames, notes
 from tbmux._merge.merger import Merger
-from tbmux._read import scan
+from tbmux._store import scan
 from tests.support import streams
 from tests.support.processes import cli
 from tests.support.ranks import RankFile, curve, stock

@@ -9,7 +9,7 @@ import pytest
 import tbmux
 from tbmux._merge import pacing
 from tbmux._merge.merger import Merger
-from tbmux._read import select
+from tbmux._store import select
 from tests.support import streams
 from tests.support.model import Watcher, launches, model, scalars_of
 from tests.support.quick import QUICK

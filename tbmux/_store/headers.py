@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tbmux._format import names
 from tbmux._format.notes import FORMAT_VERSION, Header, NewerFormatError
-from tbmux._read import decode, slices
 from tbmux._storage import Entry
+from tbmux._store import decode, slices
 
 _HEADER_BYTES = 2**12
 

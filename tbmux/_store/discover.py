@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._format.notes import Header
-from tbmux._read import foreign
-from tbmux._read.options import Options
 from tbmux._storage import Entry
+from tbmux._store import foreign
+from tbmux._store.options import Options
 
 
 class Input(NamedTuple):

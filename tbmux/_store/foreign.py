@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tbmux._format import names
 from tbmux._format.notes import MAX_RANK, Header
-from tbmux._read import decode, slices
 from tbmux._storage import Entry
+from tbmux._store import decode, slices
 
 _RANK_DIRECTORY = re.compile(r"rank[-_]?([0-9]+)", re.IGNORECASE)
 _PROBE_BYTES = 2**12

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
-from tbmux._read import series
-from tbmux._read.points import ALWAYS, NEVER, Points
-from tbmux._read.series import Catalog
-from tbmux._read.sources import Source
-from tbmux._read.table import Columns, Table
+from tbmux._store import series
+from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.series import Catalog
+from tbmux._store.sources import Source
+from tbmux._store.table import Columns, Table
 
 SOLO = -1
 """The lane of a one-process job. The lane of any other source is its rank."""

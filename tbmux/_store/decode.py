@@ -12,13 +12,13 @@ from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tbmux._format import events, frames, names, notes
 from tbmux._format.events import Note
-from tbmux._read import points, series
-from tbmux._read.points import Points
-from tbmux._read.series import Catalog, Series
-from tbmux._read.shapes import UNKNOWN, Shapes
-from tbmux._read.slices import Slice
-from tbmux._read.sources import Source
-from tbmux._read.table import pair
+from tbmux._store import points, series
+from tbmux._store.points import Points
+from tbmux._store.series import Catalog, Series
+from tbmux._store.shapes import UNKNOWN, Shapes
+from tbmux._store.slices import Slice
+from tbmux._store.sources import Source
+from tbmux._store.table import pair
 
 _BATCH_BYTES = 2**21
 _TENSOR_FIELDS = {

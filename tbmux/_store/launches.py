@@ -15,9 +15,9 @@ import numpy as np
 
 from tbmux._format import names, notes
 from tbmux._format.arrays import Array, least_by
-from tbmux._read.index import Index
-from tbmux._read.points import NEVER
-from tbmux._read.sources import Source
+from tbmux._store.index import Index
+from tbmux._store.points import NEVER
+from tbmux._store.sources import Source
 
 _SIMULTANEOUS_SECONDS = 2.0
 _MAX_RIVALS = 5

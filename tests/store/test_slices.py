@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tbmux
 from tbmux._format import frames
-from tbmux._read import slices
+from tbmux._store import slices
 from tests.support import streams
 from tests.support.quick import STRIDE
 from tests.support.ranks import RankFile

@@ -8,12 +8,12 @@ import numpy as np
 from tbmux._format import notes
 from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, padded
 from tbmux._format.events import Note
-from tbmux._read import decode, points, series, slices
-from tbmux._read.decode import Decoder, Piece
-from tbmux._read.index import Index
-from tbmux._read.points import ALWAYS, NEVER, Points
-from tbmux._read.sources import Source
-from tbmux._read.table import pair
+from tbmux._store import decode, points, series, slices
+from tbmux._store.decode import Decoder, Piece
+from tbmux._store.index import Index
+from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.sources import Source
+from tbmux._store.table import pair
 
 BUFFER_POINTS = 2**16
 """Up to this many points are sorted together. More come in order as far as their files allow."""

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tbmux._format import events, layouts, notes
 from tbmux._format.arrays import Array, changes, ramps, unaligned
 from tbmux._format.events import Note
-from tbmux._read.points import Points
+from tbmux._store.points import Points
 
 _MAX_EVENT_BYTES = 2**15
 _MAX_REMEMBERED_BYTES = 2**23

@@ -13,11 +13,11 @@ import numpy as np
 
 from tbmux._format import names
 from tbmux._format.arrays import Array
-from tbmux._read.index import ROWS, Index, Mark
-from tbmux._read.series import Series
-from tbmux._read.sources import Source
-from tbmux._read.table import Table
 from tbmux._storage import local
+from tbmux._store.index import ROWS, Index, Mark
+from tbmux._store.series import Series
+from tbmux._store.sources import Source
+from tbmux._store.table import Table
 
 _MAGIC = b"tbmux state 1\n"
 _STAMP_BYTES = len(_MAGIC) + 16

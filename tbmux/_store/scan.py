@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from tbmux import _storage as storage
 from tbmux._format import notes
 from tbmux._format.notes import Header
-from tbmux._read import headers, launches, select, slices
-from tbmux._read.decode import Decoded, Decoder, Piece
-from tbmux._read.discover import Input
-from tbmux._read.index import Index, StaleError
-from tbmux._read.sources import File, Hole, Source
+from tbmux._store import headers, launches, select, slices
+from tbmux._store.decode import Decoded, Decoder, Piece
+from tbmux._store.discover import Input
+from tbmux._store.index import Index, StaleError
+from tbmux._store.sources import File, Hole, Source
 
 HEAL_SECONDS = 10.0
 """How long a patient scan waits for damage to heal. NFS can show NULs that it fills in later."""
