@@ -5,8 +5,7 @@ docs/format.md describes what the added fields hold.
 """
 
 import json
-import struct
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
 from tbmux._format import frames, wire
 
@@ -21,16 +20,6 @@ MAX_STEP = 2**62
 REDUCTIONS = ("mean", "sum", "min", "max")
 EMBEDDING_PLUGIN = "tbmux_embedding"
 
-Note = dict[str, Any]
-
-
-class Extras(NamedTuple):
-    """What tbmux's fields of one event say."""
-
-    note: Note
-    weight: float
-    exact: float | None
-
 
 def utf8(text: str) -> bytes:
     """Encode any string; a lone surrogate becomes its escape."""
@@ -42,7 +31,7 @@ def stamp(wall_time: float, step: int) -> bytes:
     return wire.double(WALL_TIME, wall_time) + bytes([STEP << 3]) + wire.varint(step)
 
 
-def extras(note: Note, weight: float = 1.0, exact: float | None = None) -> bytes:
+def extras(note: Mapping[str, object], weight: float = 1.0, exact: float | None = None) -> bytes:
     """Encode tbmux's fields, leaving out those that have their default."""
     encoded = b""
     if note:
@@ -54,27 +43,13 @@ def extras(note: Note, weight: float = 1.0, exact: float | None = None) -> bytes
     return encoded
 
 
-def read_extras(payload: bytes) -> Extras:
-    """Decode tbmux's fields of an event. Raises ValueError if they are malformed."""
-    note: Note = {}
-    doubles: dict[int, float] = {}
-    for number, kind, start, end in wire.fields(payload, 0, len(payload)):
-        if (number, kind) == (NOTE, wire.BYTES):
-            note = json.loads(payload[start:end])
-            if not isinstance(note, dict):
-                raise ValueError("a note is not a JSON object")
-        elif kind == wire.FIXED64:
-            doubles[number] = struct.unpack_from("<d", payload, start)[0]
-    return Extras(note, doubles.get(WEIGHT, 1.0), doubles.get(EXACT))
-
-
 def version_record(wall_time: float, version: int) -> bytes:
     """Return the record with which an event file begins."""
     name = f"brain.Event:{version}".encode()
     return frames.frame(wire.double(WALL_TIME, wall_time), wire.delimited(FILE_VERSION, name))
 
 
-def note_record(wall_time: float, note: Note, step: int = 0) -> bytes:
+def note_record(wall_time: float, note: Mapping[str, object], step: int = 0) -> bytes:
     """Return a record that only tbmux reads."""
     return frames.frame(stamp(wall_time, step), extras(note))
 

@@ -1,14 +1,17 @@
 """tbmux's own records: the header of a rank file, and the notes that follow it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+import json
+import struct
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
-from tbmux._format import events
-from tbmux._format.events import Note
+import msgspec
+from msgspec import Meta
+
+from tbmux._format import events, wire
 
 FORMAT_VERSION = 1
 HEARTBEAT_SECONDS = 5.0
+MAX_RANK = 2**30
 SCRIPT_LAUNCH = "script-"
 """Begins the id of a launch that no launcher named."""
 
@@ -29,18 +32,23 @@ def locate(at: int) -> tuple[int, int]:
     return at >> PART_SHIFT, at & (1 << PART_SHIFT) - 1
 
 
+Step = Annotated[int, Meta(ge=-events.MAX_STEP, le=events.MAX_STEP)]
+Seconds = Annotated[float, Meta(ge=-1e18, le=1e18)]  # which rules out NaN
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+WorldSize = Annotated[int, Meta(ge=1, le=MAX_RANK)]
+
+
 class NewerFormatError(ValueError):
     """A rank file was written by a later tbmux."""
 
 
-@dataclass
-class Header:
+class Header(msgspec.Struct, gc=False):
     """Describes a source: what one process wrote as one rank, in one or more files."""
 
     id: str
-    rank: int
-    part: int = 0
-    world_size: int | None = None
+    rank: Annotated[int, Meta(ge=0, le=MAX_RANK)]
+    part: Annotated[int, Meta(ge=0, le=2**22)] = 0
+    world_size: WorldSize | None = None
     distributed: bool = True
     """False for a one-process job, whose tags stay as they are."""
     rank_source: str = ""
@@ -51,106 +59,75 @@ class Header:
     """True for a process that borrows its parent's rank, such as a DataLoader worker."""
     host: str = ""
     process: str = ""
-    started: float = 0.0
-    sequence: int = 0
+    started: Seconds = 0.0
+    sequence: Count = 0
     """One more than that of any source of this rank that was in the directory at the start."""
-    seen: dict[str, list[int]] = field(default_factory=dict)
+    seen: dict[str, tuple[Count, Count]] = {}
     """For the latest of those sources: their end then, and 1 if their process was alive."""
 
     def records(self, wall_time: float) -> bytes:
         """Return a rank file's first records. The header is there twice, to survive damage."""
-        note = events.note_record(wall_time, {"header": {"format": FORMAT_VERSION, **vars(self)}})
+        content = {"format": FORMAT_VERSION, **msgspec.structs.asdict(self)}
+        note = events.note_record(wall_time, {"header": content})
         return events.version_record(wall_time, 2) + note + note
-
-    @classmethod
-    def parse(cls, content: Note) -> "Header":
-        """Read a header note. Raises ValueError if it is malformed or too new."""
-        version = content.get("format")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise NewerFormatError(version)
-        known = {f.name: content[f.name] for f in fields(cls) if f.name in content}
-        if not {"id", "rank"} <= known.keys():
-            raise ValueError("a header has no id or no rank")
-        _check(known, _HEADER_CHECKS)
-        return cls(**known)
 
 
 class Line(NamedTuple):
     """One line that a logger or the console printed."""
 
-    time: float
+    time: Seconds
     level: int
     source: str
     """The logger's name, or `stdout` or `stderr`."""
     text: str
 
 
-def _is(*types: type) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, types)
+class Note(TypedDict, total=False):
+    """The JSON that tbmux adds to an event. docs/format.md explains each key."""
+
+    header: Header
+    run: str
+    reduce: Literal["mean", "sum", "min", "max"]
+    timer: bool
+    lines: list[Line]
+    purge_step: Step
+    total_steps: Step
+    world_size: WorldSize
+    launch: str
+    idle: Seconds
+    open_timers: list[str]
+    dropped: Count
+    end: str
+    inputs: dict[str, str]
+    cut: dict[str, Step]
 
 
-def _between(low: int, high: int) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, int) and low <= value <= high
+class Extras(NamedTuple):
+    """What tbmux's fields of one event say."""
+
+    note: Note
+    weight: float
+    exact: float | None
 
 
-def _list_of(*checks: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: (
-        isinstance(value, list)
-        and len(value) == len(checks)
-        and all(check(item) for check, item in zip(checks, value, strict=True))
-    )
+def extras_of(payload: bytes) -> Extras:
+    """Read tbmux's fields of an event. Raises ValueError if they are malformed or too new."""
+    note: Note = {}
+    doubles: dict[int, float] = {}
+    for number, kind, start, end in wire.fields(payload, 0, len(payload)):
+        if (number, kind) == (events.NOTE, wire.BYTES):
+            # msgspec's own parser refuses lone surrogates, which a printed line may have.
+            note = _checked(json.loads(payload[start:end]))
+        elif kind == wire.FIXED64:
+            doubles[number] = struct.unpack_from("<d", payload, start)[0]
+    return Extras(note, doubles.get(events.WEIGHT, 1.0), doubles.get(events.EXACT))
 
 
-def _each(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and all(map(check, value))
-
-
-def _mapping_to(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, dict) and all(map(check, value.values()))
-
-
-MAX_RANK = 2**30
-_text, _number = _is(str), _is(int, float)
-_step = _between(-events.MAX_STEP, events.MAX_STEP)
-
-_HEADER_CHECKS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("id", "rank_source", "family", "host", "process"), _text),
-    **dict.fromkeys(("distributed", "worker"), _is(bool)),
-    "rank": _between(0, MAX_RANK),
-    "part": _between(0, 2**22),
-    "world_size": lambda value: value is None or _between(1, MAX_RANK)(value),
-    "launch": _is(str, type(None)),
-    "started": _number,
-    "sequence": _is(int),
-    "seen": _mapping_to(_list_of(_is(int), _is(int))),
-}
-_NOTE_CHECKS: dict[str, Callable[[Any], bool]] = {
-    "header": _is(dict),
-    "run": _text,
-    "reduce": lambda value: value in events.REDUCTIONS,
-    "timer": _is(bool),
-    "lines": _each(_list_of(_number, _is(int), _text, _text)),
-    "purge_step": _step,
-    "total_steps": _step,
-    "world_size": _between(1, MAX_RANK),
-    "launch": _text,
-    "idle": _number,
-    "open_timers": _each(_text),
-    "dropped": _is(int),
-    "end": _text,
-    "inputs": _mapping_to(_text),
-    "cut": _mapping_to(_step),
-}
-
-
-def _check(content: Note, checks: dict[str, Callable[[Any], bool]]) -> None:
-    for key, value in content.items():
-        if key in checks and not checks[key](value):
-            raise ValueError(f"a note has a malformed {key!r}")
-
-
-def checked_extras(payload: bytes) -> events.Extras:
-    """Read tbmux's fields of an event, and raise ValueError unless each has its proper type."""
-    extras = events.read_extras(payload)
-    _check(extras.note, _NOTE_CHECKS)
-    return extras
+def _checked(content: object) -> Note:
+    match content:
+        case {"header": {"format": int(version)}} if version > FORMAT_VERSION:
+            raise NewerFormatError(version)
+    try:
+        return msgspec.convert(content, Note)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"a note is malformed: {error}") from error

@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tbmux._format.events import Note
-from tbmux._format.notes import Line
+from tbmux._format.notes import Line, Note
 from tbmux._kinds.media import Media
 from tbmux._process.threads import Bell
 

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from tbmux import _storage as storage
-from tbmux._format.events import Note
+from tbmux._format.notes import Note
 from tbmux._job import family
 from tbmux._job.identity import Request, identify
 from tbmux._process.threads import within

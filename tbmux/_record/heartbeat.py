@@ -2,8 +2,7 @@
 
 import time
 
-from tbmux._format.events import Note
-from tbmux._format.notes import HEARTBEAT_SECONDS
+from tbmux._format.notes import HEARTBEAT_SECONDS, Note
 
 _LONG_TIMER_SECONDS = 1.0
 
@@ -26,4 +25,6 @@ class Heartbeat:
             return None
         self._beat_at, self._reported_timers = now, timers
         note: Note = {"idle": round(now - self.logged_at, 2)}
-        return note | ({"open_timers": timers} if timers else {})
+        if timers:
+            note["open_timers"] = timers
+        return note

@@ -8,8 +8,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterable
 
-from tbmux._format.events import Note
-from tbmux._format.notes import Line
+from tbmux._format.notes import Line, Note
 from tbmux._job.identity import Identity
 from tbmux._kinds.media import Media
 from tbmux._kinds.scalars import FIELDS, Key

@@ -1,9 +1,10 @@
 """Name a rank's files and make their headers. docs/format.md says what a source and a part are."""
 
 import contextlib
-import dataclasses
 import socket
 import time
+
+import msgspec
 
 from tbmux import _storage as storage
 from tbmux._format import names, notes
@@ -33,7 +34,7 @@ class Headers:
             return self._begin_source(identity, self._files_of(rank))
         if after_a_pause and set(files := self._files_of(rank)) != {*self._others, header.id}:
             return self._begin_source(identity, files)
-        return dataclasses.replace(header, part=header.part + 1)
+        return msgspec.structs.replace(header, part=header.part + 1)
 
     def _files_of(self, rank: int) -> _Files:
         """Find the last file of each source that a rank has had."""
@@ -55,7 +56,7 @@ class Headers:
                 entry = listed if listed.size else local.fresh_stat(listed.path)
                 header = read_header(entry).header
                 alive = header is not None and processes.is_alive(header.process)
-                seen[name.id] = [notes.position(name.part, entry.size), int(bool(alive))]
+                seen[name.id] = notes.position(name.part, entry.size), int(bool(alive))
         sequence = latest[-1][0].sequence + 1 if latest else 0
         self._others = set(files)
         return Header(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from tbmux._format import events
-from tbmux._format.events import Note
+from tbmux._format.notes import Note
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record import limits
@@ -112,7 +112,7 @@ class Storer:
         self._queue(Record(events.note_record(time.time(), note)))
 
     def _queue_state(self, note: Note) -> None:
-        dropped = {"dropped": self._losses.dropped} if self._losses.dropped else {}
+        dropped: Note = {"dropped": self._losses.dropped} if self._losses.dropped else {}
         self.outbox.add(Record(events.note_record(time.time(), note | dropped), items=0))
 
     def _end_file(self, reason: str) -> None:
@@ -152,7 +152,7 @@ class Storer:
 def _correction(old: Identity, new: Identity) -> Note:
     """Return the note that puts right what a header that is already written says."""
     note: Note = {}
-    if old.rank.number == new.rank.number and old.rank != new.rank:
+    if old.rank.number == new.rank.number and old.rank != new.rank and new.rank.world_size:
         note["world_size"] = new.rank.world_size
     if new.launch and new.launch != old.launch:
         note["launch"] = new.launch

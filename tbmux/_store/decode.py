@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tbmux._format import events, frames, names, notes
-from tbmux._format.events import Note
+from tbmux._format.notes import Note
 from tbmux._store import points, series
 from tbmux._store.points import Points
 from tbmux._store.series import Catalog, Series
@@ -44,16 +44,16 @@ class Decoded(NamedTuple):
     """`row` holds the key of the row: the source and the series."""
     notes: list[tuple[int, int, float, Note]]
     """Source, position, wall time and content."""
-    invalid: list[tuple[int, int, int]]
-    """Source, position and size of records whose frame is intact around something else."""
+    invalid: list[tuple[int, int, int, str]]
+    """Source, position, size and fault of records whose frame is intact around something else."""
 
 
-def parse(payload: bytes) -> tuple[Any, events.Extras]:
+def parse(payload: bytes) -> tuple[Any, notes.Extras]:
     """Parse an event the plain way. Raises ValueError if it is none."""
     try:
-        return event_pb2.Event.FromString(payload), notes.checked_extras(payload)
+        return event_pb2.Event.FromString(payload), notes.extras_of(payload)
     except (DecodeError, RecursionError) as error:
-        raise ValueError(str(error)) from error
+        raise ValueError("the record is not an event") from error
 
 
 def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, Any]]:
@@ -147,8 +147,8 @@ class Decoder:
             source, at, start = int(sources[index]), int(positions[index]), int(starts[index])
             try:
                 event, extras = parse(data[start : start + lengths[index]])
-            except ValueError:
-                decoded.invalid.append((source, at, int(sizes[index])))
+            except ValueError as error:
+                decoded.invalid.append((source, at, int(sizes[index]), ascii(str(error))[1:-1]))
                 continue
             wall_time = event.wall_time if math.isfinite(event.wall_time) else 0.0
             if extras.note and not event.HasField("summary") and "lines" not in extras.note:
@@ -167,7 +167,7 @@ class Decoder:
         return decoded._replace(points=found)
 
     def _values(
-        self, event: Any, extras: events.Extras, source: Source
+        self, event: Any, extras: notes.Extras, source: Source
     ) -> Iterator[tuple[int, float]]:
         for found, value in contents(event, extras.note, source):
             number = self._number(found, extras.note)

@@ -38,7 +38,7 @@ def read_header(entry: Entry) -> Verdict:
             try:
                 event, extras = decode.parse(payload)
                 if "header" in extras.note:
-                    return Verdict(Header.parse(extras.note["header"]))
+                    return Verdict(extras.note["header"])
             except NewerFormatError as error:
                 return Verdict(
                     None,

@@ -251,10 +251,10 @@ class Scanner:
             if source.header.distributed != was_distributed and number < index.settled_sources:
                 raise StaleError("a process has learnt whether it is alone, so its tags change")
         index.absorb(points)
-        for number, at, size in decoded.invalid:
+        for number, at, size, fault in decoded.invalid:
             part, offset = notes.locate(at)
             if file := index.sources[number].file(part):
-                file.holes.append(_hole(file, offset, offset + size, "the record is not an event"))
+                file.holes.append(_hole(file, offset, offset + size, fault))
 
     def _apply_launches(self, moved: set[int]) -> None:
         index = self.index

@@ -7,7 +7,7 @@ import numpy as np
 
 from tbmux._format import notes
 from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, padded
-from tbmux._format.events import Note
+from tbmux._format.notes import Note
 from tbmux._store import decode, points, series, slices
 from tbmux._store.decode import Decoder, Piece
 from tbmux._store.index import Index

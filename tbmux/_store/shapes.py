@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._format import events, layouts, notes
 from tbmux._format.arrays import Array, changes, ramps, unaligned
-from tbmux._format.events import Note
+from tbmux._format.notes import Note
 from tbmux._store.points import Points
 
 _MAX_EVENT_BYTES = 2**15
@@ -74,7 +74,7 @@ class Shapes:
         if layout is None:
             return UNKNOWN
         try:
-            note = notes.checked_extras(payload.tobytes()).note
+            note = notes.extras_of(payload.tobytes()).note
         except ValueError:
             return UNKNOWN
         shape = len(self._shapes)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tbmux._format import notes
-from tbmux._format.events import Note
-from tbmux._format.notes import Header
+from tbmux._format.notes import Header, Note
 
 
 class Hole(NamedTuple):
@@ -97,7 +98,11 @@ class Source:
 
     def to_json(self) -> dict[str, Any]:
         """Return the source as plain data."""
-        return {**vars(self), "header": vars(self.header), "files": list(map(vars, self.files))}
+        return {
+            **vars(self),
+            "header": msgspec.to_builtins(self.header),
+            "files": list(map(vars, self.files)),
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Source":

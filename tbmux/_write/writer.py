@@ -14,6 +14,7 @@ from torch.utils.tensorboard import summary
 
 from tbmux._errors import UsageError
 from tbmux._format.events import MAX_STEP, REDUCTIONS
+from tbmux._format.notes import Note
 from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
 from tbmux._kinds.media import Media, NoDataError, Trouble
@@ -68,11 +69,13 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         if audio_format not in audio.FORMATS:
             raise UsageError(f"audio_format must be 'wav' or 'flac', not {audio_format!r}.")
-        steps = {"purge_step": purge_step, "total_steps": total_steps}
-        notes = []
-        for name, step in steps.items():
-            with arguments.naming("SummaryWriter", name):
-                notes += [] if step is None else [{name: arguments.step(step)}]
+        notes: list[Note] = []
+        if purge_step is not None:
+            with arguments.naming("SummaryWriter", "purge_step"):
+                notes.append({"purge_step": arguments.step(purge_step)})
+        if total_steps is not None:
+            with arguments.naming("SummaryWriter", "total_steps"):
+                notes.append({"total_steps": arguments.step(total_steps)})
         self.log_dir = log_dir or default_directory("runs", comment, rank)
         self.purge_step, self.max_queue = purge_step, max_queue
         self.flush_secs, self.filename_suffix = flush_secs, filename_suffix

@@ -1,5 +1,7 @@
 """Other writers' files, copies, and damaged input."""
 
+import json
+import math
 import os
 import shutil
 
@@ -189,6 +191,19 @@ def test_nobody_is_told_to_remove_a_file_whose_header_is_being_written(run):
         starting.write(size)
         [warning] = tbmux.merge(run)[0].warnings
         assert warning.endswith("normal if the job was killed or is still writing."), size
+
+
+@pytest.mark.parametrize("fault", ["idle", "started"])
+def test_a_number_that_cannot_be_is_skipped_with_a_warning(run, fault):
+    file = RankFile(run, 0)
+    if fault == "started":
+        header = {"format": 1, "id": file.header.id, "rank": 0, "started": 10**400}
+        file.data = events.version_record(1.0, 2) + events.note_record(1.0, {"header": header})
+    file.curve("x", [1]).note(idle=math.nan if fault == "idle" else 0).write()
+    [warning] = tbmux.merge(run)[0].warnings
+    assert (str(file.path) in warning, fault in warning) == (True, True)
+    assert streams.shown(run)["x"] == curve([1])
+    assert json.loads(cli("status", run, "--json").stdout)["step"] == 1
 
 
 def test_a_time_that_is_not_finite_never_reaches_the_stream(run):
