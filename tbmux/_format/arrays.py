@@ -14,6 +14,12 @@ def unaligned(buffer: bytes | bytearray, dtype: str) -> Array:
     return np.ndarray((count,), dtype, buffer, strides=(1,))
 
 
+def pair(major: Array, minor: Array) -> Array:
+    """Pack two 32-bit numbers into one key. Keys sort as the pairs do."""
+    keys: Array = (major.astype(np.int64) << 32) + minor
+    return keys
+
+
 def changes(*columns: Array) -> Array:
     """Mark the first element, and each one that differs from its predecessor in any column."""
     marks = np.zeros(len(columns[0]), bool)

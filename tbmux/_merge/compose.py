@@ -56,21 +56,19 @@ class Composer:
         self._runs = sorted({logged.run for logged in index.catalog.series})
         numbers = {run: number for number, run in enumerate(self._runs)}
         self._run_of = np.array([numbers[logged.run] for logged in index.catalog.series], np.int64)
-        self._defined = outputs["first"] != NEVER
-        self._published_through = outputs["last"].copy()
+        self._defined = outputs.first != NEVER
+        self._published_through = outputs.last.copy()
         self.corrected = np.zeros(len(index.catalog.series), np.int64)
         """For each series, how many published steps of its reduction were written again."""
 
-        self.stale_from = np.where(
-            self._defined & (plan.start <= outputs["last"]), plan.start, NEVER
-        )
+        self.stale_from = np.where(self._defined & (plan.start <= outputs.last), plan.start, NEVER)
         stale = self.stale_from != NEVER
         # What TensorBoard must drop before, or in place of, each output's next point.
         self._drop_from = np.where(~self._defined & ledger.inherited, _REWIND_ONLY, self.stale_from)
         self._drop_from[~naming.shown] = NEVER
-        emptied = stale & (plan.start <= outputs["first"])
-        outputs["last"][stale] = plan.start[stale] - 1
-        outputs["first"][emptied], outputs["last"][emptied] = NEVER, ALWAYS
+        emptied = stale & (plan.start <= outputs.first)
+        outputs.last[stale] = plan.start[stale] - 1
+        outputs.first[emptied], outputs.last[emptied] = NEVER, ALWAYS
         embeddings.drop(self.stale_from)
 
     def inherit(self, output: int, step: int) -> None:
@@ -82,7 +80,7 @@ class Composer:
         if len(self._runs) == 1:
             self._add(self._runs[0], points)
             return
-        runs = self._run_of[self._index.rows["series"][points.row]]
+        runs = self._run_of[self._index.rows.series[points.row]]
         order = np.argsort(runs, kind="stable")
         for group in np.split(order, np.flatnonzero(changes(runs[order]))[1:]):
             self._add(self._runs[runs[group[0]]], points.take(group))
@@ -91,7 +89,7 @@ class Composer:
         """Drop the stale points that no new point has replaced."""
         left = np.flatnonzero((self._drop_from < _REWIND_ONLY) & self._defined)
         for output in left.tolist():
-            self._check_cut(output, remains=self._outputs["first"][output] != NEVER)
+            self._check_cut(output, remains=self._outputs.first[output] != NEVER)
         self._cut([n for n in left.tolist() if self._naming.series[n].kind != series.EMBEDDING])
 
     def _check_cut(self, output: int, *, remains: bool = True) -> None:
@@ -108,17 +106,17 @@ class Composer:
             self._sink(run, render.cut(time.time(), step, group))
 
     def _note_published(self, output: Array, step: Array) -> None:
-        np.minimum.at(self._outputs["first"], output, step)
-        np.maximum.at(self._outputs["last"], output, step)
+        np.minimum.at(self._outputs.first, output, step)
+        np.maximum.at(self._outputs.last, output, step)
 
     def _add(self, run: str, points: Points) -> None:
         output = self._plan.output_of_row[points.row]
         own = points.step >= self._plan.start[output]
-        self._outputs["standing"][:] += np.bincount(output[own], minlength=len(self._outputs))
+        self._outputs.standing[:] += np.bincount(output[own], minlength=len(self._outputs))
         self._note_published(output[own], points.step[own])
         scalar = self._naming.is_scalar[output]
         shown = np.flatnonzero(own & scalar & self._naming.shown[output])
-        lanes = self._outputs["lane"][output]
+        lanes = self._outputs.lane[output]
         ranks = _Values(
             *(c[shown] for c in (output, points.step, points.wall_time, points.value, lanes))
         )
@@ -141,7 +139,7 @@ class Composer:
 
     def _reduce(self, points: Points, distributed: Array) -> list[_Values]:
         plan = self._plan
-        of = self._index.rows["series"][points.row]
+        of = self._index.rows.series[points.row]
         due = (points.step >= plan.start[plan.reductions[0]][of]) & (
             points.step <= plan.through[of]
         )

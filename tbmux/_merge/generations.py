@@ -99,7 +99,7 @@ class Predecessors:
         firsts = {
             (batch.relative_directory(logged.run), tag): first
             for logged, tag, first, shown in zip(
-                naming.series, naming.tags, ledger.outputs["first"], naming.shown, strict=True
+                naming.series, naming.tags, ledger.outputs.first, naming.shown, strict=True
             )
             if shown and first != NEVER
         }

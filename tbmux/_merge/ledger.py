@@ -6,23 +6,30 @@ from typing import Any
 import numpy as np
 
 from tbmux._format.arrays import Array
+from tbmux._format.table import Table, column
 from tbmux._store.checkpoint import Checkpoint
 from tbmux._store.index import Index
 from tbmux._store.points import ALWAYS, NEVER
-from tbmux._store.table import Columns, Table
 
 REDUCED, LOWEST, HIGHEST = -2, -3, -4
 """The lanes of a scalar's reduction and its band."""
 
-OUTPUTS: Columns = {
-    "series": ("i4", 0),
-    "lane": ("i4", 0),
-    "first": ("i8", NEVER),  # the lowest step in the stream
-    "last": ("i8", ALWAYS),  # the stream has no higher step
-    "standing": ("i8", 0),  # how many of a rank's points stand
-    "next": ("i8", NEVER),  # a reduction is owed from this step on
-    "wrong": ("i8", NEVER),  # a published reduction needs correcting from this step on
-}
+
+class Outputs(Table):
+    """A row for each tag of the streams."""
+
+    series: Array = column("i4")
+    lane: Array = column("i4")
+    first: Array = column("i8", NEVER)
+    """The lowest step in the stream."""
+    last: Array = column("i8", ALWAYS)
+    """The stream has no higher step."""
+    standing: Array = column("i8")
+    """How many of a rank's points are valid."""
+    next: Array = column("i8", NEVER)
+    """A reduction is owed from this step on."""
+    wrong: Array = column("i8", NEVER)
+    """A published reduction needs correcting from this step on."""
 
 
 class RebuildError(Exception):
@@ -38,7 +45,7 @@ class Ledger:
     inherited: bool
     """Whether TensorBoard may already hold points for our tags, from a stock file or an
     earlier generation. Then each tag's first point has to rewind."""
-    outputs: Table = field(default_factory=lambda: Table(OUTPUTS))
+    outputs: Outputs = field(default_factory=Outputs)
     """A row for each output tag: a series in one lane."""
     directories: dict[str, str] = field(default_factory=dict)
     """Where each sub-run's stream is, relative to the run."""
@@ -61,14 +68,14 @@ class Ledger:
     def checkpoint(self, index: Index) -> Checkpoint:
         """Bundle the ledger with its index, to be saved."""
         data = {name: value for name, value in vars(self).items() if name != "outputs"}
-        return Checkpoint(index, data, self.outputs.data)
+        return Checkpoint(index, data, self.outputs.columns())
 
     @classmethod
     def restore(cls, saved: Checkpoint) -> "Ledger":
         """Undo `checkpoint`."""
-        return cls(**saved.data, outputs=Table(OUTPUTS, saved.arrays))
+        return cls(**saved.data, outputs=Outputs(saved.arrays))
 
     def owes_reductions(self) -> bool:
         """Tell whether any reduction is waiting for a rank or for its correction."""
-        owed: Array = np.minimum(self.outputs["next"], self.outputs["wrong"])
+        owed: Array = np.minimum(self.outputs.next, self.outputs.wrong)
         return bool((owed != NEVER).any())

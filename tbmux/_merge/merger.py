@@ -139,7 +139,7 @@ class Merger:
         overdue = not live or time.monotonic() - self._saved_at > _SAVE_NOTES_SECONDS
         return (
             (self._unsaved and overdue)
-            or bool((index.rows["changed"] != NEVER).any())
+            or bool((index.rows.changed_from != NEVER).any())
             or ledger.owes_reductions()
             or ledger.digests.get("projectors") != embeddings.foreign_digest(self._inventory)
         )

@@ -7,12 +7,11 @@ import numpy as np
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format import scalars
-from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED
+from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED, Outputs
 from tbmux._store import series
 from tbmux._store.index import SOLO
 from tbmux._store.options import DEFAULT, Options, RankSet
 from tbmux._store.series import Catalog, Series
-from tbmux._store.table import Table
 
 LAYOUT_TAG = "custom_scalars__config__"
 
@@ -20,12 +19,12 @@ LAYOUT_TAG = "custom_scalars__config__"
 class Naming:
     """The tags of all outputs."""
 
-    def __init__(self, catalog: Catalog, outputs: Table, options: Options) -> None:
+    def __init__(self, catalog: Catalog, outputs: Outputs, options: Options) -> None:
         self._format = options.tag_format
-        self.keys = list(zip(outputs["series"].tolist(), outputs["lane"].tolist(), strict=True))
+        self.keys = list(zip(outputs.series.tolist(), outputs.lane.tolist(), strict=True))
         self.series = [catalog.series[number] for number, _ in self.keys]
         self.is_scalar = np.array([s.kind == series.SCALARS for s in self.series], bool)
-        lanes = outputs["lane"]
+        lanes = outputs.lane
         # A one-process job's scalar appears as its own reduction.
         self.shown = ~self.is_scalar | (lanes < SOLO) | RankSet(options.ranks).holds(lanes)
         self.tags = [

@@ -24,8 +24,8 @@ def _chosen(index: Index, number: int) -> tuple[Any, Any] | None:
     """Load the point that counts. As in TensorBoard: the last, but for hparams the first."""
     rows = index.rows
     sources = {
-        row: index.sources[rows["source"][row]]
-        for row in np.flatnonzero(rows["series"] == number).tolist()
+        row: index.sources[rows.source[row]]
+        for row in np.flatnonzero(rows.series == number).tolist()
     }
     lowest = min(source.header.rank for source in sources.values())
     candidates = sorted(
@@ -36,7 +36,7 @@ def _chosen(index: Index, number: int) -> tuple[Any, Any] | None:
     row = candidates[0 if first else -1]
     if any(file.gone for file in sources[row].files):
         return None
-    position = int(rows["first_position" if first else "last_position"][row])
+    position = int((rows.first_position if first else rows.last_position)[row])
     event, value, _ = select.load(index, row, position)
     if not np.isfinite(event.wall_time):
         event.wall_time = 0.0
@@ -46,9 +46,9 @@ def _chosen(index: Index, number: int) -> tuple[Any, Any] | None:
 def publish_singles(index: Index, ledger: Ledger, sink: Sink, *, from_scratch: bool) -> None:
     """Write the graphs and hparams that are new. One that has changed takes a new generation."""
     rows = index.is_kind(*(series.ONCE - {series.LAYOUT})) & (
-        (index.rows["changed"] != NEVER) | from_scratch
+        (index.rows.changed_from != NEVER) | from_scratch
     )
-    for number in np.unique(index.rows["series"][rows]).tolist():
+    for number in np.unique(index.rows.series[rows]).tolist():
         logged, chosen = index.catalog.series[number], _chosen(index, number)
         if chosen is None:
             continue
@@ -71,15 +71,15 @@ def publish_layouts(index: Index, ledger: Ledger, naming: Naming, plan: Plan, si
     """Write each sub-run's layout if it has changed: the user's own, and then the band charts."""
     banded = index.is_kind(series.SCALARS) & (index.lanes() != SOLO) & (index.tops() != ALWAYS)
     bands: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-    for number in np.unique(index.rows["series"][banded]).tolist():
+    for number in np.unique(index.rows.series[banded]).tolist():
         tags = tuple(naming.tags[output] for output in plan.reductions[:, number])
         bands[index.catalog.series[number].run].append(tags)
     own = {
         index.catalog.series[number].run: number
-        for number in np.unique(index.rows["series"][index.is_kind(series.LAYOUT)]).tolist()
+        for number in np.unique(index.rows.series[index.is_kind(series.LAYOUT)]).tolist()
     }
     for run in sorted({*bands, *own}):
-        counts = index.rows["count"][index.rows["series"] == own.get(run, -1)]
+        counts = index.rows.count[index.rows.series == own.get(run, -1)]
         inputs = zlib.crc32(repr((sorted(bands[run]), int(counts.sum()))).encode())
         key = f"layout {run}"
         if ledger.digests.get(key) == inputs:
@@ -90,7 +90,7 @@ def publish_layouts(index: Index, ledger: Ledger, naming: Naming, plan: Plan, si
                 layout.ParseFromString(b"".join(chosen[1].tensor.string_val[:1]))
         _add_bands(layout, bands[run])
         wall_time = max(source.header.started for source in index.sources) or float(
-            index.rows["last_time"].max()
+            index.rows.last_time.max()
         )
         if key in ledger.digests or ledger.inherited:
             sink(run, render.rewind(wall_time, 0))

@@ -31,9 +31,9 @@ class Pacer:
         self._seen.append((now, index.highs()))
         while self._seen and now - self._seen[0][0] >= WAIT_SECONDS:
             self._ripe = self._seen.popleft()[1]
-        writing = np.array([not (s.end or s.foreign) for s in index.sources], bool)[rows["source"]]
-        writing &= rows["ceiling"] == NEVER
-        reported = least_by(rows["series"][writing], rows["last"][writing], count, NEVER)
+        writing = np.array([not (s.end or s.foreign) for s in index.sources], bool)[rows.source]
+        writing &= rows.replaced_from == NEVER
+        reported = least_by(rows.series[writing], rows.last_step[writing], count, NEVER)
         self._rest_until = padded(self._rest_until, count, 0.0)
         return Pace(
             np.maximum(reported, padded(self._ripe, count, ALWAYS)), self._rest_until <= now

@@ -70,7 +70,7 @@ class Pass:
                 lows = old.scalars.get(batch.relative_directory(naming.series[output].run), {})
                 if naming.tags[output] in lows:
                     composer.inherit(output, lows[naming.tags[output]])
-        done, total = 0, int(index.rows["count"][plan.want != NEVER].sum())
+        done, total = 0, int(index.rows.count[plan.want != NEVER].sum())
         for points in select(index, plan.want, self.decoder):
             composer.add(points)
             done += points.size
@@ -89,7 +89,7 @@ class Pass:
     def _started(self) -> float:
         """Return when the run began. Other writers' files say so only through their points."""
         times = [source.header.started for source in self.index.sources]
-        return min(filter(None, times + self.index.rows["since_time"].tolist()), default=0.0)
+        return min(filter(None, times + self.index.rows.since_time.tolist()), default=0.0)
 
     def _discount(self, settled: Index, ledger: Ledger, plan: Plan, stale_from: Array) -> None:
         """Take the points that were published before, and are now replaced, out of the counts."""
@@ -98,12 +98,12 @@ class Pass:
             for points in select(
                 settled, np.where(outputs >= 0, stale_from[outputs], NEVER), self.decoder
             ):
-                np.subtract.at(ledger.outputs["standing"], outputs[points.row], 1)
+                np.subtract.at(ledger.outputs.standing, outputs[points.row], 1)
 
 
 def _check_names(ledger: Ledger, naming: Naming, plan: Plan, batch: Batch) -> None:
     """Raise if a published tag has to change hands, or a hidden one has to come back."""
-    published = ledger.outputs["first"] != NEVER
+    published = ledger.outputs.first != NEVER
     if naming.renamed != ledger.renamed:
         for output in np.flatnonzero(published).tolist():
             if naming.renamed.get(naming.key(output)) != ledger.renamed.get(naming.key(output)):

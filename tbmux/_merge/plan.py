@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, least_by
-from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED
+from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED, Outputs
 from tbmux._store import series
 from tbmux._store.index import SOLO, Index
 from tbmux._store.points import ALWAYS, NEVER
-from tbmux._store.table import Table, pair
 
 
 class Pace(NamedTuple):
@@ -40,31 +39,20 @@ class Plan(NamedTuple):
     """For each row, the step from which its points are needed."""
 
 
-def _in_lane(numbers: Array, lane: int) -> Array:
-    return pair(numbers, np.full(len(numbers), lane))
-
-
-def make_plan(index: Index, outputs: Table, pace: Pace, *, from_scratch: bool) -> Plan:
+def make_plan(index: Index, outputs: Outputs, pace: Pace, *, from_scratch: bool) -> Plan:
     """Plan a pass, and record in `outputs` what will still be owed after it."""
-    of_row, lanes, count = index.rows["series"], index.lanes(), len(index.catalog.series)
+    of_row, lanes, count = index.rows.series, index.lanes(), len(index.catalog.series)
     plain, scalar = ~index.is_kind(*series.ONCE), index.is_kind(series.SCALARS)
     banded = np.unique(of_row[scalar & (lanes != SOLO)])
-    outputs.ensure(
-        np.concatenate(
-            [
-                pair(of_row, lanes)[plain],
-                _in_lane(np.unique(of_row[scalar]), REDUCED),
-                _in_lane(banded, LOWEST),
-                _in_lane(banded, HIGHEST),
-            ]
-        )
-    )
-    output_of_row = outputs.find(pair(of_row, lanes))
+    outputs.ensure(of_row[plain], lanes[plain])
+    for numbers, lane in (np.unique(of_row[scalar]), REDUCED), (banded, LOWEST), (banded, HIGHEST):
+        outputs.ensure(numbers, np.full(len(numbers), lane))
+    output_of_row = outputs.find(of_row, lanes)
     reductions = np.array(
-        [outputs.find(_in_lane(np.arange(count), lane)) for lane in (REDUCED, LOWEST, HIGHEST)]
+        [outputs.find(np.arange(count), np.full(count, n)) for n in (REDUCED, LOWEST, HIGHEST)]
     )
 
-    changed = np.full(len(of_row), ALWAYS) if from_scratch else index.rows["changed"]
+    changed = np.full(len(of_row), ALWAYS) if from_scratch else index.rows.changed_from
     start = least_by(output_of_row[plain], changed[plain], len(outputs), NEVER)
     reduce_from, through = np.full(count, NEVER), np.full(count, ALWAYS)
     scalars = np.flatnonzero(reductions[0] >= 0)
@@ -84,15 +72,13 @@ def make_plan(index: Index, outputs: Table, pace: Pace, *, from_scratch: bool) -
 
 
 def _plan_reductions(
-    outputs: Table, ids: Array, *, changed: Array, high: Array, pace: Pace
+    outputs: Outputs, ids: Array, *, changed: Array, high: Array, pace: Pace
 ) -> tuple[Array, Array]:
     """Return the first and last step to reduce now, for each of these outputs."""
-    last = outputs["last"][ids]
-    published = outputs["first"][ids] != NEVER
-    wrong = np.minimum(
-        outputs["wrong"][ids], np.where(published & (changed <= last), changed, NEVER)
-    )
-    following = np.minimum(outputs["next"][ids], np.maximum(changed, last + 1))
+    last = outputs.last[ids]
+    published = outputs.first[ids] != NEVER
+    wrong = np.minimum(outputs.wrong[ids], np.where(published & (changed <= last), changed, NEVER))
+    following = np.minimum(outputs.next[ids], np.maximum(changed, last + 1))
 
     correcting = (wrong != NEVER) & pace.may_correct
     first = np.where(correcting, wrong, following)
@@ -101,6 +87,6 @@ def _plan_reductions(
     active = (first != NEVER) & (first <= through)
 
     following = np.where(active, np.minimum(through, NEVER - 1) + 1, following)
-    outputs["next"][ids] = np.where(following <= high, following, NEVER)
-    outputs["wrong"][ids] = np.where(correcting, NEVER, wrong)
+    outputs.next[ids] = np.where(following <= high, following, NEVER)
+    outputs.wrong[ids] = np.where(correcting, NEVER, wrong)
     return np.where(active, first, NEVER), through

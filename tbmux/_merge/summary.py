@@ -48,8 +48,8 @@ def summarise(
 ) -> MergeSummary:
     """Describe a run whose ledger is up to date with its index."""
     catalog, count = index.catalog, len(index.catalog.series)
-    standing = np.bincount(ledger.outputs["series"], ledger.outputs["standing"], count)
-    replaced = np.bincount(index.rows["series"], index.rows["count"], count) - standing
+    standing = np.bincount(ledger.outputs.series, ledger.outputs.standing, count)
+    replaced = np.bincount(index.rows.series, index.rows.count, count) - standing
     replaced[list(catalog.timers)] = 0  # a timer's running total replaces its earlier ones
     kinds = np.array([logged.kind for logged in catalog.series], object)
     counted = np.array([kind not in {*series.ONCE, series.LINES} for kind in kinds], bool)
@@ -88,11 +88,11 @@ def _unknown_ranks(index: Index, counted: Array) -> list[str]:
     """Look for children of one script that began a series at the same step, as ranks would."""
     rows, seen = index.rows, set()
     borrowed = np.array([s.header.rank_source == BORROWED_RANK for s in index.sources], bool)
-    for row in np.flatnonzero(borrowed[rows["source"]] & counted[rows["series"]]).tolist():
-        header, step = index.sources[rows["source"][row]].header, int(rows["low"][row])
-        beginning = header.family, header.rank, int(rows["series"][row]), step
+    for row in np.flatnonzero(borrowed[rows.source] & counted[rows.series]).tolist():
+        header, step = index.sources[rows.source[row]].header, int(rows.min_step[row])
+        beginning = header.family, header.rank, int(rows.series[row]), step
         if beginning in seen:
-            tag = index.catalog.series[rows["series"][row]].tag
+            tag = index.catalog.series[rows.series[row]].tag
             return [
                 f"several processes of one script logged {tag!r} at step {step} as rank "
                 f"{header.rank}, and only one of them counts at each step. "

@@ -37,7 +37,7 @@ class Choice:
             )
 
         named = list(map(matches, tags_of(index), (logged.tag for logged in index.catalog.series)))
-        chosen: Array = np.array(named, bool)[index.rows["series"]] & index.is_kind(*kinds)
+        chosen: Array = np.array(named, bool)[index.rows.series] & index.is_kind(*kinds)
         return chosen & RankSet(self.ranks).holds(index.ranks())
 
     def points(self, index: Index, *kinds: str) -> Iterator[Points]:

@@ -26,11 +26,11 @@ class LineReader:
         rows, ranks = index.rows, index.ranks()
         want, done = np.full(len(rows), NEVER), np.full(len(rows), -1)
         for row in np.flatnonzero(index.is_kind(series.LINES) & self._ranks.holds(ranks)).tolist():
-            source = index.sources[rows["source"][row]]
+            source = index.sources[rows.source[row]]
             key = source.run, source.header.id
             block, done[row] = self._done.get(key, (ALWAYS, -1))
-            want[row] = block if rows["last_position"][row] > done[row] else NEVER
-            self._done[key] = int(rows["last"][row]), int(rows["last_position"][row])
+            want[row] = block if rows.last_position[row] > done[row] else NEVER
+            self._done[key] = int(rows.last_step[row]), int(rows.last_position[row])
         records = points.concatenate(
             [p.take(p.position > done[p.row]) for p in select.select(index, want)]
         )

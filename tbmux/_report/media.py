@@ -48,7 +48,7 @@ def _files(index: Index, choice: Choice) -> Iterator[tuple[str, int, int, float,
     for found in choice.points(index, series.AUDIO, series.IMAGES):
         columns = found.row, found.position, found.step, found.wall_time
         for row, position, step, wall_time in zip(*(c.tolist() for c in columns), strict=True):
-            number = index.rows["series"][row]
+            number = index.rows.series[row]
             kind, rank = index.catalog.series[number].kind, int(ranks[row])
             stem = f"{_folder(tags[number], kind)}/rank{rank}-step{step}"
             for content in _contents(select.load(index, row, position)[1], kind):

@@ -92,14 +92,14 @@ class _Row(NamedTuple):
     source: int
     series: int
     count: int  # type: ignore[assignment]
-    last: int
-    ceiling: int
+    last_step: int
+    replaced_from: int
     last_value: float
     last_time: float
     since_step: int
     since_time: float
-    bad_step: int
-    bad_time: float
+    nonfinite_step: int
+    nonfinite_time: float
 
 
 class _Observer:
@@ -150,31 +150,35 @@ class _Observer:
         catalog = self._index.catalog.series
 
         def weight(row: _Row) -> tuple[bool, bool, bool, int, int]:
-            logged, samples = catalog[row.series], min(row.count, row.last - row.since_step + 1)
+            logged, samples = (
+                catalog[row.series],
+                min(row.count, row.last_step - row.since_step + 1),
+            )
             timer = logged.tag.startswith(TIMER_PREFIX)
-            return logged.kind == series.SCALARS, samples > 1, not timer, samples, row.last
+            return logged.kind == series.SCALARS, samples > 1, not timer, samples, row.last_step
 
         if not rows:
             return
         row = max(rows, key=weight)
-        status.step, status.furthest = row.last, max(row.last for row in rows)
+        status.step, status.furthest = row.last_step, max(row.last_step for row in rows)
         seconds = row.last_time - row.since_time
         status.elapsed = max(status.elapsed, seconds)
-        if seconds > 0 and row.last > row.since_step:
-            status.steps_per_second = float(f"{(row.last - row.since_step) / seconds:.4g}")
+        if seconds > 0 and row.last_step > row.since_step:
+            status.steps_per_second = float(f"{(row.last_step - row.since_step) / seconds:.4g}")
 
     def _add_nonfinite(self, status: RankStatus, rows: list[_Row]) -> None:
         catalog = self._index.catalog.series
-        if bad := [row for row in rows if row.bad_step < row.ceiling]:
-            first = min(bad, key=lambda row: (row.bad_time, row.bad_step, row.series))
-            status.first_nonfinite = Place(catalog[first.series].tag, first.bad_step)
+        if bad := [row for row in rows if row.nonfinite_step < row.replaced_from]:
+            first = min(bad, key=lambda row: (row.nonfinite_time, row.nonfinite_step, row.series))
+            status.first_nonfinite = Place(catalog[first.series].tag, first.nonfinite_step)
         latest = {
-            row.series: row for row in sorted(rows, key=lambda row: min(row.last, row.ceiling - 1))
+            row.series: row
+            for row in sorted(rows, key=lambda row: min(row.last_step, row.replaced_from - 1))
         }
         for row in latest.values():
-            if row.last < row.ceiling and not np.isfinite(row.last_value):
+            if row.last_step < row.replaced_from and not np.isfinite(row.last_value):
                 status.still_nonfinite = status.still_nonfinite or Place(
-                    catalog[row.series].tag, row.last
+                    catalog[row.series].tag, row.last_step
                 )
 
 
@@ -215,7 +219,8 @@ def take_status(
             sources[source.header.rank].append(source)
     rows: dict[int, list[_Row]] = defaultdict(list)
     useful = index.replaceable() & (index.tops() != ALWAYS)
-    columns = (index.rows[name][useful].tolist() for name in _Row._fields)
+    chosen = index.rows.columns(useful)
+    columns = (chosen[name].tolist() for name in _Row._fields)
     for rank, row in zip(index.ranks()[useful].tolist(), map(_Row, *columns), strict=True):
         rows[rank].append(row)
 

@@ -35,11 +35,11 @@ class Straggler(NamedTuple):
 def _recent(index: Index, current: Array) -> points.Points:
     rows = index.rows
     timers = [s.tag.startswith(TIMER_PREFIX) and s.tag not in _CLOCKS for s in index.catalog.series]
-    chosen = np.array(timers, bool)[rows["series"]] & index.is_kind(series.SCALARS)
-    chosen &= current[rows["source"]] & (rows["count"] >= MIN_SAMPLES)
-    span = (rows["last"] - rows["since_step"]).astype(np.float64)
-    window = np.minimum(span / np.maximum(rows["count"] - 1, 1) * RECENT_SAMPLES, span)
-    want = np.where(chosen, rows["last"] - np.ceil(window).astype(np.int64), NEVER)
+    chosen = np.array(timers, bool)[rows.series] & index.is_kind(series.SCALARS)
+    chosen &= current[rows.source] & (rows.count >= MIN_SAMPLES)
+    span = (rows.last_step - rows.since_step).astype(np.float64)
+    window = np.minimum(span / np.maximum(rows.count - 1, 1) * RECENT_SAMPLES, span)
+    want = np.where(chosen, rows.last_step - np.ceil(window).astype(np.int64), NEVER)
     return points.concatenate(list(select(index, want)))
 
 
@@ -58,7 +58,7 @@ def find(index: Index, current: Array) -> list[Straggler]:
     for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.row))[1:]):
         if len(group) >= MIN_SAMPLES:
             row, period = recent.row[group[0]], float(np.median(np.diff(recent.wall_time[group])))
-            timer = timers.setdefault(int(index.rows["series"][row]), {})
+            timer = timers.setdefault(int(index.rows.series[row]), {})
             timer[int(ranks[row])] = _typical(recent.value[group]), period
 
     found: list[Straggler] = []

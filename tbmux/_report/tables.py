@@ -47,7 +47,7 @@ def _batches(index: Index, choice: Choice, spell: Callable[[str], str] = str) ->
     """Yield the columns, a batch at a time. There is at least one batch."""
     tags, ranks = np.array([spell(tag) for tag in tags_of(index)], object), index.ranks()
     for found in _at_least_one(choice.points(index, series.SCALARS)):
-        tag = tags[index.rows["series"][found.row]]
+        tag = tags[index.rows.series[found.row]]
         yield [tag, ranks[found.row], found.step, found.wall_time, found.value]
 
 

@@ -14,12 +14,12 @@ import numpy as np
 from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._storage import local
-from tbmux._store.index import ROWS, Index, Mark
+from tbmux._store.index import Index, Mark
+from tbmux._store.segments import Segments
 from tbmux._store.series import Series
 from tbmux._store.sources import Source
-from tbmux._store.table import Table
 
-_MAGIC = b"tbmux state 1\n"
+_MAGIC = b"tbmux state 2\n"
 _STAMP_BYTES = len(_MAGIC) + 16
 
 
@@ -45,7 +45,9 @@ def save(run: str, checkpoint: Checkpoint) -> bytes:
     """Replace the run's checkpoint in one step, and return the new stamp."""
     index, catalog = checkpoint.index, checkpoint.index.catalog
     arrays = {f"owner.{name}": array for name, array in checkpoint.arrays.items()}
-    arrays |= {f"rows.{name}": column for name, column in index.rows.data.items()}
+    arrays |= {
+        f"rows.{name}": column for name, column in index.rows.columns(saved_only=True).items()
+    }
     for number, mark in enumerate(index.marks):
         arrays |= {f"cursors.{number}": mark.cursors, f"high.{number}": mark.high}
     arrays["cuts"] = np.concatenate([np.zeros((2, 0), np.int64), *index.cuts.values()], axis=1)
@@ -90,7 +92,7 @@ def load(run: str) -> Checkpoint | None:
     for series in saved["series"]:
         index.catalog.number(Series(*series))
     index.catalog.timers, index.catalog.described = set(saved["timers"]), dict(saved["described"])
-    index.rows = Table(ROWS, groups["rows"])
+    index.rows = Segments(groups["rows"])
     offset = 0
     for row, count in saved["cuts"]:
         index.cuts[row] = groups["cuts"][""][:, offset : offset + count]

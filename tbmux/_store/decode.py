@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tbmux._format import events, frames, names, notes
+from tbmux._format.arrays import pair
 from tbmux._format.notes import Note
 from tbmux._store import points, series
 from tbmux._store.points import Points
@@ -18,7 +19,6 @@ from tbmux._store.series import Catalog, Series
 from tbmux._store.shapes import UNKNOWN, Shapes
 from tbmux._store.slices import Slice
 from tbmux._store.sources import Source
-from tbmux._store.table import pair
 
 _BATCH_BYTES = 2**21
 _TENSOR_FIELDS = {

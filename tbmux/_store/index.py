@@ -12,37 +12,12 @@ import numpy as np
 from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
 from tbmux._store import series
 from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.segments import Segments
 from tbmux._store.series import Catalog
 from tbmux._store.sources import Source
-from tbmux._store.table import Columns, Table
 
 SOLO = -1
 """The lane of a one-process job. The lane of any other source is its rank."""
-
-ROWS: Columns = {
-    "source": ("i4", 0),
-    "series": ("i4", 0),
-    "count": ("i8", 0),
-    "low": ("i8", NEVER),  # the lowest step logged
-    "last": ("i8", ALWAYS),  # no point that stands has a higher step
-    "ceiling": ("i8", NEVER),  # a later launch has replaced the points from this step on
-    "repeats": ("?", False),  # whether a step was logged twice running
-    "first_position": ("i8", NEVER),
-    "last_position": ("i8", -1),
-    "cut_position": ("i8", -1),  # where the series last went back
-    # For status:
-    "last_value": ("f8", 0.0),
-    "last_time": ("f8", 0.0),
-    "since_step": ("i8", 0),  # the first point since the series last went back
-    "since_time": ("f8", 0.0),
-    "bad_step": ("i8", NEVER),  # the first value that stands and is not finite
-    "bad_time": ("f8", 0.0),
-    # What has happened since `settle`:
-    "changed": ("i8", NEVER),  # points from this step on have come or gone
-    "fresh_low": ("i8", NEVER),
-    "fresh_position": ("i8", NEVER),
-    "settled_last": ("i8", ALWAYS),
-}
 
 
 class StaleError(Exception):
@@ -70,7 +45,7 @@ class Index:
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.sources: list[Source] = []
-        self.rows = Table(ROWS)
+        self.rows = Segments()
         self.cuts: dict[int, Array] = {}
         """For a row that went back: positions and steps, both rising. A point is replaced if
         the first cut after it is at or below its step."""
@@ -82,14 +57,17 @@ class Index:
     def snapshot(self) -> "Index":
         """Return an index from which `select` keeps reading what stands now."""
         frozen = copy.copy(self)
-        frozen.rows, frozen.cuts, frozen.marks = self.rows.copy(), {**self.cuts}, [*self.marks]
+        frozen.rows, frozen.cuts, frozen.marks = (
+            self.rows.take(np.arange(len(self.rows))),
+            {**self.cuts},
+            [*self.marks],
+        )
         return frozen
 
     def settle(self) -> None:
         """Forget what has changed; it has been dealt with."""
-        for column in ("changed", "fresh_low", "fresh_position"):
-            self.rows[column][:] = NEVER
-        self.rows["settled_last"][:] = self.rows["last"]
+        self.rows.changed_from[:] = self.rows.fresh_low[:] = self.rows.new_position[:] = NEVER
+        self.rows.settled_last[:] = self.rows.last_step
         self.settled_sources = len(self.sources)
 
     def latest_source(self) -> Source:
@@ -99,30 +77,29 @@ class Index:
     def is_kind(self, *kinds: str) -> Array:
         """Mark the rows of these kinds."""
         wanted = frozenset(kinds)
-        return np.array([s.kind in wanted for s in self.catalog.series], bool)[self.rows["series"]]
+        return np.array([s.kind in wanted for s in self.catalog.series], bool)[self.rows.series]
 
     def ranks(self) -> Array:
         """Return each row's rank."""
-        return np.array([s.header.rank for s in self.sources], np.int64)[self.rows["source"]]
+        return np.array([s.header.rank for s in self.sources], np.int64)[self.rows.source]
 
     def lanes(self) -> Array:
         """Return each row's lane."""
         distributed = np.array([s.header.distributed for s in self.sources], bool)
-        return np.where(distributed[self.rows["source"]], self.ranks(), SOLO)
+        return np.where(distributed[self.rows.source], self.ranks(), SOLO)
 
     def tops(self) -> Array:
         """Return for each row a step above which nothing stands; ALWAYS if nothing does."""
-        top = np.minimum(self.rows["last"], self.rows["ceiling"] - 1)
-        return np.where(top < self.rows["low"], ALWAYS, top)
+        return self.rows.max_step()
 
     def highs(self) -> Array:
         """Return the same for each series."""
-        return greatest_by(self.rows["series"], self.tops(), len(self.catalog.series), ALWAYS)
+        return greatest_by(self.rows.series, self.tops(), len(self.catalog.series), ALWAYS)
 
     def stands(self, points: Points) -> Array:
         """Mark the points that neither a lower step nor a later launch has replaced."""
-        stands: Array = points.step < self.rows["ceiling"][points.row]
-        doubtful = np.flatnonzero(points.position < self.rows["cut_position"][points.row])
+        stands: Array = points.step < self.rows.replaced_from[points.row]
+        doubtful = np.flatnonzero(points.position < self.rows.preempted_at[points.row])
         if len(doubtful):
             doubtful = doubtful[np.argsort(points.row[doubtful], kind="stable")]
             for group in np.split(doubtful, np.flatnonzero(changes(points.row[doubtful]))[1:]):
@@ -136,7 +113,7 @@ class Index:
         if not points.size:
             return
         rows = self.rows
-        row = rows.ensure(points.row)
+        row = rows.ensure(points.row >> 32, points.row & 2**32 - 1)
         order = order_by(row, np.zeros_like(row))
         row, step = row[order], points.step[order]
         first = np.flatnonzero(changes(row))
@@ -144,22 +121,22 @@ class Index:
         head, end, ids = order[first], order[first + counts - 1], row[first]
 
         previous = np.roll(step, 1)
-        previous[first] = rows["last"][ids]
+        previous[first] = rows.last_step[ids]
         low = np.minimum.reduceat(step, first)
-        new = rows["count"][ids] == 0
-        rows["since_step"][ids[new]] = points.step[head[new]]
-        rows["since_time"][ids[new]] = points.wall_time[head[new]]
-        rows["count"][ids] += counts
-        rows["repeats"][row[step == previous]] = True
-        for column in ("low", "fresh_low", "changed"):
-            rows[column][ids] = np.minimum(rows[column][ids], low)
-        for column in ("first_position", "fresh_position"):
-            rows[column][ids] = np.minimum(rows[column][ids], points.position[head])
-        rows["last"][ids] = points.step[end]
-        rows["last_position"][ids] = points.position[end]
-        rows["last_value"][ids] = points.value[end]
-        rows["last_time"][ids] = points.wall_time[end]
-        rows["bad_step"][ids[rows["bad_step"][ids] >= low]] = NEVER
+        new = rows.count[ids] == 0
+        rows.since_step[ids[new]] = points.step[head[new]]
+        rows.since_time[ids[new]] = points.wall_time[head[new]]
+        rows.count[ids] += counts
+        rows.repeats[row[step == previous]] = True
+        for column in (rows.min_step, rows.fresh_low, rows.changed_from):
+            column[ids] = np.minimum(column[ids], low)
+        for column in (rows.first_position, rows.new_position):
+            column[ids] = np.minimum(column[ids], points.position[head])
+        rows.last_step[ids] = points.step[end]
+        rows.last_position[ids] = points.position[end]
+        rows.last_value[ids] = points.value[end]
+        rows.last_time[ids] = points.wall_time[end]
+        rows.nonfinite_step[ids[rows.nonfinite_step[ids] >= low]] = NEVER
 
         back = step < previous
         troubled = np.logical_or.reduceat(back | ~np.isfinite(points.value)[order], first)
@@ -167,7 +144,7 @@ class Index:
             span = slice(first[group], first[group] + counts[group])
             self._absorb_trouble(int(ids[group]), points.take(order[span]), back[span])
 
-        sources = rows["source"][ids]
+        sources = rows.source[ids]
         latest = greatest_by(sources, points.position[end], len(self.sources), -1)
         for source in np.unique(sources).tolist():
             self.sources[source].last_point = int(latest[source])
@@ -176,20 +153,20 @@ class Index:
         """Record where one row went back, and its first value that is not finite."""
         if back.any():
             cuts = points.take(back)
-            self.rows["since_step"][row] = cuts.step[-1]
-            self.rows["since_time"][row] = cuts.wall_time[-1]
-            if self.catalog.series[self.rows["series"][row]].kind != series.LINES:
+            self.rows.since_step[row] = cuts.step[-1]
+            self.rows.since_time[row] = cuts.wall_time[-1]
+            if self.catalog.series[self.rows.series[row]].kind != series.LINES:
                 self._cut(row, np.array([cuts.position, cuts.step]))
         bad = np.flatnonzero(~np.isfinite(points.value) & _standing(points.step))
-        if len(bad) and self.rows["bad_step"][row] == NEVER:
-            self.rows["bad_step"][row] = points.step[bad[0]]
-            self.rows["bad_time"][row] = points.wall_time[bad[0]]
+        if len(bad) and self.rows.nonfinite_step[row] == NEVER:
+            self.rows.nonfinite_step[row] = points.step[bad[0]]
+            self.rows.nonfinite_time[row] = points.wall_time[bad[0]]
 
     def _cut(self, row: int, cuts: Array) -> None:
         if row in self.cuts:
             cuts = np.concatenate([self.cuts[row], cuts], axis=1)
         self.cuts[row] = cuts[:, _standing(cuts[1])]
-        self.rows["cut_position"][row] = cuts[0, -1]
+        self.rows.preempted_at[row] = cuts[0, -1]
 
     def replaceable(self) -> Array:
         """Mark the rows to which the rules for going back apply."""
@@ -198,29 +175,29 @@ class Index:
     def purge(self, source: int, position: int, step: int) -> None:
         """Remove what a source has logged so far, from a step on."""
         rows = self.rows
-        hit = (rows["source"] == source) & (rows["last"] >= step)
+        hit = (rows.source == source) & (rows.last_step >= step)
         if not hit.any():
             return
         hit &= self.replaceable()
         for row in np.flatnonzero(hit).tolist():
             self._cut(row, np.array([[position], [step]]))
-        rows["last"][hit] = step - 1
-        rows["last_value"][hit] = 0.0
-        rows["changed"][hit] = np.minimum(rows["changed"][hit], step)
-        rows["bad_step"][hit & (rows["bad_step"] >= step)] = NEVER
+        rows.last_step[hit] = step - 1
+        rows.last_value[hit] = 0.0
+        rows.changed_from[hit] = np.minimum(rows.changed_from[hit], step)
+        rows.nonfinite_step[hit & (rows.nonfinite_step >= step)] = NEVER
 
     def lower_ceilings(self, ceilings: Array) -> None:
         """Apply what later launches replace."""
         rows = self.rows
-        if ((ceilings > rows["ceiling"]) & (rows["last"] >= rows["ceiling"])).any():
+        if ((ceilings > rows.replaced_from) & (rows.last_step >= rows.replaced_from)).any():
             raise StaleError("a process that seemed to have ended has logged again")
         hit = ceilings <= self.tops()
-        rows["changed"][hit] = np.minimum(rows["changed"], ceilings)[hit]
-        rows["ceiling"][:] = ceilings
+        rows.changed_from[hit] = np.minimum(rows.changed_from, ceilings)[hit]
+        rows.replaced_from[:] = ceilings
 
     def mark(self) -> None:
         """Remember this place. Older marks thin out, so their number grows with the logarithm."""
-        volume = int(self.rows["count"].sum())
+        volume = int(self.rows.count.sum())
         cursors = np.array([source.cursor for source in self.sources], np.int64)
         marks = [mark for mark in self.marks if mark.volume < volume]
         marks.append(Mark(volume, cursors, self.highs()))

@@ -192,13 +192,11 @@ def ceilings(index: Index, order: Order) -> Array:
     result = np.full(len(rows), NEVER)
     if not order.replacements:
         return result
-    by_source = np.argsort(rows["source"], kind="stable")
-    rows_of = np.split(
-        by_source, np.searchsorted(rows["source"][by_source], range(1, len(sources)))
-    )
+    by_source = np.argsort(rows.source, kind="stable")
+    rows_of = np.split(by_source, np.searchsorted(rows.source[by_source], range(1, len(sources))))
     for earlier, later in order.replacements:
         old, new = (np.concatenate([rows_of[n] for n in numbers]) for numbers in (earlier, later))
-        lows = least_by(rows["series"][new], rows["low"][new], len(index.catalog.series), NEVER)
+        lows = least_by(rows.series[new], rows.min_step[new], len(index.catalog.series), NEVER)
         job = _job(sources[earlier[0]])
         purges = [
             step
@@ -206,7 +204,7 @@ def ceilings(index: Index, order: Order) -> Array:
             if (step := sources[n].purge_step) is not None and _job(sources[n]) != job
         ]
         result[old] = np.minimum(
-            result[old], lows[rows["series"][old]].clip(max=min(purges, default=NEVER))
+            result[old], lows[rows.series[old]].clip(max=min(purges, default=NEVER))
         )
     result[~index.replaceable()] = NEVER
     return result

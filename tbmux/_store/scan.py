@@ -168,12 +168,12 @@ class Scanner:
             }
 
         left = unread()
-        total, logged = sum(left.values()), int(self.index.rows["count"].sum())
+        total, logged = sum(left.values()), int(self.index.rows.count.sum())
         while left:
             remaining = sum(left.values())
             if progress:
                 progress(total - remaining, total)
-            points = int(self.index.rows["count"].sum()) - logged
+            points = int(self.index.rows.count.sum()) - logged
             budget = select.slice_size(len(left), total - remaining, points)
             pieces = (
                 piece

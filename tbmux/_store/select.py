@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from tbmux._format import notes
-from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, padded
+from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, padded, pair
 from tbmux._format.notes import Note
 from tbmux._store import decode, points, series, slices
 from tbmux._store.decode import Decoder, Piece
 from tbmux._store.index import Index
 from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.sources import Source
-from tbmux._store.table import pair
 
 BUFFER_POINTS = 2**16
 """Up to this many points are sorted together. More come in order as far as their files allow."""
@@ -32,18 +31,18 @@ def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
 def _starts(index: Index, want: Array) -> Array:
     """Return for each row a position before which it has no point from `want` on that stands."""
     rows = index.rows
-    replaced = (rows["fresh_low"] <= want) & ~index.is_kind(series.LINES)
-    fresh = (replaced | (rows["settled_last"] < want)) & (rows["fresh_position"] != NEVER)
-    starts = np.where(fresh, rows["fresh_position"], rows["first_position"])
-    pending = np.flatnonzero(~fresh & (want != NEVER) & (want > rows["low"]))
+    replaced = (rows.fresh_low <= want) & ~index.is_kind(series.LINES)
+    fresh = (replaced | (rows.settled_last < want)) & (rows.new_position != NEVER)
+    starts = np.where(fresh, rows.new_position, rows.first_position)
+    pending = np.flatnonzero(~fresh & (want != NEVER) & (want > rows.min_step))
     for mark in reversed(index.marks):
         if not len(pending):
             break
-        high = padded(mark.high, len(index.catalog.series), ALWAYS)[rows["series"][pending]]
+        high = padded(mark.high, len(index.catalog.series), ALWAYS)[rows.series[pending]]
         usable = high < want[pending]
         found, pending = pending[usable], pending[~usable]
         cursors = padded(mark.cursors, len(index.sources), 0)
-        starts[found] = np.maximum(starts[found], cursors[rows["source"][found]])
+        starts[found] = np.maximum(starts[found], cursors[rows.source[found]])
     return starts
 
 
@@ -69,12 +68,12 @@ class _Cursors:
         self._index, self._decoder, self._rows = index, decoder, index.rows
         self._want = np.where(want <= index.tops(), want, NEVER)
         chosen = self._want != NEVER
-        source, count = self._rows["source"][chosen], len(index.sources)
+        source, count = self._rows.source[chosen], len(index.sources)
         self._at = least_by(source, _starts(index, self._want)[chosen], count, NEVER)
-        self._last = greatest_by(source, self._rows["last_position"][chosen], count, -1)
+        self._last = greatest_by(source, self._rows.last_position[chosen], count, -1)
         self._by_run = np.argsort([source.run for source in index.sources], kind="stable")
         self._bytes = self._points = 0
-        self.floors = np.where(chosen, np.maximum(want, self._rows["low"]), NEVER)
+        self.floors = np.where(chosen, np.maximum(want, self._rows.min_step), NEVER)
 
     def unfinished(self) -> Array:
         unfinished: Array = self._at <= self._last
@@ -97,18 +96,20 @@ class _Cursors:
         rows = self._rows
         for decoded in self._decoder.decode(self._pieces(which)):
             self._points += decoded.points.size
-            found = decoded.points._replace(row=rows.find(decoded.points.row))
+            found = decoded.points._replace(
+                row=rows.find(decoded.points.row >> 32, decoded.points.row & 2**32 - 1)
+            )
             found = found.take(found.row >= 0)
             found = found.take(
                 (found.step >= self._want[found.row])
-                & (found.position <= rows["last_position"][found.row])
+                & (found.position <= rows.last_position[found.row])
                 & self._index.stands(found)
             )
-            np.maximum.at(self.floors, found.row, found.step + ~rows["repeats"][found.row])
+            np.maximum.at(self.floors, found.row, found.step + ~rows.repeats[found.row])
             yield found
-        passed = self._at[rows["source"]] > rows["last_position"]
+        passed = self._at[rows.source] > rows.last_position
         self.floors[passed | (self.floors > self._index.tops())] = NEVER
-        self._last[least_by(rows["source"], self.floors, len(self._last), NEVER) == NEVER] = -1
+        self._last[least_by(rows.source, self.floors, len(self._last), NEVER) == NEVER] = -1
 
 
 class _Sorter:
@@ -117,8 +118,8 @@ class _Sorter:
     def __init__(self, index: Index) -> None:
         sources, rows = index.sources, index.rows
         precedence = np.argsort(sorted(range(len(sources)), key=lambda n: sources[n].precedence))
-        self._slot = pair(rows["series"], index.lanes())
-        self._place = np.argsort(np.lexsort((precedence[rows["source"]], self._slot)))
+        self._slot = pair(rows.series, index.lanes())
+        self._place = np.argsort(np.lexsort((precedence[rows.source], self._slot)))
         self._lines = index.is_kind(series.LINES)
 
     def __call__(self, found: Points) -> Points:
@@ -138,7 +139,7 @@ def select(index: Index, want: Array, decoder: Decoder | None = None) -> Iterato
         return
     cursors = _Cursors(index, want, decoder or Decoder(index.catalog, index.sources))
     sort = _Sorter(index)
-    series_of, source_of = index.rows["series"], index.rows["source"]
+    series_of, source_of = index.rows.series, index.rows.source
     held: list[Points] = []
     which = cursors.unfinished()
     while True:
@@ -175,12 +176,14 @@ def select(index: Index, want: Array, decoder: Decoder | None = None) -> Iterato
 def everything(index: Index, rows: Array) -> Iterator[Points]:
     """Yield all points of some rows, replaced or not, source after source as they were logged."""
     decoder = Decoder(index.catalog, index.sources)
-    numbers = np.unique(index.rows["source"][rows]).tolist()
+    numbers = np.unique(index.rows.source[rows]).tolist()
     for number in sorted(
         numbers, key=lambda n: (index.sources[n].header.rank, index.sources[n].precedence)
     ):
         for decoded in decoder.decode(_all_pieces(number, index.sources[number])):
-            found = decoded.points._replace(row=index.rows.find(decoded.points.row))
+            found = decoded.points._replace(
+                row=index.rows.find(decoded.points.row >> 32, decoded.points.row & 2**32 - 1)
+            )
             yield found.take((found.row >= 0) & rows[found.row])
 
 
@@ -193,7 +196,7 @@ def _all_pieces(number: int, source: Source) -> Iterator[Piece]:
 
 def payload_at(index: Index, row: int, position: int) -> bytes:
     """Read the record that holds a point."""
-    source = index.sources[index.rows["source"][row]]
+    source = index.sources[index.rows.source[row]]
     part, offset = notes.locate(position)
     file = source.file(part)
     payload = file and slices.read_payload(file.path, offset)
@@ -205,6 +208,6 @@ def payload_at(index: Index, row: int, position: int) -> bytes:
 def load(index: Index, row: int, position: int) -> tuple[Any, Any, Note]:
     """Read a point that is not a scalar: its event, its `Summary.Value` if any, and its note."""
     event, extras = decode.parse(payload_at(index, row, position))
-    wanted = index.catalog.series[index.rows["series"][row]]
-    found = decode.contents(event, extras.note, index.sources[index.rows["source"][row]])
+    wanted = index.catalog.series[index.rows.series[row]]
+    found = decode.contents(event, extras.note, index.sources[index.rows.source[row]])
     return event, dict(found).get(wanted), extras.note

@@ -1,0 +1,56 @@
+"""What the index knows of each segment: the points that one source has logged of one series.
+
+Say a source logs the steps 10, 20, 30 and then 20 again. The second 20 *preempts* the first 20 and
+the 30, as in TensorBoard. The points that are left, 10 and the second 20, are *valid*. So the valid
+points of a segment never fall in step, and can be streamed in order straight from the file.
+"""
+
+import numpy as np
+
+from tbmux._format.arrays import Array
+from tbmux._format.table import Table, column
+from tbmux._store.points import ALWAYS, NEVER
+
+
+class Segments(Table):
+    """A row for each source and series."""
+
+    source: Array = column("i4")
+    series: Array = column("i4")
+    count: Array = column("i8")
+    """How many points were logged, valid or not."""
+    min_step: Array = column("i8", NEVER)
+    """The lowest step that was logged."""
+    last_step: Array = column("i8", ALWAYS)
+    """The step of the last point, or one below a `purge_step` that came after it."""
+    replaced_from: Array = column("i8", NEVER)
+    """A later launch has replaced the points from this step on."""
+    repeats: Array = column("?")
+    """Whether a step was ever logged twice running."""
+    first_position: Array = column("i8", NEVER)
+    last_position: Array = column("i8", -1)
+    preempted_at: Array = column("i8", -1)
+    """The position at which it last went back."""
+
+    # For status:
+    last_value: Array = column("f8")
+    last_time: Array = column("f8")
+    since_step: Array = column("i8")
+    """The first point since it last went back."""
+    since_time: Array = column("f8")
+    nonfinite_step: Array = column("i8", NEVER)
+    """The first valid point whose value is NaN or infinite."""
+    nonfinite_time: Array = column("f8")
+
+    # What has happened since the index was last saved:
+    changed_from: Array = column("i8", NEVER, saved=False)
+    """Points from this step on have come or gone."""
+    fresh_low: Array = column("i8", NEVER)
+    new_position: Array = column("i8", NEVER, saved=False)
+    """Where the new points begin."""
+    settled_last: Array = column("i8", ALWAYS)
+
+    def max_step(self) -> Array:
+        """Return for each segment a step above which no point is valid; ALWAYS if none is."""
+        highest = np.minimum(self.last_step, self.replaced_from - 1)
+        return np.where(highest < self.min_step, ALWAYS, highest)
