@@ -1,210 +1,229 @@
-"""Decide which sources came after which, and so which points a later launch replaces.
+"""Put sources and launches in order. This module does no I/O.
 
-A source replaces an earlier one of its own rank. A launch replaces an earlier one on every rank,
-but only on evidence that needs no two hosts' clocks to agree. Processes that ran at the same
-time replace nothing. This module does no I/O.
+An *attempt* is one process's time as a rank. All the DataLoader workers that a job starts for that
+rank count as one further attempt. An attempt replaces those of its own rank that had ended before
+it began, and a launch replaces earlier launches on every rank.
+
+Each attempt is compared only with the next few. If A had ended before B began, it had also ended
+before all that began after B, so 200 launches take 200 comparisons for each rank and not 20,000.
 """
 
-import enum
+import functools
+import graphlib
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format import names, notes
-from tbmux._format.arrays import Array, least_by
-from tbmux._store.index import Index
-from tbmux._store.points import NEVER
+from tbmux._format.arrays import Array, greatest_by
+from tbmux._format.table import Table, column
+from tbmux._store.evidence import Evidence, Judge, Launch, job_of, launch_of
 from tbmux._store.sources import Source
 
-_SIMULTANEOUS_SECONDS = 2.0
+NO_PLACE = 2**31 - 1
 _MAX_RIVALS = 5
-
-Launch = tuple[str, str]
-"""A run and a launch id."""
+_LOOK_AHEAD = 4  # attempts to search for proof that a launch came later, past the first successor
 
 
-class _Evidence(enum.IntEnum):
-    OVERLAPPED = 0
-    CLOCKS_SAY_EARLIER = 1
-    EARLIER = 2
+class Places(Table):
+    """A row for each source, in the order of their numbers."""
+
+    source: Array = column("i4")
+    rank: Array = column("i4")
+    """A number for its sub-run and rank."""
+    launch: Array = column("i4", -1)
+    """A number for its launch."""
+    worker: Array = column("?")
+    place: Array = column("i4")
+    """0 for its rank's first attempt, and so on."""
+    successor: Array = column("i4", NO_PLACE)
+    """From this place on, attempts replace it, unless they are workers."""
+    next_job: Array = column("i4", NO_PLACE)
+    """The first such place that another job has. From there on, workers and purges count too."""
+    compared: Array = column("?")
+    """Whether it was compared with a later attempt, so that more news of it can change this."""
+    attempts_after: Array = column("i4")
 
 
-class Order(NamedTuple):
+class Order:
     """Who replaces whom."""
 
-    replacements: list[tuple[list[int], list[int]]]
-    """Pairs of sources: those replaced, and those that replace them."""
-    rivals: list[str]
+    def __init__(
+        self, places: Places, successions: list[tuple[int, int]], rivals: list[tuple[int, int]]
+    ) -> None:
+        self.places = places
+        self.successions = successions
+        """Pairs of an earlier and a later launch. A launch is `earlier` before it is `later`."""
+        self.rivals = rivals
+        """Pairs of sources that claimed one rank at once."""
+        self._workers: dict[tuple[str, int, str], int] | None = None
 
+    def superseded(self) -> Array:
+        """Mark the sources whose place a later attempt or launch has taken."""
+        replaced = np.isin(self.places.launch, [earlier for earlier, _ in self.successions])
+        superseded: Array = replaced | (self.places.successor != NO_PLACE)
+        return superseded
 
-def _launch(source: Source) -> Launch | None:
-    return (source.run, source.header.launch) if source.header.launch else None
-
-
-def _job(source: Source) -> str:
-    """Name the start of the job to which a source belongs, with or without a launch id."""
-    header = source.header
-    if header.launch and not header.launch.startswith(notes.SCRIPT_LAUNCH):
-        return header.launch
-    return header.family or header.id
-
-
-def _named_apart(a: Source, b: Source) -> bool:
-    """Tell whether launchers, or the user, gave two sources different launch ids."""
-    ids = a.header.launch, b.header.launch
-    return ids[0] != ids[1] and all(i and not i.startswith(notes.SCRIPT_LAUNCH) for i in ids)
-
-
-class _Judge:
-    """Weighs the evidence on pairs of sources."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        # When each launch began and ended on each host, on that host's own clock.
-        self._spans: dict[Launch | None, dict[str, tuple[float, float]]] = defaultdict(dict)
-        for source in sources:
-            spans, header = self._spans[_launch(source)], source.header
-            start, end = spans.get(header.host, (header.started, source.last_time))
-            spans[header.host] = min(start, header.started), max(end, source.last_time)
-
-    def _launch_is_earlier(self, a: Source, b: Source) -> bool:
-        first, second = _launch(a), _launch(b)
-        if first is None or second is None or first == second:
+    def add_worker(self, sources: Sequence[Source], number: int) -> bool:
+        """Give a new worker the place of its job's earlier workers, if nothing else can change."""
+        new = sources[number]
+        if not new.header.worker or number != len(self.places):
             return False
-        if first[1].startswith("slurm-") and first[1].split(".")[0] == second[1].split(".")[0]:
-            # One job: its restart count says which came first. Its steps may overlap.
-            restarts = [
-                names.natural_key(launch[1].rpartition(".")[0]) for launch in (first, second)
-            ]
-            if restarts[0] != restarts[1]:
-                return restarts[0] < restarts[1]
-        earlier, later = self._spans[first], self._spans[second]
-        return any(end <= later[host][0] for host, (_, end) in earlier.items() if host in later)
+        if self._workers is None:
+            known = np.flatnonzero(self.places.worker)[::-1].tolist()
+            self._workers = {_workers_key(sources[n]): n for n in known}
+        peer = self._workers.get(_workers_key(new))
+        if peer is None or self.places.compared[peer] or self.places.attempts_after[peer]:
+            return False
+        if new.precedence < sources[peer].precedence or launch_of(new) != launch_of(sources[peer]):
+            return False
+        self.places.update(self.places.columns(np.array([peer])) | {"source": np.array([number])})
+        return True
 
-    def begins_first(self, a: Source, b: Source) -> bool:
-        if a.foreign or b.foreign:
-            return a.precedence < b.precedence
-        if a.header.id in b.header.seen or b.header.id in a.header.seen:
-            return a.header.id in b.header.seen
-        if self._launch_is_earlier(a, b) != self._launch_is_earlier(b, a):
-            return self._launch_is_earlier(a, b)
-        return (a.header.started, a.header.id) < (b.header.started, b.header.id)
-
-    def evidence(self, a: Source, b: Source) -> _Evidence:
-        """Tell whether `a`, which began first, had ended when `b` began."""
-        if a.foreign:
-            return _Evidence.CLOCKS_SAY_EARLIER
-        if a.header.id in b.header.seen:
-            end, alive = b.header.seen[a.header.id]
-            lingered = a.cursor > end or (alive and not a.end)
-            ended = a.last_point < end and (not lingered or _named_apart(a, b))
-        elif a.header.host == b.header.host:
-            together = b.header.started - a.header.started < _SIMULTANEOUS_SECONDS
-            ended = a.last_time <= b.header.started
-            ended &= bool(a.end) or not together or _named_apart(a, b)
-        elif self._launch_is_earlier(a, b):
-            ended = True
-        elif _job(a) != _job(b) and a.last_time <= b.header.started:
-            return _Evidence.CLOCKS_SAY_EARLIER
-        else:
-            ended = False
-        return _Evidence.EARLIER if ended else _Evidence.OVERLAPPED
+    def only_adds_to(self, old: "Order") -> bool:
+        """Tell whether, of the sources that both know, the same ones replace each other."""
+        was, now = old.places, Places(self.places.columns(slice(len(old.places))))
+        last = greatest_by(was.rank, was.place, len(was), -1)[was.rank]
+        known = set(was.launch.tolist())
+        return (
+            np.array_equal((was.place, was.launch), (now.place, now.launch))
+            and np.array_equal(
+                was.successor, np.where(now.successor > last, NO_PLACE, now.successor)
+            )
+            and np.array_equal(was.next_job, np.where(now.next_job > last, NO_PLACE, now.next_job))
+            and set(old.successions) == {pair for pair in self.successions if pair[1] in known}
+        )
 
 
-def _tenants(sources: Sequence[Source]) -> list[list[list[int]]]:
-    """Group the sources of each rank. One job's workers count as one tenant."""
-    ranks: dict[tuple[str, int], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number in sorted(range(len(sources)), key=lambda number: sources[number].precedence):
-        source = sources[number]
-        tenant = f"workers of {_job(source)}" if source.header.worker else source.header.id
-        ranks[source.run, source.header.rank][tenant].append(number)
-    return [list(tenants.values()) for _, tenants in sorted(ranks.items())]
-
-
-def _rivalry(a: Source, b: Source) -> str | None:
-    one, other = a.header, b.header
-    if one.worker or other.worker or one.process == other.process:
-        return None
-    if one.family == other.family and not (one.distributed and other.distributed):
-        return None
-    return (
-        f"two processes logged as rank {one.rank} at the same time ({a.files[0].path} and "
-        f"{b.files[0].path}). Their points are joined, and only one counts at each step. If they "
-        "are different ranks, give each its own with rank= or TBMUX_RANK."
-    )
+def _workers_key(source: Source) -> tuple[str, int, str]:
+    return source.run, source.header.rank, job_of(source)
 
 
 def order_of(sources: Sequence[Source]) -> Order:
     """Work out who replaces whom."""
-    judge = _Judge(sources)
-    successions: list[tuple[list[int], list[int]]] = []
-    proven: set[tuple[Launch, Launch]] = set()
-    refuted: set[tuple[Launch, Launch]] = set()
-    rivals: dict[int, str] = {}
-    for tenants in _tenants(sources):
-        for earlier, later in itertools.combinations(tenants, 2):
-            if not judge.begins_first(sources[earlier[0]], sources[later[0]]):
-                earlier, later = later, earlier  # noqa: PLW2901
-            a, b = sources[earlier[0]], sources[later[0]]
-            workers = a.header.worker or b.header.worker
-            if workers and _job(a) == _job(b):
-                continue
-            evidence = min(judge.evidence(sources[number], b) for number in earlier)
-            if evidence != _Evidence.OVERLAPPED:
-                successions.append((earlier, later))
-            elif rivalry := _rivalry(a, b):
-                rivals.setdefault(a.header.rank, rivalry)
-            first, second = _launch(a), _launch(b)
-            if first and second and first != second and not workers:
-                refuted.add((second, first))
-                if evidence == _Evidence.EARLIER:
-                    proven.add((first, second))
-                elif evidence == _Evidence.OVERLAPPED:
-                    refuted.add((first, second))
-    return Order(
-        _replacements(sources, successions, proven - refuted), [*rivals.values()][:_MAX_RIVALS]
-    )
+    return _Ordering(sources).result()
 
 
-def _replacements(
-    sources: Sequence[Source],
-    successions: list[tuple[list[int], list[int]]],
-    ordered: set[tuple[Launch, Launch]],
-) -> list[tuple[list[int], list[int]]]:
-    """List for each launch, and each tenant that no launch covers, all that come after it."""
-    members: dict[Launch | None, list[int]] = defaultdict(list)
-    for number, source in enumerate(sources):
-        members[_launch(source)].append(number)
-    after: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for first, second in ordered:
-        after[tuple(members[first])] += members[second]
-    for earlier, later in successions:
-        if (_launch(sources[earlier[0]]), _launch(sources[later[0]])) not in ordered:
-            after[tuple(earlier)] += later
-    return [(list(earlier), later) for earlier, later in after.items()]
+class _Ordering:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources, self._judge = sources, Judge(sources)
+        numbers: dict[Launch | None, int] = {None: -1}
+        self._launches = [numbers.setdefault(launch_of(s), len(numbers) - 1) for s in sources]
+        self._proven: set[tuple[int, int]] = set()
+        self._refuted: set[tuple[int, int]] = set()
+        self._rivals: dict[int, tuple[int, int]] = {}
 
+    def result(self) -> Order:
+        ranks: dict[tuple[str, int], list[int]] = defaultdict(list)
+        for number, source in enumerate(self._sources):
+            ranks[source.run, source.header.rank].append(number)
+        rows: list[tuple[int, ...]] = [()] * len(self._sources)
+        for rank, numbers in enumerate(ranks.values()):
+            attempts = self._attempts(numbers)
+            for place, verdict in enumerate(self._judge_rank(attempts)):
+                for number in attempts[place]:
+                    rows[number] = rank, place, len(attempts) - place - 1, *verdict
+        names = "rank", "place", "attempts_after", "successor", "next_job", "compared"
+        columns = {
+            "source": np.arange(len(rows)),
+            "launch": np.array(self._launches),
+            "worker": np.array([source.header.worker for source in self._sources]),
+            **dict(zip(names, np.array(rows).reshape(-1, len(names)).T, strict=True)),
+        }
+        rivals = [pair for _, pair in sorted(self._rivals.items())][:_MAX_RIVALS]
+        return Order(Places(columns), _latest_first(self._proven - self._refuted), rivals)
 
-def ceilings(index: Index, order: Order) -> Array:
-    """Return for each row the step from which its points are replaced."""
-    rows, sources = index.rows, index.sources
-    result = np.full(len(rows), NEVER)
-    if not order.replacements:
-        return result
-    by_source = np.argsort(rows.source, kind="stable")
-    rows_of = np.split(by_source, np.searchsorted(rows.source[by_source], range(1, len(sources))))
-    for earlier, later in order.replacements:
-        old, new = (np.concatenate([rows_of[n] for n in numbers]) for numbers in (earlier, later))
-        lows = least_by(rows.series[new], rows.min_step[new], len(index.catalog.series), NEVER)
-        job = _job(sources[earlier[0]])
-        purges = [
-            step
-            for n in later
-            if (step := sources[n].purge_step) is not None and _job(sources[n]) != job
+    def _attempts(self, numbers: list[int]) -> list[list[int]]:
+        """Group one rank's sources into attempts, in the order in which they began."""
+        sources = self._sources
+        attempts: dict[str, list[int]] = defaultdict(list)
+        for number in sorted(numbers, key=lambda number: sources[number].precedence):
+            source = sources[number]
+            name = f"workers of {job_of(source)}" if source.header.worker else source.header.id
+            attempts[name].append(number)
+
+        def compare(a: list[int], b: list[int]) -> int:
+            return -1 if self._judge.begins_first(sources[a[0]], sources[b[0]]) else 1
+
+        return sorted(attempts.values(), key=functools.cmp_to_key(compare))
+
+    def _judge_rank(self, attempts: list[list[int]]) -> list[tuple[int, int, bool]]:
+        """Return each attempt's `successor`, `next_job` and `compared`."""
+        firsts = [self._sources[attempt[0]] for attempt in attempts]
+        jobs = list(map(job_of, firsts))
+        launches = [
+            -1 if self._sources[n].header.worker else self._launches[n] for n, *_ in attempts
         ]
-        result[old] = np.minimum(
-            result[old], lows[rows.series[old]].clip(max=min(purges, default=NEVER))
-        )
-    result[~index.replaceable()] = NEVER
-    return result
+        self._refute_returning(launches)
+        job_ends = [len(jobs)] * len(jobs)  # the next place that has another job
+        for place in reversed(range(len(jobs) - 1)):
+            job_ends[place] = job_ends[place + 1] if jobs[place + 1] == jobs[place] else place + 1
+
+        verdicts = []
+        for place, first in enumerate(firsts):
+            successor = next_job = NO_PLACE
+            compared, needs_proof, later = False, launches[place] >= 0, place + 1
+            while later < len(jobs) and later <= next_job + _LOOK_AHEAD * needs_proof:
+                same_job = jobs[later] == jobs[place]
+                if same_job and (first.header.worker or successor != NO_PLACE):
+                    later = job_ends[later]
+                    continue
+                if not (same_job and firsts[later].header.worker):
+                    compared, evidence = True, self._compare(attempts[place], attempts[later][0])
+                    if evidence != Evidence.OVERLAPPED:
+                        successor = min(successor, later)
+                        next_job = next_job if same_job else min(next_job, later)
+                    needs_proof &= not self._proves(launches[place], launches[later], evidence)
+                later += 1
+            verdicts.append((successor, next_job, compared))
+        return verdicts
+
+    def _compare(self, attempt: list[int], later: int) -> Evidence:
+        a, b = self._sources[attempt[0]], self._sources[later]
+        evidence = min([self._judge.evidence(self._sources[number], b) for number in attempt])
+        if evidence == Evidence.OVERLAPPED and _are_rivals(a, b):
+            self._rivals.setdefault(a.header.rank, (attempt[0], later))
+        return evidence
+
+    def _proves(self, first: int, second: int, evidence: Evidence) -> bool:
+        """Note what one rank's evidence says about two launches."""
+        if first == second or min(first, second) < 0:
+            return False
+        self._refuted.add((second, first))
+        if evidence == Evidence.OVERLAPPED:
+            self._refuted.add((first, second))
+        elif evidence == Evidence.EARLIER:
+            self._proven.add((first, second))
+        return evidence == Evidence.EARLIER
+
+    def _refute_returning(self, launches: list[int]) -> None:
+        """An id that comes back, as in A, B, A, is neither before nor after those in between."""
+        turns = [launch for launch, _ in itertools.groupby(n for n in launches if n >= 0)]
+        latest: dict[int, int] = {}
+        for turn, launch in enumerate(turns):
+            for other in turns[latest.get(launch, turn) + 1 : turn]:
+                self._refuted |= {(launch, other), (other, launch)}
+            latest[launch] = turn
+
+
+def _are_rivals(a: Source, b: Source) -> bool:
+    one, other = a.header, b.header
+    if one.worker or other.worker or one.process == other.process:
+        return False
+    return one.family != other.family or (one.distributed and other.distributed)
+
+
+def _latest_first(successions: set[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sort pairs of launches, and leave out those on which the ranks contradict each other."""
+    later_ones: dict[int, set[int]] = defaultdict(set)
+    for earlier, later in successions:
+        later_ones[earlier].add(later)
+    while True:
+        try:
+            launches = list(graphlib.TopologicalSorter(later_ones).static_order())
+        except graphlib.CycleError as error:
+            for launch in error.args[1]:
+                later_ones[launch] -= set(error.args[1])
+        else:
+            return [(earlier, later) for earlier in launches for later in later_ones[earlier]]

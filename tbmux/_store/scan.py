@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from tbmux import _storage as storage
 from tbmux._format import notes
 from tbmux._format.notes import Header
-from tbmux._store import headers, launches, select, slices
+from tbmux._store import headers, launches, resumes, select, slices
 from tbmux._store.decode import Decoded, Decoder, Piece
 from tbmux._store.discover import Input
 from tbmux._store.index import Index, StaleError
+from tbmux._store.points import NEVER
 from tbmux._store.sources import File, Hole, Source
 
 HEAL_SECONDS = 10.0
@@ -258,15 +259,17 @@ class Scanner:
 
     def _apply_launches(self, moved: set[int]) -> None:
         index = self.index
-        if self._order is None or any(
-            not moved.isdisjoint(old) for old, _ in self._order.replacements
-        ):
-            self._order = launches.order_of(index.sources)
-            index.rivals = self._order.rivals
-            superseded = {number for old, _ in self._order.replacements for number in old}
-            for number, source in enumerate(index.sources):
-                source.superseded = number in superseded
-        index.lower_ceilings(launches.ceilings(index, self._order))
+        order = self._order
+        if order is None or any(index.sources[number].superseded for number in moved):
+            order = self._order = launches.order_of(index.sources)
+            index.rivals = [_rivalry(*(index.sources[n] for n in two)) for two in order.rivals]
+            for source, superseded in zip(index.sources, order.superseded().tolist(), strict=True):
+                source.superseded = superseded
+        rows = index.rows
+        purges = {n: s.purge_step for n, s in enumerate(index.sources) if s.purge_step is not None}
+        steps = resumes.replaced_from(order, rows.source, rows.series, rows.min_step, purges)
+        steps[~index.replaceable()] = NEVER
+        index.lower_ceilings(steps)
         index.mark()
 
 
@@ -276,3 +279,11 @@ def _fingerprint(path: str, end: int) -> int:
 
 def _hole(file: File, start: int, end: int, reason: str) -> Hole:
     return Hole(start, end, slices.checksum(file.path, start, end), reason)
+
+
+def _rivalry(a: Source, b: Source) -> str:
+    return (
+        f"two processes logged as rank {a.header.rank} at the same time ({a.files[0].path} and "
+        f"{b.files[0].path}). Their points are joined, and only one counts at each step. If they "
+        "are different ranks, give each its own with rank= or TBMUX_RANK."
+    )

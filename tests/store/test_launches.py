@@ -3,6 +3,7 @@
 import pytest
 
 import tbmux
+from tbmux._store.evidence import Judge
 from tests.support import streams
 from tests.support.ranks import RankFile, curve
 
@@ -105,3 +106,36 @@ def test_a_resume_as_one_process_continues_the_curve(run):
     tbmux.merge(run)
     assert streams.shown(run)["loss"] == curve(range(8)) + curve([8, 9], 100)
     assert streams.shown(run)["workers/loss/max"] == curve(range(8))
+
+
+def test_each_attempt_is_compared_with_the_next_and_not_with_all(run, monkeypatch):
+    files, calls, evidence = [], [], Judge.evidence
+    for launch in range(40):  # more than a header remembers
+        file = RankFile(run, 0, launch=f"launch{launch}", after=files[-16:])
+        files.append(file.curve("loss", range(launch, launch + 5), 100 * launch).write())
+    monkeypatch.setattr(Judge, "evidence", lambda *call: calls.append(1) or evidence(*call))
+    assert merged(run) == [(step, step + 100 * min(step, 39)) for step in range(44)]
+    assert len(calls) == 39
+
+
+def test_a_launch_replaces_all_before_it_on_ranks_that_it_no_longer_has(run):
+    files = first_launch(run)[:1]
+    for launch in range(30):
+        files.append(RankFile(run, 0, launch=f"launch{launch}", after=files[-1:]).write())
+    files[-1].curve("loss", [5], 100).write()
+    assert merged(run, rank=1) == curve(range(5))
+
+
+def test_ranks_that_are_resumed_each_by_a_job_of_its_own_leave_each_other_alone(run):
+    for rank, resumed_at in enumerate([8, 3]):
+        old = RankFile(run, rank, launch=f"first{rank}").curve("loss", range(10)).write()
+        new = RankFile(run, rank, launch=f"second{rank}", after=[old])
+        new.curve("loss", [resumed_at], 100).write()
+    assert merged(run) == curve(range(8)) + curve([8], 100)
+
+
+def test_ranks_that_contradict_each_other_on_the_order_of_launches_replace_only_themselves(run):
+    for rank, (first, second) in enumerate(["ab", "bc", "ca"]):
+        old = RankFile(run, rank, launch=first).curve("loss", range(5, 10)).write()
+        RankFile(run, rank, launch=second, after=[old]).curve("loss", [7], 100).write()
+    assert [merged(run, rank=rank) for rank in range(3)] == [curve([5, 6]) + curve([7], 100)] * 3
