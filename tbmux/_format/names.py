@@ -26,7 +26,8 @@ TIMER_PREFIX = "time/"
 _STREAM = re.compile(r"events\.out\.tfevents\.tbmux\.([0-9]+)")
 _RANK_FILE = re.compile(r"rank([0-9]{1,9})-(([0-9a-f]{4,})[0-9a-f]{12})(?:-([0-9]{1,6}))?\.tbmux")
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.sw[a-p]|\.tmp|\.bak|\.orig|\.part|\.crc)", re.DOTALL)
-_RANKS_PER_DIRECTORY = 100
+_PARTS_DIRECTORY = re.compile(r"rank[0-9]{1,9}-([0-9a-f]{16,})")
+_RANKS_PER_DIRECTORY = PARTS_PER_DIRECTORY = 100
 _MAX_NAME_BYTES = 200
 
 
@@ -52,6 +53,28 @@ def rank_directory(rank: int) -> str:
 def rank_file(rank: int, source_id: str, part: int) -> str:
     """Return the path of a rank file within its run."""
     return f"{rank_directory(rank)}/rank{rank}-{source_id}{f'-{part}' if part else ''}{RANK_SUFFIX}"
+
+
+def uploaded_file(rank: int, source_id: str, part: int) -> str:
+    """Return the path of a rank file in an object store, where each upload is a part.
+
+    The parts after the first get directories of a hundred, so that a reader can list the new ones
+    alone: part 205 is `ranks/0000/rank3-<id>/000200/rank3-<id>-205.tbmux`.
+    """
+    directory, _, name = rank_file(rank, source_id, part).rpartition("/")
+    inner = hundred_of(f"{directory}/rank{rank}-{source_id}", part) if part else directory
+    return f"{inner}/{name}"
+
+
+def hundred_of(parts_directory: str, part: int) -> str:
+    """Return the directory that holds a part and its neighbours."""
+    return f"{parts_directory}/{part - part % PARTS_PER_DIRECTORY:06d}"
+
+
+def source_of_parts(directory: str) -> str | None:
+    """Return the id of the source whose later parts a directory holds, if it is such a one."""
+    match = _PARTS_DIRECTORY.fullmatch(directory.rpartition("/")[2])
+    return match[1] if match else None
 
 
 def parse_rank_file(name: str) -> RankFileName | None:

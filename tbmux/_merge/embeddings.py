@@ -19,8 +19,8 @@ from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
 from tbmux._store import series
-from tbmux._store.discover import Inventory
 from tbmux._store.index import SOLO
+from tbmux._store.inventory import Inventory
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"

@@ -20,8 +20,8 @@ from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._store import checkpoint
-from tbmux._store.discover import Inventory, take_inventory
 from tbmux._store.index import Index, StaleError
+from tbmux._store.inventory import Inventory
 from tbmux._store.options import Options
 from tbmux._store.points import NEVER
 from tbmux._store.scan import Scanner
@@ -50,14 +50,14 @@ class Merger:
         self._progress: Progress = progress or (lambda *_: None)
         self._lock = Lock(f"{out}/{names.MERGE_LOCK}")
         self._options = Options()
-        self._inventory = Inventory()
+        self._inventory = Inventory(out, self._options)
         self._stamp: bytes | None = None
         self._saved_at = time.monotonic()
         self._unsaved = False
         self._start_over()
 
     def _start_over(self, saved: checkpoint.Checkpoint | None = None) -> None:
-        self._scanner = Scanner(saved.index if saved else Index())
+        self._scanner = Scanner(saved.index if saved else Index(), self._inventory)
         self._generation: Generation | None = None
         if saved:
             self._generation = Generation(Ledger.restore(saved), saved.index.snapshot())
@@ -87,7 +87,7 @@ class Merger:
 
     def problems(self) -> list[str]:
         """Return what the user should know about the inputs."""
-        return self._inventory.problems + self._scanner.problems()
+        return self._scanner.problems()
 
     def summary(self) -> MergeSummary | None:
         """Describe the run as the last pass left it, or return None if it has nothing to show."""
@@ -116,8 +116,14 @@ class Merger:
 
     def _catch_up(self, *, live: bool, locked: bool) -> bool:
         """Read what is new, and tell whether a pass is called for."""
+        options = dataclasses.replace(Options.load(self.out), **self._changes)
+        if options != self._options:
+            self._options, self._inventory, self._stamp = (
+                options,
+                Inventory(self.out, options),
+                None,
+            )
         self._load()
-        self._options = dataclasses.replace(Options.load(self.out), **self._changes)
         if self._generation and (
             self._rebuild
             or self._generation.ledger.options != self._options.to_json()
@@ -127,7 +133,6 @@ class Merger:
                 self._stamp = None
                 return True
             self._start_over()
-        self._inventory = take_inventory(self.out, self._options)
         try:
             self._unsaved |= self._scan(live=live)
         except StaleError:
@@ -146,8 +151,8 @@ class Merger:
 
     def _scan(self, *, live: bool) -> bool:
         return self._scanner.refresh(
-            self._inventory.inputs,
             patient=live,
+            thorough=not live,
             progress=lambda done, total: self._progress("Reading", done, total),
         )
 

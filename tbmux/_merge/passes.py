@@ -15,8 +15,8 @@ from tbmux._merge.naming import Naming
 from tbmux._merge.plan import Pace, Plan, make_plan
 from tbmux._merge.publish import Batch
 from tbmux._store.decode import Decoder
-from tbmux._store.discover import Inventory
 from tbmux._store.index import Index
+from tbmux._store.inventory import Inventory
 from tbmux._store.options import Options
 from tbmux._store.points import NEVER
 from tbmux._store.select import select

@@ -13,8 +13,8 @@ from tbmux._format.notes import BORROWED_RANK, Header
 from tbmux._merge.ledger import Ledger
 from tbmux._storage import local
 from tbmux._store import headers, series
-from tbmux._store.discover import Inventory
 from tbmux._store.index import Index
+from tbmux._store.inventory import Inventory
 from tbmux._store.options import describe_ranks
 
 _MAX_SIBLINGS = 256
@@ -129,7 +129,7 @@ def _report_stock_files(
 def _split_run(out: str, inventory: Inventory, latest: Header, missing: set[int]) -> list[str]:
     """Look in the sibling directories for the missing ranks of the same launch."""
     marker = f"/{names.RANKS}/"
-    paths = [found.entry.path for found in inventory.inputs if marker in found.entry.path]
+    paths = [path for path in inventory.inputs if marker in path]
     runs = sorted({path.rpartition(marker)[0] for path in paths if not storage.is_url(path)})
     if not runs:
         return []
@@ -160,7 +160,7 @@ def _ranks_of_launch(directory: str, launch: Header, missing: set[int]) -> set[i
     """Return the missing ranks that a `ranks` directory has, if it is from the same launch."""
     files = {
         name: entry
-        for entry in storage.walk(directory)
+        for entry in local.walk(directory, lambda _: True)
         if (name := names.parse_rank_file(entry.name))
     }
     ranks = {name.rank for name in files}

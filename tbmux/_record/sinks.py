@@ -39,9 +39,6 @@ class Sink(abc.ABC):
         """Tell whether any header has been written."""
         return self._headers.latest is not None
 
-    def _path(self, header: Header) -> str:
-        return f"{self._run}/{names.rank_file(header.rank, header.id, header.part)}"
-
     @abc.abstractmethod
     def is_open(self) -> bool:
         """Tell whether there is a file to which a heartbeat would belong."""
@@ -112,6 +109,9 @@ class FileSink(Sink):
         if self._written:  # the records that reached the last file whole are not written again
             self._written = int(frames.intact_records(records[: self._written])[-1])
         return self._file
+
+    def _path(self, header: Header) -> str:
+        return f"{self._run}/{names.rank_file(header.rank, header.id, header.part)}"
 
     def _create(self, header: Header) -> local.Appender:
         local.make_directories(self._run)
@@ -198,7 +198,8 @@ class UploadSink(Sink):
                 header = self._headers.next(self.identity, after_a_pause=not self._open)
                 self._pending = header, header.records(time.time())
             header, start = self._pending
-            remote.upload(self._path(header), start + records)
+            path = names.uploaded_file(header.rank, header.id, header.part)
+            remote.upload(f"{self._run}/{path}", start + records)
         self._headers.latest, self._pending, self._open = header, None, True
 
     def close(self) -> None:

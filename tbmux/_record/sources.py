@@ -15,7 +15,7 @@ from tbmux._store.headers import read_header
 
 _MAX_SEEN = 16
 
-_Files = dict[str, tuple[names.RankFileName, Entry]]
+_Files = dict[str, tuple[names.RankFileName, str]]
 
 
 class Headers:
@@ -40,23 +40,29 @@ class Headers:
         """Find the last file of each source that a rank has had."""
         directory = f"{self._run}/{names.rank_directory(rank)}"
         if storage.is_url(directory):
-            entries = list(storage.walk(directory))
+            paths = list(storage.listing(directory).files)
         else:
             places = directory, self._run  # see FileSink._create
-            entries = [Entry(f"{p}/{name}", 0, 0.0) for p in places for name in local.names(p)]
-        parsed = [(name, e) for e in entries if (name := names.parse_rank_file(e.name))]
-        return {name.id: (name, e) for name, e in sorted(parsed) if name.rank == rank}
+            start = f"rank{rank}-"
+            paths = [
+                f"{p}/{name}" for p in places for name in local.names(p) if name.startswith(start)
+            ]
+        parsed = [(names.parse_rank_file(path.rpartition("/")[2]), path) for path in paths]
+        own = sorted((name, path) for name, path in parsed if name and name.rank == rank)
+        return {name.id: (name, path) for name, path in own}
 
     def _begin_source(self, identity: Identity, files: _Files) -> Header:
         """Record what was there before. That orders launches without comparing clocks."""
         latest = sorted(files.values(), key=lambda file: file[0].sequence)[-_MAX_SEEN:]
         seen = {}
-        for name, listed in latest:
+        for _, path in latest:
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                entry = listed if listed.size else local.fresh_stat(listed.path)
-                header = read_header(entry).header
-                alive = header is not None and processes.is_alive(header.process)
-                seen[name.id] = notes.position(name.part, entry.size), int(bool(alive))
+                entry = _last_upload(path) if storage.is_url(path) else local.fresh_stat(path)
+                if header := read_header(entry).header:
+                    alive = int(bool(processes.is_alive(header.process)))
+                    seen[header.id] = notes.position(header.part, entry.size), alive
+                elif name := names.parse_rank_file(entry.name):
+                    seen[name.id] = notes.position(name.part, entry.size), 0
         sequence = latest[-1][0].sequence + 1 if latest else 0
         self._others = set(files)
         return Header(
@@ -74,3 +80,13 @@ class Headers:
             world_size=identity.rank.world_size,
             distributed=identity.rank.distributed,
         )
+
+
+def _last_upload(path: str) -> Entry:
+    """Find a source's last part, given the last of those that are directly in `ranks/NNNN`."""
+    hundreds = storage.listing(path.removesuffix(names.RANK_SUFFIX)).directories
+    parts = storage.listing(max(hundreds, key=names.natural_key) if hundreds else path).files
+    last = parts[max(parts, key=names.natural_key)] if parts else None
+    if last is None:
+        raise FileNotFoundError(path)
+    return last

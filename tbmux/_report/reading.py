@@ -8,6 +8,7 @@ from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
 from tbmux._store import checkpoint, discover
 from tbmux._store.index import Index, StaleError
+from tbmux._store.inventory import Inventory
 from tbmux._store.options import Options
 from tbmux._store.scan import Scanner
 
@@ -40,26 +41,28 @@ class Reading:
     def refresh(self, *, patient: bool = False) -> Index:
         """Read what is new. Raises TbmuxError if the run has nothing to read."""
         with readable(self.run):
-            inventory = self._take_inventory()
-            if not inventory.inputs and self._scanner is None:
-                self.run = self._only_run_inside()
-                inventory = self._take_inventory()
             if self._scanner is None:
+                inventory = self._take_inventory()
+                if not inventory.inputs:
+                    self.run = self._only_run_inside()
+                    inventory = self._take_inventory()
                 saved = None if storage.is_url(self.run) else checkpoint.load(self.run)
-                self._scanner = Scanner(saved.index if saved else Index())
+                self._scanner = Scanner(saved.index if saved else Index(), inventory)
             try:
-                self._scanner.refresh(inventory.inputs, patient=patient)
+                self._scanner.refresh(patient=patient)
             except StaleError:
-                self._scanner = Scanner(Index())
-                self._scanner.refresh(inventory.inputs, patient=patient)
-        self.problems = inventory.problems + self._scanner.problems()
+                self._scanner = Scanner(Index(), self._scanner.inventory)
+                self._scanner.refresh(patient=patient)
+        self.problems = self._scanner.problems()
         if not self._scanner.index.sources:
             raise TbmuxError("\n".join([*self.problems, f"{self.run} has no readable rank file."]))
         return self._scanner.index
 
-    def _take_inventory(self) -> discover.Inventory:
+    def _take_inventory(self) -> Inventory:
         options = Options() if storage.is_url(self.run) else Options.load(self.run)
-        return discover.take_inventory(self.run, options)
+        inventory = Inventory(self.run, options)
+        inventory.refresh(thorough=True)
+        return inventory
 
     def _only_run_inside(self) -> str:
         found = discover.find_runs(self.run)
@@ -68,7 +71,7 @@ class Reading:
         if found.runs:
             listed = ", ".join(found.runs[:_MAX_LISTED]) + ", ..." * (len(found.runs) > _MAX_LISTED)
             raise TbmuxError(f"{self.run} holds {len(found.runs)} runs. Name one of them: {listed}")
-        if found.stock_files:
+        if found.has_stock_files:
             raise TbmuxError(
                 f"{self.run} holds only other writers' event files. Merge them first with "
                 "`tbmux merge PATH... --out DIR`, and then name DIR."

@@ -127,7 +127,7 @@ class _Observer:
 
     def judge(self, rank: int, sources: list[Source], rows: list[_Row]) -> RankStatus:
         """Describe a rank from its current sources, and its rows in all sources."""
-        main = max(sources, key=Source.currency)
+        main = max(sources, key=Source.recency)
         status = RankStatus(rank, host=main.header.host or None)
         status.elapsed = max(main.last_time - main.header.started, 0.0)
         if self._is_alive(main):
@@ -231,7 +231,7 @@ def take_status(
     ]
     step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     if total_steps is None:
-        newest_first = sorted(index.sources, key=Source.currency, reverse=True)
+        newest_first = sorted(index.sources, key=Source.recency, reverse=True)
         total_steps = next((s.total_steps for s in newest_first if s.total_steps is not None), None)
     rates = [rank.steps_per_second for rank in ranks if rank.steps_per_second]
     eta = None

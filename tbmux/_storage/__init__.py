@@ -4,14 +4,14 @@ The functions here read from either. Whatever fails raises OSError.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 
 from tbmux._storage import local, remote
-from tbmux._storage.local import Entry
+from tbmux._storage.local import Entry, Listing
 from tbmux._storage.remote import is_url
 
-__all__ = ["Entry", "chunks", "is_url", "locate", "read", "stat", "walk"]
+__all__ = ["Entry", "Listing", "chunks", "is_url", "listing", "locate", "read", "stat"]
 
 _CHUNK = 2**22
 
@@ -32,9 +32,10 @@ def stat(path: str) -> Entry | None:
     return entry
 
 
-def walk(root: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
-    """Yield the files under `root`, in those directories that `enter` accepts."""
-    yield from _backend(root).walk(root, enter)
+def listing(directory: str) -> Listing:
+    """Return what is directly in a directory. One that does not exist is empty."""
+    found: Listing = _backend(directory).listing(directory)
+    return found
 
 
 def read(path: str, offset: int, size: int) -> bytes:

@@ -35,6 +35,14 @@ class Entry(NamedTuple):
         return self.path.rpartition("/")[2]
 
 
+class Listing(NamedTuple):
+    """The paths directly in a directory."""
+
+    files: dict[str, Entry | None]
+    """An object store tells their sizes too."""
+    directories: list[str]
+
+
 @contextlib.contextmanager
 def _opened(path: str, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o666)
@@ -64,9 +72,41 @@ def stat(path: str) -> Entry | None:
 
 def fresh_stat(path: str) -> Entry:
     """Describe a file. Opening it makes NFS ask the server and not its cache."""
+    return peek(path, 0, 0)[0]
+
+
+def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
+    """Do `fresh_stat` and `read` with one open. The bytes do not go past the size that is told."""
     with _opened(path, os.O_RDONLY) as descriptor:
         info = os.fstat(descriptor)
-    return Entry(path, info.st_size, info.st_mtime)
+        size = min(size, info.st_size - offset)
+        data = os.pread(descriptor, size, offset) if size > 0 else b""
+    return Entry(path, info.st_size, info.st_mtime), data
+
+
+def version(directory: str) -> tuple[int, int, int] | None:
+    """Return the device, inode and time of change of a directory, or None if there is none."""
+    try:
+        with _opened(directory, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
+            info = os.fstat(descriptor)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return info.st_dev, info.st_ino, info.st_mtime_ns
+
+
+def listing(directory: str) -> Listing:
+    """List a directory without asking about each file. A file lists itself. Links come first."""
+    try:
+        with os.scandir(directory) as scan:
+            children = list(scan)
+    except FileNotFoundError:
+        children = []
+    except NotADirectoryError:
+        return Listing({directory: None} if os.path.isfile(directory) else {}, [])
+    files: dict[str, Entry | None] = {child.path: None for child in children if child.is_file()}
+    inner = [child for child in children if child.path not in files and child.is_dir()]
+    inner.sort(key=lambda child: (not child.is_symlink(), child.name))
+    return Listing(files, [child.path for child in inner])
 
 
 def names(directory: str) -> list[str]:
@@ -78,30 +118,16 @@ def names(directory: str) -> list[str]:
 
 
 def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
-    """Yield the regular files under `root`. Links are followed, and each directory is seen once."""
+    """Yield the files under `root` that can be seen. Each directory is entered once."""
     pending, seen = [root], set()
     while pending:
         directory = pending.pop()
-        try:
-            info = os.stat(directory)
-            with os.scandir(directory) as listing:
-                children = sorted(listing, key=lambda child: (not child.is_symlink(), child.name))
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except PermissionError:
-            if directory == root:
-                raise
-            yield Entry(directory, 0, 0.0, is_directory=True)  # for the caller to report
-            continue
-        if (info.st_dev, info.st_ino) in seen:
-            continue
-        seen.add((info.st_dev, info.st_ino))
-        for child in children:
-            if child.is_file():
-                if entry := stat(child.path):
-                    yield entry
-            elif child.is_dir() and enter(child.path):
-                pending.append(child.path)
+        with contextlib.suppress(PermissionError):
+            if (found := version(directory)) and found[:2] not in seen:
+                seen.add(found[:2])
+                files, inner = listing(directory)
+                yield from filter(None, map(stat, sorted(files)))
+                pending += filter(enter, inner)
 
 
 def read(path: str, offset: int, size: int) -> bytes:

@@ -2,13 +2,12 @@
 
 import contextlib
 import datetime
-import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tbmux._errors import TbmuxError
-from tbmux._storage.local import Entry
+from tbmux._storage.local import Entry, Listing
 
 _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
@@ -70,18 +69,18 @@ def stat(url: str) -> Entry | None:
     return None
 
 
-def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
-    """Yield the objects under `root`, from one listing of as many pages as it takes."""
-    listing: dict[str, dict[str, Any]] = {}
-    with contextlib.suppress(FileNotFoundError), _request(root) as (filesystem, path):
-        listing = filesystem.find(path, detail=True)
-    for key, info in listing.items():
-        url = f"{root}/{key[len(path) :].lstrip('/')}"
-        directory = os.path.dirname(url)
-        while len(directory) > len(root) and enter(directory):
-            directory = os.path.dirname(directory)
-        if len(directory) <= len(root):
-            yield _entry(url, info)
+def listing(directory: str) -> Listing:
+    """List one level, in as many pages as that takes. An object lists itself."""
+    found = Listing({}, [])
+    with contextlib.suppress(FileNotFoundError), _request(directory) as (filesystem, path):
+        for info in filesystem.ls(path, detail=True):
+            name = info["name"].strip("/").removeprefix(path.strip("/"))
+            entry = _entry(directory + name, info)
+            if not entry.is_directory:
+                found.files[entry.path] = entry
+            elif name:
+                found.directories.append(entry.path)
+    return found
 
 
 def read(url: str, offset: int, size: int) -> bytes:

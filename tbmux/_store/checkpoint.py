@@ -9,11 +9,13 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._storage import local
+from tbmux._store import launches
 from tbmux._store.index import Index, Mark
 from tbmux._store.segments import Segments
 from tbmux._store.series import Series
@@ -53,13 +55,12 @@ def save(run: str, checkpoint: Checkpoint) -> bytes:
     arrays["cuts"] = np.concatenate([np.zeros((2, 0), np.int64), *index.cuts.values()], axis=1)
     description = {
         "owner": checkpoint.data,
-        "sources": [source.to_json() for source in index.sources],
+        "sources": msgspec.to_builtins(index.sources),
         "series": catalog.series,
         "timers": sorted(catalog.timers),
         "described": list(catalog.described.items()),
         "cuts": [(row, cuts.shape[1]) for row, cuts in index.cuts.items()],
         "marks": [mark.volume for mark in index.marks],
-        "rivals": index.rivals,
         "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
     }
     body = [json.dumps(description).encode(), b"\n", *(a.tobytes() for a in arrays.values())]
@@ -87,7 +88,8 @@ def load(run: str) -> Checkpoint | None:
         offset += array.nbytes
 
     index = Index()
-    index.sources += map(Source.from_json, saved["sources"])
+    index.sources += msgspec.convert(saved["sources"], list[Source])
+    index.order = launches.order_of(index.sources)
     index.settled_sources = len(index.sources)
     for series in saved["series"]:
         index.catalog.number(Series(*series))
@@ -100,5 +102,4 @@ def load(run: str) -> Checkpoint | None:
     index.marks = list(
         map(Mark, saved["marks"], groups["cursors"].values(), groups["high"].values())
     )
-    index.rivals = saved["rivals"]
     return Checkpoint(index, saved["owner"], groups["owner"], content[:_STAMP_BYTES])

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
-from tbmux._store import series
+from tbmux._format.notes import Note
+from tbmux._store import launches, resumes, series
 from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.segments import Segments
 from tbmux._store.series import Catalog
-from tbmux._store.sources import Source
+from tbmux._store.sources import File, Source
 
 SOLO = -1
 """The lane of a one-process job. The lane of any other source is its rank."""
@@ -39,6 +40,10 @@ def _standing(steps: Array) -> Array:
     return standing
 
 
+def _is_replaceable(logged: series.Series) -> bool:
+    return logged.kind != series.LINES and logged.kind not in series.ONCE
+
+
 class Index:
     """The sources of one run, and their rows."""
 
@@ -50,9 +55,33 @@ class Index:
         """For a row that went back: positions and steps, both rising. A point is replaced if
         the first cut after it is at or below its step."""
         self.marks: list[Mark] = []
-        self.rivals: list[str] = []
-        """Warnings about processes that claimed one rank at once."""
+        self.order = launches.order_of([])
         self.settled_sources = 0
+        self.changed_files: set[File] = set()
+        """Since the index was last saved. A source changes only with one of its files."""
+        self.troubles = 0
+        """Rises whenever there may be something else to warn of."""
+        self._order_is_stale = self._has_new_purge = False
+        self._begin_lower: list[Array] = []  # series of which some segment now has a lower step
+
+    def file_changed(self, file: File, *, trouble: bool = False) -> None:
+        """Note that a file has to be saved again."""
+        self.changed_files.add(file)
+        self.troubles += trouble
+
+    def take_note(self, number: int, position: int, wall_time: float, note: Note) -> None:
+        """Learn what a source says about itself."""
+        source, places = self.sources[number], self.order.places
+        compared = number < len(places) and places.compared[number]
+        self._order_is_stale |= "launch" in note or (
+            compared and bool(source.end) != ("end" in note)
+        )
+        self._has_new_purge |= "purge_step" in note
+        self.troubles += note.get("dropped", source.dropped) != source.dropped
+        was_distributed = source.header.distributed
+        source.take_note(position, wall_time, note)
+        if source.header.distributed != was_distributed and number < self.settled_sources:
+            raise StaleError("a process has learnt whether it is alone, so its tags change")
 
     def snapshot(self) -> "Index":
         """Return an index from which `select` keeps reading what stands now."""
@@ -68,11 +97,11 @@ class Index:
         """Forget what has changed; it has been dealt with."""
         self.rows.changed_from[:] = self.rows.fresh_low[:] = self.rows.new_position[:] = NEVER
         self.rows.settled_last[:] = self.rows.last_step
-        self.settled_sources = len(self.sources)
+        self.settled_sources, self.changed_files = len(self.sources), set()
 
     def latest_source(self) -> Source:
         """Return the source that began last. Its launch is the one that counts as current."""
-        return max(self.sources, key=Source.currency)
+        return max(self.sources, key=Source.recency)
 
     def is_kind(self, *kinds: str) -> Array:
         """Mark the rows of these kinds."""
@@ -123,6 +152,7 @@ class Index:
         previous = np.roll(step, 1)
         previous[first] = rows.last_step[ids]
         low = np.minimum.reduceat(step, first)
+        self._begin_lower.append(rows.series[ids[low < rows.min_step[ids]]])
         new = rows.count[ids] == 0
         rows.since_step[ids[new]] = points.step[head[new]]
         rows.since_time[ids[new]] = points.wall_time[head[new]]
@@ -186,14 +216,38 @@ class Index:
         rows.changed_from[hit] = np.minimum(rows.changed_from[hit], step)
         rows.nonfinite_step[hit & (rows.nonfinite_step >= step)] = NEVER
 
-    def lower_ceilings(self, ceilings: Array) -> None:
-        """Apply what later launches replace."""
+    def apply_launches(self, moved: list[int]) -> None:
+        """Apply what later attempts replace, after the `moved` sources have been read further."""
+        sources, rows, old = self.sources, self.rows, self.order
+        stale = self._order_is_stale or any(sources[number].superseded for number in moved)
+        new = range(len(old.places), len(sources))
+        if stale or not all(old.add_worker(sources, number) for number in new):
+            self.order = launches.order_of(sources)
+            self.troubles += self.order.rivals != old.rivals
+            for source, superseded in zip(sources, self.order.superseded().tolist(), strict=True):
+                source.superseded = superseded
+        affected = np.zeros(len(self.catalog.series), bool)
+        for numbers in self._begin_lower:
+            affected[numbers] = True
+        affected |= self._has_new_purge or not (self.order is old or self.order.only_adds_to(old))
+        self._order_is_stale, self._has_new_purge, self._begin_lower = False, False, []
+        if affected.any() and (self.order is not old or old.superseded().any()):
+            ids = np.flatnonzero(affected[rows.series])
+            self._replace(ids[self.catalog.where(rows.series[ids], _is_replaceable)])
+
+    def _replace(self, ids: Array) -> None:
         rows = self.rows
-        if ((ceilings > rows.replaced_from) & (rows.last_step >= rows.replaced_from)).any():
+        purges = {n: s.purge_step for n, s in enumerate(self.sources) if s.purge_step is not None}
+        steps = resumes.replaced_from(
+            self.order, rows.source[ids], rows.series[ids], rows.min_step[ids], purges
+        )
+        differs = steps != rows.replaced_from[ids]
+        ids, steps = ids[differs], steps[differs]
+        was = rows.take(ids)
+        if ((steps > was.replaced_from) & (was.last_step >= was.replaced_from)).any():
             raise StaleError("a process that seemed to have ended has logged again")
-        hit = ceilings <= self.tops()
-        rows.changed_from[hit] = np.minimum(rows.changed_from, ceilings)[hit]
-        rows.replaced_from[:] = ceilings
+        lost = np.where(steps <= was.max_step(), steps, NEVER)
+        rows.changed_from[ids], rows.replaced_from[ids] = np.minimum(was.changed_from, lost), steps
 
     def mark(self) -> None:
         """Remember this place. Older marks thin out, so their number grows with the logarithm."""

@@ -49,8 +49,8 @@ def _starts(index: Index, want: Array) -> Array:
 def _next_piece(number: int, source: Source, at: int, budget: int) -> tuple[Piece | None, int]:
     """Read the first records at or after a position. Also return the position after them."""
     part, offset = notes.locate(at)
-    for file in source.files:
-        if file.part >= part and not file.gone:
+    for file in map(source.files.__getitem__, range(source.index_of(part), len(source.files))):
+        if not file.gone:
             start = offset if file.part == part else 0
             # The scan has checked every record outside the holes, and `load` checks it again.
             if not file.holes and (skimmed := slices.skim(file.path, start, file.offset)):

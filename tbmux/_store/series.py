@@ -1,9 +1,13 @@
 """What a series is, and which kind of series a summary value belongs to."""
 
 import base64
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tbmux._format import events
+from tbmux._format.arrays import Array
 
 # A kind is the name of the TensorBoard plugin that shows it, or one of tbmux's own.
 SCALARS, IMAGES, AUDIO, HISTOGRAMS, MESH = "scalars", "images", "audio", "histograms", "mesh"
@@ -49,6 +53,15 @@ class Catalog:
             self._numbers[series] = len(self.series)
             self.series.append(series)
         return self._numbers[series]
+
+    def where(self, numbers: Array, test: Callable[[Series], bool]) -> Array:
+        """Mark the numbers of those series that pass a test."""
+        passes = np.zeros(len(self.series), bool)
+        passes[numbers] = True
+        present = np.flatnonzero(passes)
+        passes[present] = [test(self.series[number]) for number in present.tolist()]
+        marked: Array = passes[numbers]
+        return marked
 
 
 def tag_of(value: Any) -> str:

@@ -45,9 +45,13 @@ class Gap(NamedTuple):
     """Where the record ends, if its header can be trusted."""
 
 
-def read_slice(path: str, offset: int, size: int, budget: int) -> Slice | Gap:
-    """Read about `budget` bytes of records, and at least one, without going past `size`."""
-    data = storage.read(path, offset, min(max(budget, frames.HEAD), size - offset))
+def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"") -> Slice | Gap:
+    """Read about `budget` bytes of records, and at least one, without going past `size`.
+
+    `ahead` holds any bytes from `offset` on that the caller has already.
+    """
+    wanted = min(max(budget, frames.HEAD), size - offset)
+    data = ahead[:wanted] if len(ahead) >= wanted else storage.read(path, offset, wanted)
     if len(data) < frames.HEAD:
         return Gap(offset, TORN)
     length = frames.payload_length(data[: frames.HEAD])

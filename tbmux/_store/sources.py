@@ -1,11 +1,11 @@
 """What is known about each input: its files, how far they have been read, and its notes."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import bisect
+import os
+from typing import NamedTuple
 
 import msgspec
 
-from tbmux._format import notes
 from tbmux._format.notes import Header, Note
 
 
@@ -18,11 +18,12 @@ class Hole(NamedTuple):
     reason: str
 
 
-@dataclass
-class File:
+class File(msgspec.Struct, eq=False, gc=False, array_like=True):
     """One file of a source."""
 
-    path: str
+    location: bytes
+    """Its path, which need not be valid text."""
+    source: int
     part: int
     size: int = 0
     mtime: float = 0.0
@@ -30,19 +31,25 @@ class File:
     """Everything before this has been read."""
     fingerprint: int = 0
     """A checksum of the bytes just before `offset`, by which a replaced file shows."""
-    holes: list[Hole] = field(default_factory=list)
+    holes: tuple[Hole, ...] = ()
+    tail_fault: str | None = None
+    """Why the bytes from `offset` on cannot be read."""
     gone: bool = False
 
+    @property
+    def path(self) -> str:
+        """Where it is."""
+        return os.fsdecode(self.location)
 
-@dataclass
-class Source:
+
+class Source(msgspec.Struct, gc=False, array_like=True):
     """What one process wrote as one rank, or one file of another writer."""
 
     header: Header
     run: str
     """Where its series go, relative to the merged run."""
     foreign: bool = False
-    files: list[File] = field(default_factory=list)
+    files: list[File] = []
     """In the order of their parts."""
     cursor: int = 0
     """The position after the last record that was read."""
@@ -57,16 +64,17 @@ class Source:
     purge_step: int | None = None
     total_steps: int | None = None
     idle: float = 0.0
-    open_timers: list[str] = field(default_factory=list)
+    open_timers: list[str] = []
     dropped: int = 0
-    metadata: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] = {}
+    """For another writer's file: each tag's first SummaryMetadata, in base64."""
 
     @property
     def precedence(self) -> tuple[bool, int, float, str]:
         """Of two sources that have a point in the same place, the greater one's counts."""
         return not self.foreign, self.header.sequence, self.header.started, self.header.id
 
-    def currency(self) -> tuple[bool, bool, bool, float, int]:
+    def recency(self) -> tuple[bool, bool, bool, float, int]:
         """Of several sources, the greatest by this key speaks best for the job as it is now."""
         header = self.header
         return (
@@ -79,7 +87,12 @@ class Source:
 
     def file(self, part: int) -> File | None:
         """Return the file that holds a part."""
-        return next((file for file in reversed(self.files) if file.part == part), None)
+        at = self.index_of(part)
+        return self.files[at] if at < len(self.files) and self.files[at].part == part else None
+
+    def index_of(self, part: int) -> int:
+        """Return where a part is in `files`, or where it would go."""
+        return bisect.bisect_left(self.files, part, key=lambda file: file.part)
 
     def take_note(self, at: int, wall_time: float, note: Note) -> None:
         """Learn what a note says about the writer."""
@@ -95,17 +108,3 @@ class Source:
         if "world_size" in note:
             self.header.world_size = note["world_size"]
             self.header.distributed = self.header.rank > 0 or note["world_size"] > 1
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the source as plain data."""
-        return {
-            **vars(self),
-            "header": msgspec.to_builtins(self.header),
-            "files": list(map(vars, self.files)),
-        }
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Source":
-        """Undo `to_json`."""
-        files = [File(**{**f, "holes": [Hole(*h) for h in f["holes"]]}) for f in saved["files"]]
-        return cls(**{**saved, "header": notes.Header(**saved["header"]), "files": files})

@@ -23,8 +23,16 @@ from tests.support.quick import QUICK, STRIDE
 from tests.support.ranks import RankFile
 
 KILLS = int(os.environ.get("KILLS", "6" if QUICK else "20"))
-CALLS = ("stat", "fresh_stat", "names", "walk", "read", "read_all", "make_directories", "create")
-CALLS += ("_write_all", "sync", "rename", "empty", "remove")
+CALLS = (
+    "stat",
+    "peek",
+    "names",
+    "listing",
+    "version",
+    "read",
+    "read_all",
+)
+CALLS += ("make_directories", "create", "_write_all", "sync", "rename", "empty", "remove")
 
 
 class Killed(BaseException):

@@ -1,0 +1,186 @@
+"""Keep the list of the files that make up a run: its own, and those of the PATHs merged into it."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tbmux import _storage as storage
+from tbmux._format import names
+from tbmux._format.notes import Header
+from tbmux._storage import Entry, local
+from tbmux._storage.tree import Tree
+from tbmux._store import foreign
+from tbmux._store.discover import is_open_to_search, run_of
+from tbmux._store.options import Options
+
+
+class Input(NamedTuple):
+    """What is known of a file before it is opened."""
+
+    run: str = ""
+    """Where its series go, relative to the merged run."""
+    header: Header | None = None
+    """Set for another writer's file, which has none of its own."""
+    entry: Entry | None = None
+    """Set for an object, whose size comes with the listing."""
+
+
+class Projector(NamedTuple):
+    """Another writer's projector config."""
+
+    entry: Entry
+    run: str
+    header: Header
+
+
+class _Place:
+    """A PATH, or the run's own directory."""
+
+    def __init__(self, path: str, enter: Callable[[str], bool], *, own: bool) -> None:
+        self.path, self._own, self.tree = path, own, Tree(path, enter)
+        self.has_rank_files = False
+        self.stock_files: dict[str, Entry | None] = {}
+
+    def sub_run(self, directory: str) -> str:
+        inner = run_of(directory, self.path)[len(self.path) :]
+        return "" if self._own else names.sub_run("", inner)
+
+    def refresh(self, inputs: dict[str, Input], *, thorough: bool) -> bool:
+        """Keep the rank files in `inputs` current, and tell whether anything has changed."""
+        changes = self.tree.refresh(thorough=thorough)
+        for directory, files, removed in changes:
+            for path in removed:
+                inputs.pop(path, None)
+                self.stock_files.pop(path, None)
+            plain = Input(self.sub_run(directory))
+            for path, entry in files.items():
+                if entry is None and path in inputs:
+                    continue
+                name = path.rpartition("/")[2]
+                if names.is_rank_file(name):
+                    inputs[path] = plain._replace(entry=entry) if entry else plain
+                    self.has_rank_files = True
+                elif names.is_stock_file(name) and not self._own:
+                    self.stock_files[path] = entry
+        return bool(changes)
+
+
+class Inventory:
+    """The inputs of one run, as of the latest refresh."""
+
+    def __init__(self, run: str, options: Options) -> None:
+        def is_own(inner: str) -> bool:
+            return f"{inner}/".startswith(f"{run}/{names.RANKS}/") and is_open_to_search(inner)
+
+        self._each_file = options.each_file
+        self._places = [_Place(run, is_own, own=True)] + [
+            _Place(path, lambda inner: inner != run and is_open_to_search(inner), own=False)
+            for path in options.inputs
+            if path != run
+        ]
+        self.inputs: dict[str, Input] = {}
+        """By path. The parts in an object store come from `new_parts` instead."""
+        self.foreign: dict[str, Input] = {}
+        """Those of the inputs that other writers made."""
+        self.mapping: list[tuple[int, str]] = []
+        """The rank that each directory or file of other writers was given."""
+        self.projectors: list[Projector] = []
+        self.problems: list[str] = []
+        self.changes = 0
+        """Rises whenever `inputs` may have changed."""
+
+    def refresh(self, *, thorough: bool) -> None:
+        """Look for files that have come or gone. See `Tree` for `thorough`."""
+        self.problems, self.projectors = [], []
+        for place in self._places:
+            self.changes += place.refresh(self.inputs, thorough=thorough)
+            self.problems += [
+                f"{directory} was skipped: permission denied. Make it readable."
+                for directory in place.tree.forbidden
+            ]
+        found = dict(self._foreign_inputs())
+        if found != self.foreign:
+            for path in self.foreign:
+                self.inputs.pop(path, None)
+            self.inputs |= found
+            self.foreign, self.changes = found, self.changes + 1
+
+    def covers(self, path: str) -> bool:
+        """Tell whether a rank file at this path would be an input."""
+        own, *others = (place.path for place in self._places)
+        inside = path.startswith((f"{own}/{names.RANKS}/", *(f"{other}/" for other in others)))
+        return names.is_rank_file(os.path.basename(path)) and (
+            inside or os.path.dirname(path) == own
+        )
+
+    def new_parts(self, next_part: Callable[[str, str], int | None]) -> Iterator[tuple[str, Input]]:
+        """Yield the later parts of the sources in object stores.
+
+        `next_part` takes a sub-run and a source's id. It returns the first part that is not known
+        yet, or None if no more can come.
+        """
+        for place in self._places:
+            for directory in place.tree.directories() if storage.is_url(place.path) else ():
+                run, source_id = place.sub_run(directory), names.source_of_parts(directory)
+                if source_id and (first := next_part(run, source_id)) is not None:
+                    for entry in _parts_from(directory, first):
+                        yield entry.path, Input(run, entry=entry)
+
+    def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
+        others: list[foreign.Rank] = []
+        for place in self._places:
+            files = self._usable(place.stock_files)
+            if files and place.has_rank_files:  # a run that was begun with a stock writer
+                yield from self._inputs_of(foreign.Rank(place.path, place.path, files), None)
+            elif files:
+                others += foreign.split_into_ranks(place.path, files, each_file=self._each_file)
+        numbers = foreign.number_ranks(others, each_file=self._each_file)
+        alone = len(set(numbers)) == 1 and not any(place.has_rank_files for place in self._places)
+        alone = alone and not foreign.is_named_like_a_rank(others[0].path)
+        self.mapping = [(0 if alone else n, r.path) for n, r in zip(numbers, others, strict=True)]
+        for number, rank in zip(numbers, others, strict=True):
+            yield from self._inputs_of(rank, None if alone else number)
+
+    def _usable(self, files: dict[str, Entry | None]) -> list[Entry]:
+        usable = []
+        for path, listed in sorted(files.items()):
+            entry = listed or local.stat(path)
+            if entry and names.is_leftover(entry.name):
+                self.problems.append(
+                    f"{path} was skipped: its name is that of an editor's or a copying tool's "
+                    "leftover. TensorBoard would read it, so delete it, or rename it if it is real."
+                )
+            elif entry and not (entry.size or (not listed and local.read(path, 0, 1))):
+                self.problems.append(f"{path} is empty and was skipped; you can delete it.")
+            elif entry:
+                usable.append(entry)
+        return usable
+
+    def _inputs_of(self, rank: foreign.Rank, number: int | None) -> Iterator[tuple[str, Input]]:
+        """Yield another writer's files as those of a rank, or of a one-process job for None."""
+        directories = {}
+        for entry, run, header in foreign.headers(
+            rank, number or 0, distributed=number is not None
+        ):
+            yield entry.path, Input(run, header, entry if storage.is_url(entry.path) else None)
+            directories[os.path.dirname(entry.path)] = run, header
+        for directory, (run, header) in directories.items():
+            config = storage.stat(f"{directory}/{names.PROJECTOR_CONFIG}")
+            # With --each-file, ranks that share a directory have only one config.
+            if config and all(config.path != known.entry.path for known in self.projectors):
+                self.projectors.append(Projector(config, run, header))
+
+
+def _parts_from(directory: str, first: int) -> Iterator[Entry]:
+    """List a source's parts from one on, with a request for each hundred."""
+    step = names.PARTS_PER_DIRECTORY
+    # A source that is new to us may have lost its oldest parts, to a rule of the bucket's.
+    present = storage.listing(directory).directories if first <= 1 else []
+    numbers = [int(name) for name in map(os.path.basename, present) if name.isdecimal()]
+    for start in itertools.count(min(numbers, default=first - first % step), step):
+        entries = filter(None, storage.listing(names.hundred_of(directory, start)).files.values())
+        parts = {found.part: e for e in entries if (found := names.parse_rank_file(e.name))}
+        yield from (parts[part] for part in sorted(parts) if part >= first)
+        if start + step - 1 not in parts and start >= max(numbers, default=0):
+            return
