@@ -53,9 +53,11 @@ class Composer:
         self._index, self._ledger, self._naming, self._plan = index, ledger, naming, plan
         self._sink, self._embeddings = sink, embeddings
         self._outputs = outputs = ledger.outputs
-        self._runs = sorted({logged.run for logged in index.catalog.series})
+        self._runs = sorted({logged.sub_run for logged in index.catalog.series})
         numbers = {run: number for number, run in enumerate(self._runs)}
-        self._run_of = np.array([numbers[logged.run] for logged in index.catalog.series], np.int64)
+        self._run_of = np.array(
+            [numbers[logged.sub_run] for logged in index.catalog.series], np.int64
+        )
         self._defined = outputs.first != NEVER
         self._published_through = outputs.last.copy()
         self.corrected = np.zeros(len(index.catalog.series), np.int64)
@@ -100,7 +102,7 @@ class Composer:
     def _cut(self, outputs: list[int]) -> None:
         tags = defaultdict(list)
         for output in outputs:
-            place = self._naming.series[output].run, int(self._drop_from[output])
+            place = self._naming.series[output].sub_run, int(self._drop_from[output])
             tags[place].append(self._naming.tags[output])
         for (run, step), group in tags.items():
             self._sink(run, render.cut(time.time(), step, group))

@@ -97,7 +97,7 @@ class Predecessors:
     def hand_over(self, ledger: Ledger, naming: Naming, batch: Batch) -> None:
         """Cut the scalars that the new generation lacks, and empty the old streams."""
         firsts = {
-            (batch.relative_directory(logged.run), tag): first
+            (batch.relative_directory(logged.sub_run), tag): first
             for logged, tag, first, shown in zip(
                 naming.series, naming.tags, ledger.outputs.first, naming.shown, strict=True
             )
@@ -123,11 +123,11 @@ def note_inputs(index: Index, ledger: Ledger, batch: Batch) -> None:
     ledger.noted += [0] * (len(index.sources) - len(ledger.noted))
     new: dict[str, dict[str, str]] = defaultdict(dict)
     for number, source in enumerate(index.sources):
-        if batch.is_new(source.run):
-            batch.write(source.run, b"")
+        if batch.is_new(source.sub_run):
+            batch.write(source.sub_run, b"")
         if source.last_point >= 0:
             for file in source.files[ledger.noted[number] :]:
-                new[source.run][_input_key(source, file)] = file.path
+                new[source.sub_run][_input_key(source, file)] = file.path
             ledger.noted[number] = len(source.files)
     for run, inputs in new.items():
         batch.write(run, events.note_record(time.time(), {"inputs": inputs}))

@@ -59,7 +59,7 @@ class Naming:
         """Let the user's own tags stay, scalars first, and number the others."""
         claims: dict[tuple[str, str], list[int]] = {}
         for output in np.flatnonzero(self.shown).tolist():
-            claims.setdefault((self.series[output].run, self.tags[output]), []).append(output)
+            claims.setdefault((self.series[output].sub_run, self.tags[output]), []).append(output)
 
         def priority(output: int) -> tuple[bool, bool, Series, int]:
             logged, lane = self.series[output], self.keys[output][1]

@@ -61,7 +61,7 @@ def publish_singles(index: Index, ledger: Ledger, sink: Sink, *, from_scratch: b
             record = events.value_record(event.wall_time, event.step, value.SerializeToString())
         digest = zlib.crc32((event if value is None else value).SerializeToString())
         if f"series {number}" not in ledger.digests:
-            sink(logged.run, record)
+            sink(logged.sub_run, record)
         elif ledger.digests[f"series {number}"] != digest:
             raise RebuildError(f"another {logged.kind} now counts")
         ledger.digests[f"series {number}"] = digest
@@ -73,9 +73,9 @@ def publish_layouts(index: Index, ledger: Ledger, naming: Naming, plan: Plan, si
     bands: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for number in np.unique(index.rows.series[banded]).tolist():
         tags = tuple(naming.tags[output] for output in plan.reductions[:, number])
-        bands[index.catalog.series[number].run].append(tags)
+        bands[index.catalog.series[number].sub_run].append(tags)
     own = {
-        index.catalog.series[number].run: number
+        index.catalog.series[number].sub_run: number
         for number in np.unique(index.rows.series[index.is_kind(series.LAYOUT)]).tolist()
     }
     for run in sorted({*bands, *own}):

@@ -67,7 +67,7 @@ class Pass:
         composer = Composer(index, ledger, naming, plan, batch.write, embeddings)
         if old:
             for output in np.flatnonzero(naming.is_scalar & naming.shown).tolist():
-                lows = old.scalars.get(batch.relative_directory(naming.series[output].run), {})
+                lows = old.scalars.get(batch.relative_directory(naming.series[output].sub_run), {})
                 if naming.tags[output] in lows:
                     composer.inherit(output, lows[naming.tags[output]])
         done, total = 0, int(index.rows.count[plan.want != NEVER].sum())
@@ -111,5 +111,8 @@ def _check_names(ledger: Ledger, naming: Naming, plan: Plan, batch: Batch) -> No
         ledger.renamed = naming.renamed
     retired = {(directory, tag) for directory, tags in ledger.retired.items() for tag in tags}
     for output in np.flatnonzero(naming.shown & ~published & (plan.start != NEVER)).tolist():
-        if (batch.relative_directory(naming.series[output].run), naming.tags[output]) in retired:
+        if (
+            batch.relative_directory(naming.series[output].sub_run),
+            naming.tags[output],
+        ) in retired:
             raise RebuildError(f"{naming.tags[output]!r} is back")

@@ -16,7 +16,7 @@ from tbmux._store.points import ALWAYS, NEVER, Points
 
 def tags_of(index: Index) -> list[str]:
     """Return each series' tag as the user logged it, behind the name of any sub-run."""
-    return [stored_tag(logged.run, logged.tag) for logged in index.catalog.series]
+    return [stored_tag(logged.sub_run, logged.tag) for logged in index.catalog.series]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class LineReader:
         want, done = np.full(len(rows), NEVER), np.full(len(rows), -1)
         for row in np.flatnonzero(index.is_kind(series.LINES) & self._ranks.holds(ranks)).tolist():
             source = index.sources[rows.source[row]]
-            key = source.run, source.header.id
+            key = source.sub_run, source.header.id
             block, done[row] = self._done.get(key, (ALWAYS, -1))
             want[row] = block if rows.last_position[row] > done[row] else NEVER
             self._done[key] = int(rows.last_step[row]), int(rows.last_position[row])

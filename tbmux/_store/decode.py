@@ -64,11 +64,11 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
             if (
                 kind := series.kind_of(value, source.metadata if source.foreign else None)
             ) is not None:
-                yield _series(source.run, note, series.tag_of(value), kind), value
+                yield _series(source.sub_run, note, series.tag_of(value), kind), value
     elif what in series.WHOLE_EVENTS:
-        yield Series(source.run, event.tagged_run_metadata.tag, what), None
+        yield Series(source.sub_run, event.tagged_run_metadata.tag, what), None
     elif "lines" in note:
-        yield Series(source.run, "logs/text_summary", series.LINES), None
+        yield Series(source.sub_run, "logs/text_summary", series.LINES), None
 
 
 def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
@@ -104,12 +104,12 @@ class Decoder:
         size, run = 0, ""
         for piece in pieces:
             full = size + len(piece.slice.data) > _BATCH_BYTES
-            if batch and (full or run != self._sources[piece.source].run):
+            if batch and (full or run != self._sources[piece.source].sub_run):
                 yield self._decode(batch, run)
                 batch, size = [], 0
             batch.append(piece)
             size += len(piece.slice.data)
-            run = self._sources[piece.source].run
+            run = self._sources[piece.source].sub_run
         if batch:
             yield self._decode(batch, run)
 

@@ -32,7 +32,7 @@ class Evidence(enum.IntEnum):
 
 def launch_of(source: Source) -> Launch | None:
     """Return a source's launch, if it has one."""
-    return (source.run, source.header.launch) if source.header.launch else None
+    return (source.sub_run, source.header.launch) if source.header.launch else None
 
 
 def job_of(source: Source) -> str:

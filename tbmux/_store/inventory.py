@@ -18,7 +18,7 @@ from tbmux._store.options import Options
 class Input(NamedTuple):
     """What is known of a file before it is opened."""
 
-    run: str = ""
+    sub_run: str = ""
     """Where its series go, relative to the merged run."""
     header: Header | None = None
     """Set for another writer's file, which has none of its own."""
@@ -30,7 +30,7 @@ class Projector(NamedTuple):
     """Another writer's projector config."""
 
     entry: Entry
-    run: str
+    sub_run: str
     header: Header
 
 

@@ -97,7 +97,7 @@ class Order:
 
 
 def _workers_key(source: Source) -> tuple[str, int, str]:
-    return source.run, source.header.rank, job_of(source)
+    return source.sub_run, source.header.rank, job_of(source)
 
 
 def order_of(sources: Sequence[Source]) -> Order:
@@ -117,7 +117,7 @@ class _Ordering:
     def result(self) -> Order:
         ranks: dict[tuple[str, int], list[int]] = defaultdict(list)
         for number, source in enumerate(self._sources):
-            ranks[source.run, source.header.rank].append(number)
+            ranks[source.sub_run, source.header.rank].append(number)
         rows: list[tuple[int, ...]] = [()] * len(self._sources)
         for rank, numbers in enumerate(ranks.values()):
             attempts = self._attempts(numbers)

@@ -71,7 +71,7 @@ class _Cursors:
         source, count = self._rows.source[chosen], len(index.sources)
         self._at = least_by(source, _starts(index, self._want)[chosen], count, NEVER)
         self._last = greatest_by(source, self._rows.last_position[chosen], count, -1)
-        self._by_run = np.argsort([source.run for source in index.sources], kind="stable")
+        self._by_run = np.argsort([source.sub_run for source in index.sources], kind="stable")
         self._bytes = self._points = 0
         self.floors = np.where(chosen, np.maximum(want, self._rows.min_step), NEVER)
 

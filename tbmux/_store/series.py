@@ -31,7 +31,7 @@ _KIND_OF_FIELD = {"simple_value": SCALARS, "image": IMAGES, "audio": AUDIO, "his
 class Series(NamedTuple):
     """A tag as the user logged it, on any rank."""
 
-    run: str
+    sub_run: str
     """The sub-run's directory relative to the run, or the empty string."""
     tag: str
     kind: str

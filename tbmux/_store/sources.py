@@ -46,7 +46,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     """What one process wrote as one rank, or one file of another writer."""
 
     header: Header
-    run: str
+    sub_run: str
     """Where its series go, relative to the merged run."""
     foreign: bool = False
     files: list[File] = []

@@ -36,7 +36,7 @@ class Tracker:
         """`has_waited` tells whether damage, at a path and an offset, has had its time to heal."""
         self._index, self._inventory, self._has_waited = index, inventory, has_waited
         sources = index.sources
-        self._numbers = {(s.run, s.header.id): number for number, s in enumerate(sources)}
+        self._numbers = {(s.sub_run, s.header.id): number for number, s in enumerate(sources)}
         files = [file for source in sources for file in source.files if not file.gone]
         self._known = {file.path: file for file in files if not self._is_uploaded_part(file)}
         self._newest = max((file.mtime for file in files), default=0.0)
@@ -112,7 +112,7 @@ class Tracker:
         if inventory.changes != self._changes_seen:
             for path, found in inventory.foreign.items():
                 if (file := self._known.get(path)) and found.header:
-                    if self._numbers.get((found.run, found.header.id)) != file.source:
+                    if self._numbers.get((found.sub_run, found.header.id)) != file.source:
                         raise StaleError(f"{path} is no longer the input that it was")
                     self.watched.update([file] if found.entry else [])
             self._unmatched = {
@@ -144,7 +144,7 @@ class Tracker:
             if (run, source_id) not in self._numbers:
                 return 0
             for other in () if latest else sources:
-                rank = other.run, other.header.rank
+                rank = other.sub_run, other.header.rank
                 latest[rank] = max(latest.get(rank, 0), other.header.sequence)
             source = sources[self._numbers[run, source_id]]
             # A writer that has closed goes on with its source only if no other has begun since.
@@ -168,7 +168,7 @@ class Tracker:
             self.cannot_read(path, error)
             return
         if file is None:
-            file = File(b"", self._numbers[found.run, header.id], header.part)
+            file = File(b"", self._numbers[found.sub_run, header.id], header.part)
             source.files.insert(source.index_of(file.part), file)
         elif self._known.pop(file.path, None) and file.path in self._inventory.inputs:
             self._unmatched[file.path] = header
@@ -183,7 +183,11 @@ class Tracker:
 
     def _identify(self, path: str, found: Input) -> Header | None:
         name = names.parse_rank_file(path.rpartition("/")[2])
-        if name and name.part and (number := self._numbers.get((found.run, name.id))) is not None:
+        if (
+            name
+            and name.part
+            and (number := self._numbers.get((found.sub_run, name.id))) is not None
+        ):
             return Header(name.id, self._index.sources[number].header.rank, name.part)
         verdict = headers.read_header(found.entry or local.fresh_stat(path))
         if verdict.may_heal and not self._has_waited(path, -1):
@@ -194,9 +198,9 @@ class Tracker:
 
     def _source(self, header: Header, found: Input) -> Source:
         sources = self._index.sources
-        number = self._numbers.setdefault((found.run, header.id), len(sources))
+        number = self._numbers.setdefault((found.sub_run, header.id), len(sources))
         if number == len(sources):
-            sources.append(Source(header, found.run, foreign=found.header is not None))
+            sources.append(Source(header, found.sub_run, foreign=found.header is not None))
         return sources[number]
 
     def _is_shorter_copy(self, path: str, found: Input, file: File) -> bool:
