@@ -9,7 +9,7 @@ from tbmux._format.events import utf8
 
 RANKS = "ranks"
 STATE = ".tbmux"
-CHECKPOINT = f"{STATE}/state"
+STATE_FILE = f"{STATE}/state"
 OPTIONS = f"{STATE}/options.json"
 STAGING = f"{STATE}/staging"
 MERGE_LOCK = f"{STATE}/merge.lock"

@@ -177,7 +177,7 @@ class Merger:
             try:
                 publish.install(self.out, Ledger.restore(saved))
             except RebuildError:
-                local.remove(f"{self.out}/{names.CHECKPOINT}")
+                local.remove(f"{self.out}/{names.STATE_FILE}")
         publish.discard_staged_files(self.out)
         self._stamp = None
 

@@ -38,7 +38,7 @@ class Checkpoint:
 def stamp(run: str) -> bytes:
     """Return bytes that differ for each saved checkpoint, without reading it all."""
     try:
-        return local.read(f"{run}/{names.CHECKPOINT}", 0, _STAMP_BYTES)
+        return local.read(f"{run}/{names.STATE_FILE}", 0, _STAMP_BYTES)
     except (FileNotFoundError, NotADirectoryError):
         return b""
 
@@ -65,13 +65,13 @@ def save(run: str, checkpoint: Checkpoint) -> bytes:
     }
     body = [json.dumps(description).encode(), b"\n", *(a.tobytes() for a in arrays.values())]
     new_stamp = _MAGIC + secrets.token_bytes(_STAMP_BYTES - len(_MAGIC))
-    local.replace(f"{run}/{names.CHECKPOINT}", new_stamp + zlib.compress(b"".join(body), 1))
+    local.replace(f"{run}/{names.STATE_FILE}", new_stamp + zlib.compress(b"".join(body), 1))
     return new_stamp
 
 
 def load(run: str) -> Checkpoint | None:
     """Read the run's checkpoint, if it has a usable one."""
-    content = local.read_all(f"{run}/{names.CHECKPOINT}")
+    content = local.read_all(f"{run}/{names.STATE_FILE}")
     if content is None or not content.startswith(_MAGIC):
         return None
     try:
