@@ -8,13 +8,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import tbmux
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._warnings import Warnings, log, warn
+
+if TYPE_CHECKING:
+    from tbmux._store import RunReader
 
 _WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
 
@@ -72,6 +75,23 @@ def _repeat(action: Callable[[], None], seconds: float) -> None:
             except TbmuxError as error:
                 warnings.once(f"{error} Waiting.")
             time.sleep(seconds)
+
+
+def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
+    """Return a function that opens the run, and on later calls reads what is new."""
+    from tbmux._store import RunReader
+
+    reader: RunReader | None = None
+
+    def current() -> RunReader:
+        nonlocal reader
+        if reader is None:
+            reader = RunReader.open(run, patient=repeated)
+        else:
+            reader.refresh(patient=True, thorough=False)
+        return reader
+
+    return current
 
 
 @main.command(cls=_Command)
@@ -134,19 +154,19 @@ def status(
 ) -> None:
     """Show what each rank of RUN is doing."""
     from tbmux._cli import status_text
-    from tbmux._report.reading import Reading, readable
+    from tbmux._report.reading import readable
     from tbmux._report.status import take_status
 
-    reading = Reading(run)
+    current = _reading(run, repeated=watch)
 
     def show() -> None:
-        index = reading.refresh(patient=watch)
         with readable(run):
-            report = take_status(index, total_steps, stall_after)
+            reader = current()
+            report = take_status(reader, total_steps, stall_after)
         if watch and not as_json:
             click.clear() if sys.stdout.isatty() else click.echo()
         click.echo(
-            json.dumps(report.to_json()) if as_json else status_text.render(reading.run, report)
+            json.dumps(report.to_json()) if as_json else status_text.render(reader.run, report)
         )
         if check and not report.is_healthy():
             sys.exit(1)
@@ -177,21 +197,22 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 def logs(run: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
     from tbmux._format.text import prefixed, printable
-    from tbmux._report.logs import LineReader
-    from tbmux._report.reading import Reading, readable
-    from tbmux._store.options import RankSet
+    from tbmux._report.reading import readable
+    from tbmux._store import Bookmark, RankSet
 
-    reader, reading = LineReader(RankSet(rank), level), Reading(run)
+    RankSet(rank)
+    current, bookmark = _reading(run, repeated=follow), Bookmark()
 
     def show() -> None:
-        index, count = reading.refresh(patient=follow), 0
         with readable(run):
-            for number, line in reader.new_lines(index):
-                sys.stdout.write(printable(prefixed(line, number)) + "\n")
-                count += 1
+            reader, count = current(), 0
+            for number, line in reader.lines(rank, bookmark):
+                if line.level >= level:
+                    sys.stdout.write(printable(prefixed(line, number)) + "\n")
+                    count += 1
             sys.stdout.flush()
         if not follow:
-            for problem in reading.problems:
+            for problem in reader.problems():
                 warn(problem)
             if not count:
                 warn(
@@ -218,27 +239,26 @@ def export(
     With neither FILE nor --media, CSV goes to stdout.
     """
     from tbmux._report import tables
-    from tbmux._report.choice import Choice
     from tbmux._report.media import write_media
-    from tbmux._report.reading import Reading, readable
-    from tbmux._store.options import RankSet
+    from tbmux._report.reading import readable
+    from tbmux._store import Query, RankSet, RunReader
 
     RankSet(rank)
     if file is not None:
         tables.check_format(file)
-    reading, choice = Reading(run), Choice(tags, rank, replaced)
-    index, counts = reading.refresh(), []
-    for problem in reading.problems:
+    with readable(run):
+        reader, query, counts = RunReader.open(run), Query(tags, rank, replaced=replaced), []
+    for problem in reader.problems():
         warn(problem)
     with readable("the export"):
         if file:
-            counts.append(tables.write_table(index, choice, file))
+            counts.append(tables.write_table(reader, query, file))
             click.echo(f"Wrote {counts[-1]:,} points to {file}")
         if media:
-            counts.append(write_media(index, choice, media))
+            counts.append(write_media(reader, query, media))
             click.echo(f"Wrote {counts[-1]:,} clips and images to {media}")
         if not counts:
-            counts.append(tables.write_csv(index, choice, sys.stdout))
+            counts.append(tables.write_csv(reader, query, sys.stdout))
             sys.stdout.flush()
     if not any(counts):
         warn("nothing matches. --tag takes the tags as they were logged, such as 'train/*'.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tbmux._format.text import printable
 from tbmux._merge.summary import MergeSummary
-from tbmux._store.options import describe_ranks
+from tbmux._store import describe_ranks
 
 if TYPE_CHECKING:
     from rich.progress import Progress

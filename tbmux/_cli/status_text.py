@@ -9,8 +9,8 @@ import click
 
 from tbmux._cli.merging import counted, short
 from tbmux._format.text import printable
-from tbmux._report.status import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankStatus, Status
-from tbmux._store.options import describe_ranks
+from tbmux._report.status import Status
+from tbmux._store import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState, describe_ranks
 
 WIDTH = 80
 MAX_ROWS = 32
@@ -45,8 +45,8 @@ def _headline(status: Status) -> list[str]:
     return [f"{counted(len(status.ranks), 'rank')}: {counts}", ", ".join(progress)]
 
 
-def _table(ranks: list[RankStatus]) -> list[str]:
-    def cells(rank: RankStatus) -> tuple[str, ...]:
+def _table(ranks: list[RankState]) -> list[str]:
+    def cells(rank: RankState) -> tuple[str, ...]:
         host = _one_line(rank.host or "-")
         return (
             str(rank.rank),
@@ -75,7 +75,7 @@ def _named(ranks: list[int]) -> str:
 
 
 def _findings(status: Status) -> list[str]:
-    def having(test: Callable[[RankStatus], object]) -> list[int]:
+    def having(test: Callable[[RankState], object]) -> list[int]:
         return [rank.rank for rank in status.ranks if test(rank)]
 
     found = []
@@ -114,10 +114,10 @@ def _findings(status: Status) -> list[str]:
     return found
 
 
-def _needing_attention(status: Status) -> list[RankStatus]:
+def _needing_attention(status: Status) -> list[RankState]:
     named = {*status.suspects, *(straggler.rank for straggler in status.stragglers)}
 
-    def urgency(rank: RankStatus) -> int:
+    def urgency(rank: RankState) -> int:
         tests = (
             rank.state == DEAD,
             rank.rank in named,

@@ -40,15 +40,16 @@ def ramps(counts: Array) -> Array:
     return np.subtract(np.arange(len(starts)), starts)
 
 
-def order_by(major: Array, minor: Array) -> Array:
-    """Return the stable order by two integer keys, in one sort where both fit in one word."""
+def order_by(major: Array, minor: Array | None = None) -> Array:
+    """Return the stable order by one or two integer keys, in one sort where both fit in a word."""
     if not len(major):
         return np.zeros(0, np.int64)
+    minor = np.zeros(1, np.int64) if minor is None else minor
     low, base = int(major.min()), int(minor.min())
     width = int(minor.max()) - base + 1
     span = (int(major.max()) - low + 1) * width
     if span >= 2**62:
-        return np.lexsort((minor, major))
+        return np.lexsort((np.broadcast_to(minor, major.shape), major))
     key = (major.astype(np.int64) - low) * width + (minor - base)
     # numpy sorts 16-bit keys by radix, several times faster than wider ones.
     return np.argsort(key.astype(np.uint16) if span <= 2**16 else key, kind="stable")

@@ -7,6 +7,8 @@ docs/format.md describes what the added fields hold.
 import json
 from collections.abc import Mapping
 
+from tensorboard.compat.proto import summary_pb2, types_pb2
+
 from tbmux._format import frames, wire
 
 WALL_TIME, STEP, FILE_VERSION, SUMMARY = 1, 2, 3, 5  # fields of Event
@@ -75,3 +77,12 @@ def value_record(wall_time: float, step: int, *value: bytes) -> bytes:
     inner = wire.opening(VALUE, size)
     outer = wire.opening(SUMMARY, len(inner) + size)
     return frames.frame(stamp(wall_time, step) + outer + inner, *value)
+
+
+def string_value(tag: str, plugin: str, content: bytes) -> bytes:
+    """Return a serialised `Summary.Value` that holds one string."""
+    value = summary_pb2.Summary.Value(tag=tag)
+    value.metadata.plugin_data.plugin_name = plugin
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.string_val.append(content)
+    return bytes(value.SerializeToString())

@@ -1,4 +1,4 @@
-"""A module for each kind of data: what a call must pass, and how it is stored.
+"""A module for each kind of data: what a call must pass, how it is stored, and how it is shown.
 
-These modules take numpy arrays and return bytes. They know nothing of torch, threads or files.
+These modules take numpy arrays and bytes. They know nothing of torch, threads or files.
 """

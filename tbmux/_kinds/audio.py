@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import struct
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -12,6 +13,7 @@ from tensorboard.compat.proto import summary_pb2
 from tbmux._format import events, wire
 from tbmux._format.arrays import Array
 from tbmux._format.media import AUDIO
+from tbmux._kinds.kind import LargeKind
 from tbmux._kinds.media import Media, Trouble
 
 FORMATS = ("wav", "flac")
@@ -19,6 +21,19 @@ FORMATS = ("wav", "flac")
 _ENCODED_AUDIO = 4  # field of Summary.Audio
 _FULL_SCALE = 32767
 _MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
+
+
+class _Clips(LargeKind):
+    counted_as = "clips"
+    can_be_cut = True
+
+    def files(self, value: Any) -> list[bytes]:
+        if not value.HasField("tensor"):
+            return [value.audio.encoded_audio_string]
+        return list(value.tensor.string_val[::2])  # TensorFlow follows each clip with its label
+
+
+CLIPS = _Clips("audio")
 
 
 def clip(sound: Array, sample_rate: float, file_format: str) -> Media:

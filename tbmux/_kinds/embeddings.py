@@ -9,11 +9,19 @@ from PIL import Image
 
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
-from tbmux._format.events import utf8
+from tbmux._format.events import EMBEDDING_PLUGIN, utf8
 from tbmux._kinds import images
+from tbmux._kinds.kind import Kind
 from tbmux._kinds.media import Media, Trouble
 
 _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class _Embeddings(Kind):
+    in_side_files = True
+
+
+EMBEDDINGS = _Embeddings(EMBEDDING_PLUGIN)
 
 
 def embedding(

@@ -6,18 +6,34 @@ import itertools
 import math
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
+from tbmux._kinds.kind import LargeKind
 from tbmux._kinds.media import Media, Trouble
 
 GRID_COLUMNS = 8
 
 DrawBoxes = Callable[[Image.Image, Array, list[str] | None], Image.Image]
 _Decorate = Callable[[Image.Image, Trouble], Image.Image]
+
+
+class _Images(LargeKind):
+    """Videos too, which are GIFs."""
+
+    counted_as = "images"
+
+    def files(self, value: Any) -> list[bytes]:
+        if not value.HasField("tensor"):
+            return [value.image.encoded_image_string]
+        return list(value.tensor.string_val[2:])  # TensorFlow begins with the width and height
+
+
+IMAGES = _Images("images")
 
 Image.preinit()  # so that the first image does not keep a fork waiting for imports
 

@@ -1,11 +1,37 @@
 """Printed lines."""
 
+import re
 import time
+from collections.abc import Sequence
 
 from tbmux._format import events
 from tbmux._format.notes import Line
+from tbmux._format.text import prefixed, printable
+from tbmux._kinds.kind import Item, Kind, Rename
 
-_BLOCK_LINES, _BLOCK_CHARACTERS, _BLOCK_SECONDS = 200, 2**15, 60
+BLOCK_SECONDS = 60
+TAG = "logs/text_summary"
+
+_BLOCK_LINES, _BLOCK_CHARACTERS = 200, 2**15
+
+
+class _Lines(Kind):
+    """They are shown as text, a block to a step. A resume keeps what earlier launches printed."""
+
+    counted_as = None
+    replaceable = False
+    accumulates = True
+
+    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
+        # In UTC, so that the text does not depend on where the merge runs.
+        lines = (prefixed(line, utc=True) for item in items for line in item.note["lines"])
+        indented = re.sub(
+            "(?m)^", "    ", printable("\n".join(lines))
+        )  # Markdown leaves that alone
+        return [events.string_value(tag, "text", events.utf8(indented))]
+
+
+LINES = _Lines("tbmux_lines")
 
 
 class LineEncoder:
@@ -24,7 +50,7 @@ class LineEncoder:
         now = int(time.time())
         for line in lines:
             full = self._lines >= _BLOCK_LINES or self._characters >= _BLOCK_CHARACTERS
-            if full or now - self._step >= _BLOCK_SECONDS:
+            if full or now - self._step >= BLOCK_SECONDS:
                 self._step, self._lines, self._characters = max(self._step + 1, now), 0, 0
             self._lines += 1
             self._characters += len(line.text)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tbmux._format import events, scalars
 from tbmux._format.arrays import Array, changes, ramps, run_lengths
+from tbmux._kinds.kind import Kind
 
 FIELDS = 4
 """The scalar queue is one flat list: a tag or a `Key`, the value, the step and the time."""
@@ -16,6 +17,19 @@ FIELDS = 4
 _MAX_EVENT_VALUES = 256
 _SAME_MOMENT_SECONDS = 0.01
 _MAX_TEMPLATES = 2**16
+
+
+class _Scalars(Kind):
+    """The merge also reduces these across ranks, and encodes them many at a time."""
+
+    counted_as = "points"
+    can_be_cut = True
+
+    def for_rank(self, text: str, rank: int) -> str:
+        return f"workers/{text}/rank{rank}"
+
+
+SCALARS = _Scalars("scalars")
 
 
 class Key(NamedTuple):

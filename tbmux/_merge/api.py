@@ -10,8 +10,7 @@ from tbmux._errors import TbmuxError, UsageError
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger, Progress
 from tbmux._merge.summary import MergeSummary
-from tbmux._store import discover
-from tbmux._store.options import Options
+from tbmux._store import Options, find_runs, nothing_in
 
 PathLike = str | os.PathLike[str]
 
@@ -116,11 +115,7 @@ class Job:
             )
 
     def _find(self) -> list[Merger]:
-        runs = (
-            [self._out]
-            if self._out
-            else [r for p in self._paths for r in discover.find_runs(p).runs]
-        )
+        runs = [self._out] if self._out else [r for p in self._paths for r in find_runs(p).runs]
         for run in runs:
             if run not in self._mergers:
                 self._mergers[run] = Merger(
@@ -133,7 +128,7 @@ class Job:
         for path in self._paths:
             if storage.is_url(path) and not self._out:
                 raise TbmuxError(f"{path} cannot be merged in place. Run: {command}")
-            found = discover.find_runs(path)
+            found = find_runs(path)
             if found.has_stock_files and not found.runs and not self._out:
                 raise TbmuxError(
                     f"{path} holds only other writers' event files, which are never merged in "
@@ -146,7 +141,7 @@ class Job:
                 )
             if not (found.runs or found.has_stock_files):
                 if not follow:
-                    raise TbmuxError(discover.nothing_in(path, foreign=bool(self._out)))
+                    raise TbmuxError(nothing_in(path, foreign=bool(self._out)))
                 self._follower.warnings.once(f"{path} has no rank files yet; waiting for them.")
 
 

@@ -1,247 +1,207 @@
 """Turn the points that a plan asks for into records: points in, bytes out."""
 
 import functools
-import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format import events, scalars, wire
+from tbmux._format import events, scalars
 from tbmux._format.arrays import Array, changes, order_by, run_lengths
-from tbmux._format.media import media_head
-from tbmux._format.notes import Line
-from tbmux._merge import render
+from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
-from tbmux._merge.ledger import Ledger, RebuildError
-from tbmux._merge.naming import Naming
-from tbmux._merge.plan import Plan
+from tbmux._merge.naming import Naming, key_of
+from tbmux._merge.plan import Links, Plan, reductions
 from tbmux._merge.reduce import reduce_ranks
-from tbmux._storage.local import Buffer
-from tbmux._store import select, series
-from tbmux._store.index import SOLO, Index
-from tbmux._store.points import ALWAYS, NEVER, Points
-
-_REWIND_ONLY = NEVER - 1
-
-Sink = Callable[[str, Buffer], None]
-"""Takes a sub-run, and the next bytes of its stream."""
+from tbmux._merge.rewinds import Rewinds, Sink, rewind
+from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._store import ALWAYS, NEVER, SOLO, Points, Selection
 
 
 class _Values(NamedTuple):
+    """Scalars for the stream. Neighbours of one step, rank and time share an event."""
+
     output: Array
     step: Array
     wall_time: Array
     value: Array
-    lane: Array
-    """Values of one step, lane and time share an event. A reduction shares one with its band."""
+    rank: Array
+
+    def take(self, which: Array) -> "_Values":
+        return _Values(*(column[which] for column in self))
+
+
+class Work(NamedTuple):
+    """What a pass has decided."""
+
+    outputs: Outputs
+    plan: Plan
+    selection: Selection
+    links: Links
 
 
 class Composer:
-    """Writes one pass, and keeps the ledger's outputs in line with it."""
+    """Writes one pass, and notes in the draft of the outputs what it has written."""
 
     def __init__(
-        self,
-        index: Index,
-        ledger: Ledger,
-        naming: Naming,
-        plan: Plan,
-        sink: Sink,
-        embeddings: Embeddings,
+        self, work: Work, naming: Naming, rewinds: Rewinds, embeddings: Embeddings, sink: Sink
     ) -> None:
-        self._index, self._ledger, self._naming, self._plan = index, ledger, naming, plan
-        self._sink, self._embeddings = sink, embeddings
-        self._outputs = outputs = ledger.outputs
-        self._runs = sorted({logged.sub_run for logged in index.catalog.series})
-        numbers = {run: number for number, run in enumerate(self._runs)}
-        self._run_of = np.array(
-            [numbers[logged.sub_run] for logged in index.catalog.series], np.int64
+        self._outputs, self._plan, self._selection, self._links = outputs, plan, selection, to = (
+            work
         )
-        self._defined = outputs.first != NEVER
-        self._published_through = outputs.last.copy()
-        self.corrected = np.zeros(len(index.catalog.series), np.int64)
+        self._naming, self._rewinds, self._embeddings, self._sink = (
+            naming,
+            rewinds,
+            embeddings,
+            sink,
+        )
+        self._published_through = outputs.last_step.copy()
+        self.corrected: Counter[int] = Counter()
         """For each series, how many published steps of its reduction were written again."""
+        self.disputed: set[int] = set()
+        self.latest_block_bytes: dict[int, tuple[int, int]] = {}
+        """For each output of printed lines: the step and the size of the last block written."""
 
-        self.stale_from = np.where(self._defined & (plan.start <= outputs.last), plan.start, NEVER)
-        stale = self.stale_from != NEVER
-        # What TensorBoard must drop before, or in place of, each output's next point.
-        self._drop_from = np.where(~self._defined & ledger.inherited, _REWIND_ONLY, self.stale_from)
-        self._drop_from[~naming.shown] = NEVER
-        emptied = stale & (plan.start <= outputs.first)
-        outputs.last[stale] = plan.start[stale] - 1
-        outputs.first[emptied], outputs.last[emptied] = NEVER, ALWAYS
-        embeddings.drop(self.stale_from)
+        # For each segment, the steps that go to its own output and to its reduction.
+        start, through = np.append(plan.start, NEVER), np.append(plan.through, ALWAYS)
+        self._own_steps = start[to.own], through[to.own]
+        self._reduced_steps = start[to.reduced], through[to.reduced]
+        self._is_scalar = selection.where(lambda logged: logged.kind is SCALARS)
+        self._is_shown = np.append(outputs.tag_hash != 0, False)[to.own]
+        self._band = [reductions(outputs, outputs.series, which) for which in (LOWEST, HIGHEST)]
+        numbers, which = np.unique(selection.segments.series, return_inverse=True)
+        sub_runs = [selection.series[number].sub_run for number in numbers.tolist()]
+        self._sub_runs = sorted(set(sub_runs))
+        places = {sub_run: place for place, sub_run in enumerate(self._sub_runs)}
+        self._sub_run_of = np.array([places[sub_run] for sub_run in sub_runs], np.int64)[which]
 
-    def inherit(self, output: int, step: int) -> None:
-        """Note that an earlier generation has published an output's tag from this step on."""
-        self._drop_from[output] = step
+        scalar = naming.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
+        used = np.flatnonzero(scalar & (outputs.tag_hash != 0) & (plan.start != NEVER))
+        self._template_of = np.zeros(len(outputs), np.int64)
+        self._template_of[used] = np.arange(len(used))
+        keys = outputs.series[used].tolist(), outputs.rank[used].tolist()
+        self._templates = scalars.Pieces(list(map(naming.template, *keys)))
+
+    def forget(self, replaced_from: Array) -> None:
+        """Note that each output's published points from a step on are about to be replaced."""
+        outputs, start = self._outputs, self._plan.start
+        replaced = replaced_from != NEVER
+        emptied = replaced & (start <= outputs.first_step)
+        outputs.last_step[replaced] = start[replaced] - 1
+        outputs.first_step[emptied], outputs.last_step[emptied] = NEVER, ALWAYS
 
     def add(self, points: Points) -> None:
-        """Write a batch from `select`."""
-        if len(self._runs) == 1:
-            self._add(self._runs[0], points)
+        """Write a batch from `Selection.batches`."""
+        if len(self._sub_runs) == 1:
+            self._add(self._sub_runs[0], points)
             return
-        runs = self._run_of[self._index.rows.series[points.row]]
-        order = np.argsort(runs, kind="stable")
-        for group in np.split(order, np.flatnonzero(changes(runs[order]))[1:]):
-            self._add(self._runs[runs[group[0]]], points.take(group))
+        sub_runs = self._sub_run_of[points.segment]
+        order = order_by(sub_runs)
+        for group in np.split(order, np.flatnonzero(changes(sub_runs[order]))[1:]):
+            self._add(self._sub_runs[sub_runs[group[0]]], points.take(group))
 
-    def finish(self) -> None:
-        """Drop the stale points that no new point has replaced."""
-        left = np.flatnonzero((self._drop_from < _REWIND_ONLY) & self._defined)
-        for output in left.tolist():
-            self._check_cut(output, remains=self._outputs.first[output] != NEVER)
-        self._cut([n for n in left.tolist() if self._naming.series[n].kind != series.EMBEDDING])
+    def _add(self, sub_run: str, points: Points) -> None:
+        segment, step = points.segment, points.step
+        own = (self._own_steps[0][segment] <= step) & (step <= self._own_steps[1][segment])
+        output, scalar = self._links.own[segment], self._is_scalar[segment]
+        self._outputs.count[:] += np.bincount(output[own], minlength=len(self._outputs))
+        self._note_published(output[own], step[own])
 
-    def _check_cut(self, output: int, *, remains: bool = True) -> None:
-        kind = self._naming.series[output].kind
-        if kind != series.EMBEDDING and not (remains and kind in (series.SCALARS, series.AUDIO)):
-            raise RebuildError(f"points of {self._naming.tags[output]!r} have to disappear")
-
-    def _cut(self, outputs: list[int]) -> None:
-        tags = defaultdict(list)
-        for output in outputs:
-            place = self._naming.series[output].sub_run, int(self._drop_from[output])
-            tags[place].append(self._naming.tags[output])
-        for (run, step), group in tags.items():
-            self._sink(run, render.cut(time.time(), step, group))
-
-    def _note_published(self, output: Array, step: Array) -> None:
-        np.minimum.at(self._outputs.first, output, step)
-        np.maximum.at(self._outputs.last, output, step)
-
-    def _add(self, run: str, points: Points) -> None:
-        output = self._plan.output_of_row[points.row]
-        own = points.step >= self._plan.start[output]
-        self._outputs.standing[:] += np.bincount(output[own], minlength=len(self._outputs))
-        self._note_published(output[own], points.step[own])
-        scalar = self._naming.is_scalar[output]
-        shown = np.flatnonzero(own & scalar & self._naming.shown[output])
-        lanes = self._outputs.lane[output]
-        ranks = _Values(
-            *(c[shown] for c in (output, points.step, points.wall_time, points.value, lanes))
-        )
-        parts = [ranks, *self._reduce(points.take(scalar), lanes[scalar] != SOLO)]
+        rank = self._selection.shown_rank[segment]
+        of_ranks = _Values(output, step, points.wall_time, points.value, rank)
+        parts = [
+            of_ranks.take(np.flatnonzero(own & scalar & self._is_shown[segment])),
+            self._reduce(points),
+        ]
         values = _Values(*map(np.concatenate, zip(*parts, strict=True)))
-        order = order_by(values.step, values.lane)
-        encoded, steps = self._encode(run, _Values(*(column[order] for column in values)))
+        encoded, steps = self._encode(sub_run, values.take(order_by(values.step, values.rank)))
 
+        # The scalars of each step go before its media.
         data, written = memoryview(encoded.data), 0
         media = points.take(own & ~scalar)
-        first = np.flatnonzero(changes(media.step, output[own & ~scalar]))
+        first = np.flatnonzero(changes(media.step, self._links.own[media.segment]))
         ends = encoded.bounds[np.searchsorted(steps, media.step[first], side="right")]
         for start, count, end in zip(first, run_lengths(first, media.size), ends, strict=True):
             if end > written:
-                self._sink(run, data[written:end])
+                self._sink(sub_run, data[written:end])
                 written = end
-            self._add_media(run, media.take(slice(start, start + count)))
+            self._add_item(sub_run, media.take(slice(start, start + count)))
         if written < len(data):
-            self._sink(run, data[written:])
+            self._sink(sub_run, data[written:])
 
-    def _reduce(self, points: Points, distributed: Array) -> list[_Values]:
-        plan = self._plan
-        of = self._index.rows.series[points.row]
-        due = (points.step >= plan.start[plan.reductions[0]][of]) & (
-            points.step <= plan.through[of]
+    def _note_published(self, output: Array, step: Array) -> None:
+        np.minimum.at(self._outputs.first_step, output, step)
+        np.maximum.at(self._outputs.last_step, output, step)
+
+    def _reduce(self, points: Points) -> _Values:
+        """Return each reduction that is due, followed by its band, so that they share an event."""
+        start, through = (steps[points.segment] for steps in self._reduced_steps)
+        points = points.take((start <= points.step) & (points.step <= through))
+        distributed = self._selection.shown_rank[points.segment] != SOLO
+        reduced = reduce_ranks(points, self._links.reduced[points.segment], distributed)
+        output, series = reduced.output, self._outputs.series
+        self.disputed.update(series[output[reduced.disputed]].tolist())
+        self.corrected.update(
+            series[output[reduced.step <= self._published_through[output]]].tolist()
         )
-        if not due.any():
-            return []
-        reduced = reduce_ranks(points.take(due), of[due], distributed[due])
-        disputed = {*self._ledger.disputed, *reduced.series[reduced.disputed].tolist()}
-        self._ledger.disputed = sorted(disputed)
-        again = reduced.step <= self._published_through[plan.reductions[0, reduced.series]]
-        self.corrected += np.bincount(reduced.series[again], minlength=len(self.corrected))
 
-        parts = []
-        columns = (reduced.value, reduced.lowest, reduced.highest)
-        for outputs, value in zip(plan.reductions, columns, strict=True):
-            keep = slice(None) if value is reduced.value else reduced.banded
-            output, step = outputs[reduced.series[keep]], reduced.step[keep]
-            self._note_published(output, step)
-            lane = np.full(len(step), SOLO, np.int32)
-            parts.append(_Values(output, step, reduced.wall_time[keep], value[keep], lane))
-        if not reduced.banded.any():
-            return parts[:1]
-        # Keep each reduction next to its band, so that the three land in one event.
-        group = np.concatenate(
-            [np.arange(len(reduced.step)), *[np.flatnonzero(reduced.banded)] * 2]
-        )
-        order = np.argsort(group, kind="stable")
-        return [_Values(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))]
+        step, wall_time, value = reduced.step, reduced.wall_time, reduced.value
+        if reduced.banded.any():
+            present = np.column_stack([np.ones(len(step), bool), reduced.banded, reduced.banded])
+            output = np.column_stack([output, *(band[output] for band in self._band)])[present]
+            value = np.column_stack([value, reduced.lowest, reduced.highest])[present]
+            step, wall_time = (np.repeat(c, 1 + 2 * reduced.banded) for c in (step, wall_time))
+        self._note_published(output, step)
+        return _Values(output, step, wall_time, value, np.full(len(step), REDUCED))
 
-    def _encode(self, run: str, values: _Values) -> tuple[scalars.Encoded, Array]:
+    def _encode(self, sub_run: str, values: _Values) -> tuple[scalars.Encoded, Array]:
         """Encode values that are in order. Also return the step to which each event belongs."""
-        first = np.flatnonzero(changes(values.step, values.lane, values.wall_time))
-        counts, steps = run_lengths(first, len(values.step)), values.step[first]
-        rewinding = np.unique(np.searchsorted(first, self._clear(run, values), side="right") - 1)
-        encoded = scalars.encode(
-            wall_times=np.insert(
-                values.wall_time[first], rewinding, values.wall_time[first[rewinding]]
-            ),
-            steps=np.insert(steps, rewinding, steps[rewinding] + 1),
-            counts=np.insert(counts, rewinding, 0),
-            templates=self._naming.templates,
-            picks=values.output,
+        rewinding, too_late = self._rewinds.first_values(values.output, values.step)
+        # A cut that is a tag's first event would hide the tag for good, so a point goes before it.
+        early = values.take(too_late[~self._rewinds.is_defined[values.output[too_late]]])
+        if len(early.step):
+            ones = np.ones_like(early.step)
+            self._sink(sub_run, self._events(early, early.wall_time, early.step, ones).data)
+        self._rewinds.cut_before(values.output[too_late].tolist())
+
+        first = np.flatnonzero(changes(values.step, values.rank, values.wall_time))
+        counts, steps, times = (
+            run_lengths(first, len(values.step)),
+            values.step[first],
+            values.wall_time[first],
+        )
+        at = np.unique(np.searchsorted(first, rewinding, side="right") - 1)
+        # A rewind is an event with no values, one step ahead.
+        times, counts = np.insert(times, at, times[at]), np.insert(counts, at, 0)
+        encoded = self._events(values, times, np.insert(steps, at, steps[at] + 1), counts)
+        return encoded, np.insert(steps, at, steps[at])
+
+    def _events(
+        self, values: _Values, times: Array, steps: Array, counts: Array
+    ) -> scalars.Encoded:
+        return scalars.encode(
+            wall_times=times,
+            steps=steps,
+            counts=counts,
+            templates=self._templates,
+            picks=self._template_of[values.output],
             values=values.value,
         )
-        return encoded, np.insert(steps, rewinding, steps[rewinding])
 
-    def _clear(self, run: str, values: _Values) -> Array:
-        """Cut what these values will not replace, and return the ones that have to rewind."""
-        flagged = np.flatnonzero(self._drop_from[values.output] != NEVER)
-        outputs, at = np.unique(values.output[flagged], return_index=True)
-        at = flagged[at]
-        beyond = self._drop_from[outputs] < values.step[at]
-        # A cut that is a tag's first event would hide the tag for good, so a point goes before it.
-        early = at[beyond & ~self._defined[outputs]]
-        if len(early):
-            self._sink(
-                run,
-                scalars.encode(
-                    wall_times=values.wall_time[early],
-                    steps=values.step[early],
-                    counts=np.ones_like(early),
-                    templates=self._naming.templates,
-                    picks=values.output[early],
-                    values=values.value[early],
-                ).data,
-            )
-        self._cut(outputs[beyond].tolist())
-        self._drop_from[outputs] = NEVER
-        rewinding: Array = at[~beyond]
-        return rewinding
-
-    def _add_media(self, run: str, points: Points) -> None:
-        """Write one output's point at one step. Only printed lines come as several."""
-        row, position, step = int(points.row[0]), int(points.position[0]), int(points.step[0])
-        output, wall_time = int(self._plan.output_of_row[row]), float(points.wall_time[0])
-        kind, tag = self._naming.series[output].kind, self._naming.tags[output]
-        drop_from = int(self._drop_from[output])
-        if drop_from < step and kind != series.EMBEDDING:
-            self._check_cut(output)
-            self._cut([output])
-        self._drop_from[output] = NEVER
-
-        if kind == series.EMBEDDING:
-            self._embeddings.add(output, run, tag, step, select.load(self._index, row, position)[1])
+    def _add_item(self, sub_run: str, points: Points) -> None:
+        """Write what one output that is no scalar has at one step."""
+        step, wall_time = int(points.step[0]), float(points.wall_time[0])
+        output = int(self._links.own[points.segment[0]])
+        series, rank = int(self._outputs.series[output]), int(self._outputs.rank[output])
+        kind, tag = self._selection.series[series].kind, self._naming.tag(series, rank)
+        items = list(map(self._selection.item, points.segment.tolist(), points.position.tolist()))
+        if kind.in_side_files:
+            self._embeddings.add(key_of(series, rank), sub_run, tag, step, items[0].value)
             return
-        if step <= drop_from < NEVER:
-            self._sink(run, render.rewind(wall_time, step))
-        self._sink(run, events.value_record(wall_time, step, *self._value(output, points)))
-
-    def _value(self, output: int, points: Points) -> list[bytes]:
-        """Return the pieces of the `Summary.Value` that shows a point under an output's tag."""
-        kind, tag = self._naming.series[output].kind, self._naming.tags[output]
-        places = list(zip(points.row.tolist(), points.position.tolist(), strict=True))
-        if kind == series.LINES:
-            notes = [select.load(self._index, *place)[2] for place in places]
-            lines = (Line(*line) for note in notes for line in note["lines"])
-            return [render.text_block(tag, lines).SerializeToString()]
-        if kind in (series.AUDIO, series.IMAGES):
-            payload = select.payload_at(self._index, *places[0])
-            if head := media_head(payload, len(payload)):
-                return [wire.delimited(events.TAG, events.utf8(tag)), payload[head.content_start :]]
-        value, lane = select.load(self._index, *places[0])[1], self._naming.keys[output][1]
-        render.retag(value, tag, functools.partial(self._naming.rename, kind=kind, lane=lane))
-        return [value.SerializeToString()]
+        if self._rewinds.needs_rewind(output, step):
+            self._sink(sub_run, rewind(wall_time, step))
+        rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
+        record = events.value_record(wall_time, step, *kind.shown_value(items, tag, rename))
+        self._sink(sub_run, record)
+        if kind.accumulates:
+            self.latest_block_bytes[output] = step, len(record)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf import json_format, text_format
+from google.protobuf import text_format
 from tensorboard.plugins.projector import projector_config_pb2
 
 from tbmux import _storage as storage
@@ -14,23 +14,21 @@ from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
 from tbmux._format.notes import Header
-from tbmux._merge.ledger import Ledger
+from tbmux._kinds.embeddings import EMBEDDINGS
+from tbmux._merge import state
 from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
-from tbmux._store import series
-from tbmux._store.index import SOLO
-from tbmux._store.inventory import Inventory
+from tbmux._store import SOLO, Inventory
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"
 _ROWS_AT_A_TIME = 256
-_FOREIGN = -1
 
 
 def foreign_digest(inventory: Inventory) -> int:
     """Sum up other writers' projector configs, so that a change to them shows."""
-    return zlib.crc32(repr([entry for entry, _, _ in inventory.projectors]).encode())
+    return zlib.crc32("".join(ascii(found.entry) for found in inventory.projectors).encode())
 
 
 def _tsv(vectors: Array) -> Iterator[bytes]:
@@ -40,34 +38,31 @@ def _tsv(vectors: Array) -> Iterator[bytes]:
 
 
 class Embeddings:
-    """Keeps the ledger's list of embeddings, their files and the configs in line."""
+    """Keeps the list of embeddings, their files and the configs in line, through one pass."""
 
-    def __init__(self, ledger: Ledger, batch: Batch) -> None:
-        self._ledger, self._batch = ledger, batch
+    def __init__(self, projector: state.Projector, batch: Batch) -> None:
+        self._projector, self._batch = projector, batch
+        self._before = [*projector.embeddings]
 
-    def drop(self, stale_from: Array) -> None:
-        """Forget each output's embeddings from a step on."""
-        self._ledger.embeddings = [
+    def drop(self, replaced_from: dict[int, int]) -> None:
+        """Forget some outputs' embeddings, each from a step on."""
+        self._projector.embeddings = [
             entry
-            for entry in self._ledger.embeddings
-            if entry["output"] == _FOREIGN or entry["step"] < stale_from[entry["output"]]
+            for entry in self._projector.embeddings
+            if entry.output not in replaced_from or entry.step < replaced_from[entry.output]
         ]
 
-    def _file(self, run: str, name: str, file: str, content: Iterator[bytes]) -> str:
+    def _file(self, sub_run: str, name: str, file: str, content: Iterator[bytes]) -> str:
         path = f"{names.EMBEDDINGS}/{names.safe_component(name)}/{file}"
-        self._batch.put(run, path, content)
+        self._batch.put(sub_run, path, content)
         return path
 
-    def _list(self, output: int, run: str, step: int, info: Any) -> None:
-        entry = {
-            "output": output,
-            "run": run,
-            "step": step,
-            "info": json_format.MessageToDict(info),
-        }
-        self._ledger.embeddings.append(entry)
+    def _list(self, output: int | None, sub_run: str, step: int, info: Any) -> None:
+        self._projector.embeddings.append(
+            state.Embedding(output, sub_run, step, info.SerializeToString())
+        )
 
-    def add(self, output: int, run: str, tag: str, step: int, value: Any) -> None:
+    def add(self, output: int, sub_run: str, tag: str, step: int, value: Any) -> None:
         """Write the files of an embedding from a rank file."""
         try:
             embedding = Embedding.from_value(value)
@@ -77,26 +72,30 @@ class Embeddings:
         name = f"{tag}:{step:05d}"
         folder = f"{step:05d}-{names.digest(tag)}"
         info = projector_config_pb2.EmbeddingInfo(tensor_name=name)
-        info.tensor_path = self._file(run, folder, "tensors.tsv", _tsv(embedding.vectors))
+        info.tensor_path = self._file(sub_run, folder, "tensors.tsv", _tsv(embedding.vectors))
         if embedding.labels:
-            info.metadata_path = self._file(run, folder, "metadata.tsv", iter([embedding.labels]))
+            info.metadata_path = self._file(
+                sub_run, folder, "metadata.tsv", iter([embedding.labels])
+            )
         if embedding.sprite:
-            info.sprite.image_path = self._file(run, folder, "sprite.png", iter([embedding.sprite]))
+            info.sprite.image_path = self._file(
+                sub_run, folder, "sprite.png", iter([embedding.sprite])
+            )
             info.sprite.single_image_dim.extend(embedding.thumbnail)
-        self._list(output, run, step, info)
+        self._list(output, sub_run, step, info)
 
     def copy_foreign(self, inventory: Inventory, naming: Naming) -> None:
         """Copy other writers' embeddings, if their configs have changed."""
         digest = foreign_digest(inventory)
-        if self._ledger.digests.get("projectors") != digest:
-            self._ledger.digests["projectors"] = digest
-            self._ledger.embeddings = [
-                e for e in self._ledger.embeddings if e["output"] != _FOREIGN
+        if self._projector.foreign_digest != digest:
+            self._projector.foreign_digest = digest
+            self._projector.embeddings = [
+                e for e in self._projector.embeddings if e.output is not None
             ]
-            for entry, run, header in inventory.projectors:
-                self._copy_config(entry, run, header, naming)
+            for entry, sub_run, header in inventory.projectors:
+                self._copy_config(entry, sub_run, header, naming)
 
-    def _copy_config(self, entry: Entry, run: str, header: Header, naming: Naming) -> None:
+    def _copy_config(self, entry: Entry, sub_run: str, header: Header, naming: Naming) -> None:
         config = projector_config_pb2.ProjectorConfig()
         try:
             text_format.Parse(storage.read(entry.path, 0, entry.size), config)
@@ -106,10 +105,8 @@ class Embeddings:
         directory = os.path.dirname(entry.path)
         for info in config.embeddings:
             tag, colon, step = info.tensor_name.rpartition(":")
-            lane = header.rank if header.distributed else SOLO
-            info.tensor_name = naming.rename(tag or step, series.EMBEDDING, lane) + (
-                tag and colon + step
-            )
+            rank = header.rank if header.distributed else SOLO
+            info.tensor_name = naming.rename(tag or step, EMBEDDINGS, rank) + (tag and colon + step)
             files = [(*place, _inside(directory, getattr(*place))) for place in _paths(info)]
             if not info.tensor_path or not all(source for _, _, source in files):
                 warn(
@@ -121,49 +118,52 @@ class Embeddings:
             for owner, field, source in files:
                 if source:
                     name = names.safe_component(f"{field}-{source.name}")
-                    setattr(owner, field, self._file(run, folder, name, storage.chunks(source)))
-            self._list(_FOREIGN, run, 0, info)
+                    setattr(owner, field, self._file(sub_run, folder, name, storage.chunks(source)))
+            self._list(None, sub_run, 0, info)
 
-    def write_configs(self) -> None:
-        """List each sub-run's embeddings in its config."""
+    def write_configs(self, new_sub_runs: list[str]) -> None:
+        """List each sub-run's embeddings in its config. A new one may have an outdated config."""
+        if self._projector.embeddings == self._before and not new_sub_runs:
+            return
         configs: dict[str, Any] = defaultdict(projector_config_pb2.ProjectorConfig)
-        for entry in sorted(self._ledger.embeddings, key=_order):
-            json_format.ParseDict(entry["info"], configs[entry["run"]].embeddings.add())
-        for run in {*configs, *self._ledger.directories}:
-            if run in configs or f"config {run}" in self._ledger.digests or self._batch.is_new(run):
-                self._write_config(run, configs[run])
+        infos = [
+            (e, projector_config_pb2.EmbeddingInfo.FromString(e.info))
+            for e in self._projector.embeddings
+        ]
+        for entry, info in sorted(
+            infos, key=lambda e: (e[0].step, names.natural_key(e[1].tensor_name))
+        ):
+            configs[entry.sub_run].embeddings.append(info)
+        for sub_run in {*configs, *self._projector.digests, *new_sub_runs}:
+            self._write_config(sub_run, configs[sub_run])
 
-    def _write_config(self, run: str, config: Any) -> None:
+    def _write_config(self, sub_run: str, config: Any) -> None:
         digest = zlib.crc32(config.SerializeToString())
-        if self._ledger.digests.get(f"config {run}") == digest:
+        if self._projector.digests.get(sub_run) == digest:
             return
         path = names.PROJECTOR_CONFIG
-        present = local.read_all(f"{self._batch.directory(run)}/{path}")
+        present = local.read_all(f"{self._batch.directory(sub_run)}/{path}")
         if present is None and not config.embeddings:
             return
         if present is not None and not present.startswith(_SIGNATURE):
             if not config.embeddings:
                 return
             # That config is another writer's, so ours goes into a sub-run of its own.
-            self._batch.write(f"{run}/{names.EMBEDDINGS}".lstrip("/"), b"")
+            self._batch.write(f"{sub_run}/{names.EMBEDDINGS}".lstrip("/"), b"")
             path = f"{names.EMBEDDINGS}/{path}"
             for info in config.embeddings:
                 for owner, field in _paths(info):
                     setattr(
                         owner, field, getattr(owner, field).removeprefix(f"{names.EMBEDDINGS}/")
                     )
-        self._batch.put(run, path, iter([_SIGNATURE, text_format.MessageToBytes(config)]))
-        self._ledger.digests[f"config {run}"] = digest
+        self._batch.put(sub_run, path, iter([_SIGNATURE, text_format.MessageToBytes(config)]))
+        self._projector.digests[sub_run] = digest
 
 
 def _paths(info: Any) -> list[tuple[Any, str]]:
     """Return the fields of an EmbeddingInfo that name a file, each with the message it is in."""
     fields = [(info, "tensor_path"), (info, "metadata_path"), (info.sprite, "image_path")]
     return [(owner, field) for owner, field in fields if getattr(owner, field)]
-
-
-def _order(entry: dict[str, Any]) -> tuple[int, list[tuple[int, str]]]:
-    return entry["step"], names.natural_key(entry["info"].get("tensorName", ""))
 
 
 def _inside(directory: str, path: str) -> Entry | None:

@@ -1,5 +1,6 @@
 """Keep runs merged while their jobs are writing."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,33 +12,51 @@ from tbmux._warnings import Warnings
 BUSY_SECONDS, IDLE_SECONDS = 0.4, 1.5
 """The pause between passes grows from the first to the second while nothing is new."""
 
-_CPU_SHARE = 0.15
+_CPU_SHARE, _CHORE_SHARE = 0.15, 0.005
 _MAX_LAG_SECONDS = 3.0
-_REPORT_SECONDS = 10.0
+_REVIEW_SECONDS = 10.0
 _STOP_POLL_SECONDS = 0.1
 
 T = TypeVar("T")
 
 
+class _Chore:
+    """Something whose cost grows with the run, and so is done only as often as it is cheap."""
+
+    def __init__(self, least_seconds: float) -> None:
+        self._least_seconds, self._due = least_seconds, 0.0
+
+    def run(self, action: Callable[[], T]) -> T | None:
+        if (began := time.monotonic()) < self._due:
+            return None
+        result = action()
+        self._due = began + max(self._least_seconds, (time.monotonic() - began) / _CHORE_SHARE)
+        return result
+
+
 class Follower:
     """Runs live passes, and gives each warning once."""
 
-    def __init__(self, mergers: Callable[[], list[Merger]]) -> None:
-        self._mergers = mergers
+    def __init__(self, find: Callable[[], list[Merger]]) -> None:
+        self._find, self._mergers = find, list[Merger]()
+        self._search, self._review = _Chore(0.0), _Chore(_REVIEW_SECONDS)
         self.warnings = Warnings()
-        self._next_report = 0.0
 
     def _pass(self) -> bool:
-        busy, report = False, time.monotonic() >= self._next_report
-        for merger in self._attempt(self._mergers) or []:
-            busy |= bool(self._attempt(lambda: merger.merge(live=True)))  # noqa: B023
-            # Missing ranks and the like take some looking, so they are not reported every time.
-            summary = self._attempt(merger.summary) if report else None
-            for problem in summary.warnings if summary else merger.problems():
+        busy = False
+        found = self._attempt(lambda: self._search.run(self._find))
+        self._mergers = found or self._mergers
+        for merger in self._mergers:
+            busy |= bool(self._attempt(functools.partial(merger.merge, live=True)))
+            for problem in merger.problems():
                 self.warnings.once(problem)
-        if report:
-            self._next_report = time.monotonic() + _REPORT_SECONDS
+        self._attempt(lambda: self._review.run(self._warn_of_everything))
         return busy
+
+    def _warn_of_everything(self) -> None:
+        for merger in self._mergers:
+            for warning in merger.warnings():
+                self.warnings.once(warning)
 
     def _attempt(self, action: Callable[[], T]) -> T | None:
         try:

@@ -6,128 +6,91 @@ Each stream names its inputs and the tags that it has cut, so all this works wit
 import os
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
 from tbmux._format import events, names
-from tbmux._format.arrays import least_by
-from tbmux._format.notes import Header
-from tbmux._merge import publish, render
-from tbmux._merge.ledger import Ledger
-from tbmux._merge.naming import Naming
+from tbmux._merge import publish, rewinds
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
-from tbmux._store import series, slices
-from tbmux._store.decode import Decoder, Piece
-from tbmux._store.index import Index
-from tbmux._store.points import NEVER
-from tbmux._store.series import Catalog
-from tbmux._store.sources import File, Source
-
-_SLICE_BYTES = 2**21
+from tbmux._store import NEVER, File, RunReader, survey
 
 
-def _input_key(source: Source, file: File) -> str:
-    return f"{source.header.id}-{file.part}"
+def _input_key(reader: RunReader, file: File) -> str:
+    return f"{reader.source(file.source).header.id}-{file.part}"
 
 
-@dataclass
+def name_inputs(reader: RunReader, files: Iterable[File], batch: Batch) -> None:
+    """Say in the streams that they have points from some files."""
+    inputs: dict[str, dict[str, str]] = defaultdict(dict)
+    for file in files:
+        inputs[reader.source(file.source).sub_run][_input_key(reader, file)] = file.path
+    for sub_run, paths in inputs.items():
+        batch.write(sub_run, events.note_record(time.time(), {"inputs": paths}))
+
+
 class Predecessors:
     """What a running TensorBoard may have loaded from a run's directory."""
 
-    generation: int = 0
-    has_stock_files: bool = False
-    streams: list[str] = field(default_factory=list)
-    """Those that are not empty, relative to the run."""
-    scalars: dict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
-    """For each directory and scalar tag, its lowest step."""
-    inputs: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def find(cls, out: str) -> "Predecessors":
-        """Read the streams of a run and its sub-runs."""
+    def __init__(self, out: str) -> None:
+        """List the streams of a run and its sub-runs."""
 
         def enter(directory: str) -> bool:
             own = os.path.basename(directory) in (names.RANKS, names.STATE)
             return not own and not os.path.islink(directory) and not publish.is_run(directory)
 
-        found = cls()
-        for entry in local.walk(out, enter):
-            found.has_stock_files |= names.is_stock_file(entry.name)
-            if generation := names.generation_of(entry.name):
-                found.generation = max(found.generation, generation)
-                if entry.size:
-                    found.streams.append(entry.path[len(out) + 1 :])
-                    found._read(entry, found.scalars[os.path.dirname(found.streams[-1])])
-        return found
-
-    def _read(self, stream: Entry, lows: dict[str, int]) -> None:
-        catalog = Catalog()
-        decoder = Decoder(catalog, [Source(Header("", 0), "")])
-        walk = slices.walk_file(stream.path, 0, stream.size, _SLICE_BYTES)
-        for decoded in decoder.decode(Piece(0, 0, s) for s in walk if isinstance(s, slices.Slice)):
-            least = least_by(decoded.points.row, decoded.points.step, len(catalog.series), NEVER)
-            steps = [
-                (logged.tag, step)
-                for logged, step in zip(catalog.series, least.tolist(), strict=True)
-                if logged.kind == series.SCALARS and step != NEVER
-            ]
-            for *_, note in decoded.notes:
-                self.inputs.update(note.get("inputs", {}))
-                steps += note.get("cut", {}).items()
-            for tag, step in steps:
-                lows[tag] = min(step, lows.get(tag, NEVER))
+        self._out = out
+        entries = list(local.walk(out, enter))
+        self._latest = max((names.generation_of(entry.name) or 0 for entry in entries), default=0)
+        self.exist = bool(self._latest) or any(names.is_stock_file(e.name) for e in entries)
+        streams = (local.fresh_stat(e.path) for e in entries if names.generation_of(e.name))
+        self.streams: list[Entry] = [stream for stream in streams if stream.size]
+        self.scalars: dict[str, dict[str, int]] = defaultdict(dict)
+        """For each directory and scalar tag, its lowest step. `read` fills this in."""
 
     def next_generation(self, current: int) -> int:
         """Count by the clock: TensorBoard never reopens a name, even if its file was deleted."""
-        return max(self.generation + 1, current + 1, int(time.time()))
+        return max(self._latest + 1, current + 1, int(time.time()))
 
-    def check_inputs(self, out: str, index: Index) -> None:
-        """Refuse to replace streams that hold the only copy of something."""
-        present = {_input_key(s, file) for s in index.sources for file in s.files if not file.gone}
-        gone = [p for key, p in self.inputs.items() if key not in present and not storage.stat(p)]
-        if gone:
-            raise TbmuxError(
-                f"{out} has to be rebuilt, but {len(gone)} of the files that it was merged from "
-                f"are gone, such as {gone[0]}. The merged stream is unchanged. Put them back, or "
-                "give up their data by deleting the events.out.tfevents.tbmux.* files there."
-            )
+    def read(self, reader: RunReader) -> None:
+        """Read the streams. Raises TbmuxError if they hold the only copy of something."""
+        files = (file for source in reader.sources() for file in source.files)
+        present = {_input_key(reader, file) for file in files if not file.gone}
+        for stream in self.streams:
+            scalars, inputs = survey(stream)
+            gone = [p for key, p in inputs.items() if key not in present and not storage.stat(p)]
+            if gone:
+                raise TbmuxError(
+                    f"{self._out} has to be rebuilt, but {len(gone)} of the files that it was "
+                    f"merged from are gone, such as {gone[0]}. The merged stream is kept. Put them "
+                    "back, or give up their data by deleting the events.out.tfevents.tbmux.* files."
+                )
+            lowest = self.scalars[os.path.dirname(self._relative(stream))]
+            lowest |= {tag: min(step, lowest.get(tag, NEVER)) for tag, step in scalars.items()}
 
-    def hand_over(self, ledger: Ledger, naming: Naming, batch: Batch) -> None:
-        """Cut the scalars that the new generation lacks, and empty the old streams."""
-        firsts = {
-            (batch.relative_directory(logged.sub_run), tag): first
-            for logged, tag, first, shown in zip(
-                naming.series, naming.tags, ledger.outputs.first, naming.shown, strict=True
-            )
-            if shown and first != NEVER
-        }
-        for directory, lows in self.scalars.items():
-            retired = {tag: step for tag, step in lows.items() if (directory, tag) not in firsts}
+    def hand_over(
+        self, first_steps: dict[tuple[str, str], int], batch: Batch
+    ) -> dict[str, set[str]]:
+        """Cut the scalars that the new generation lacks, empty the old streams, and return the cut.
+
+        `first_steps` has the new generation's, for each directory and tag.
+        """
+        retired = {}
+        for directory, lowest in self.scalars.items():
+            retired[directory] = {tag for tag in lowest if (directory, tag) not in first_steps}
             by_step = defaultdict(list)
-            for tag, step in retired.items():
-                by_step[step].append(tag)
+            for tag in sorted(retired[directory]):
+                by_step[lowest[tag]].append(tag)
             for step, tags in sorted(by_step.items()):
-                batch.write_in(directory, render.cut(time.time(), step, tags))
-            ledger.retired[directory] = list(retired)
+                batch.write_in(directory, rewinds.cut(step, tags))
             # A server may sleep through this generation, so the next has to repeat its cuts.
-            if cuts := {t: s for t, s in lows.items() if s < firsts.get((directory, t), NEVER)}:
+            cuts = {t: s for t, s in lowest.items() if s < first_steps.get((directory, t), NEVER)}
+            if cuts:
                 batch.write_in(directory, events.note_record(time.time(), {"cut": cuts}))
         for stream in self.streams:
-            batch.retire(stream)
+            batch.retire(self._relative(stream))
+        return retired
 
-
-def note_inputs(index: Index, ledger: Ledger, batch: Batch) -> None:
-    """Name in the streams the input files that they have not named yet."""
-    ledger.noted += [0] * (len(index.sources) - len(ledger.noted))
-    new: dict[str, dict[str, str]] = defaultdict(dict)
-    for number, source in enumerate(index.sources):
-        if batch.is_new(source.sub_run):
-            batch.write(source.sub_run, b"")
-        if source.last_point >= 0:
-            for file in source.files[ledger.noted[number] :]:
-                new[source.sub_run][_input_key(source, file)] = file.path
-            ledger.noted[number] = len(source.files)
-    for run, inputs in new.items():
-        batch.write(run, events.note_record(time.time(), {"inputs": inputs}))
+    def _relative(self, stream: Entry) -> str:
+        return stream.path[len(self._out) + 1 :]

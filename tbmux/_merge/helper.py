@@ -25,7 +25,7 @@ def main(run: str, key: str) -> None:
         except OSError:
             return False
 
-    merger = Merger(run)
+    merger = Merger(run, automatic=True)
     with lock.held():
         os.nice(5)
         Follower(lambda: [merger]).run(job_is_over)

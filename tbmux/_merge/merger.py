@@ -4,27 +4,28 @@ Reading needs no lock. The lock is held for one pass at a time, so a second merg
 hand its work over: it waits for its turn, and then publishes whatever is still missing.
 """
 
+import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tbmux._format import names
-from tbmux._merge import embeddings, publish
+from tbmux._errors import TbmuxError
+from tbmux._format import names, packing
+from tbmux._merge import embeddings, publish, rebuilds
+from tbmux._merge.deciding import Timing
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.ledger import Ledger, RebuildError
+from tbmux._merge.naming import Naming
 from tbmux._merge.pacing import Pacer
-from tbmux._merge.passes import Generation, Pass
-from tbmux._merge.plan import Pace
+from tbmux._merge.passes import Pass, Staged
+from tbmux._merge.state import Generation, RebuildError, StreamState
 from tbmux._merge.summary import MergeSummary, summarise
+from tbmux._merge.warnings import warnings_about
 from tbmux._storage import local
+from tbmux._storage.journal import Entry, Journal
 from tbmux._storage.lock import Lock
-from tbmux._store import checkpoint
-from tbmux._store.index import Index, StaleError
-from tbmux._store.inventory import Inventory
-from tbmux._store.options import Options
-from tbmux._store.points import NEVER
-from tbmux._store.scan import Scanner
+from tbmux._store import Options, RunReader
 
 _LOCK_POLL_SECONDS = 0.02
 _SAVE_NOTES_SECONDS = 60.0
@@ -42,26 +43,22 @@ class Merger:
         changes: dict[str, Any] | None = None,
         *,
         rebuild: bool = False,
+        automatic: bool = False,
         progress: Progress | None = None,
     ) -> None:
-        """`changes` to the saved options, and `rebuild`, apply to the first pass that succeeds."""
-        self.out = out
-        self._changes, self._rebuild = changes or {}, rebuild
-        self._progress: Progress = progress or (lambda *_: None)
-        self._lock = Lock(f"{out}/{names.MERGE_LOCK}")
-        self._options = Options()
-        self._inventory = Inventory(out, self._options)
-        self._stamp: bytes | None = None
-        self._saved_at = time.monotonic()
-        self._unsaved = False
-        self._start_over()
+        """`changes` to the saved options, and `rebuild`, apply to the first pass that succeeds.
 
-    def _start_over(self, saved: checkpoint.Checkpoint | None = None) -> None:
-        self._scanner = Scanner(saved.index if saved else Index(), self._inventory)
-        self._generation: Generation | None = None
-        if saved:
-            self._generation = Generation(Ledger.restore(saved), saved.index.snapshot())
-        self._pacer = Pacer()
+        An `automatic` merge runs beside the job. It never looks at all the finished files.
+        """
+        self.out = out
+        self._changes, self._rebuild, self._automatic = changes or {}, rebuild, automatic
+        self._progress: Progress = progress or (lambda *_: None)
+        self._lock, self._journal = Lock(f"{out}/{names.MERGE_LOCK}"), Journal(out)
+        self._options = Options()
+        self._pacer, self._schedule = Pacer(), rebuilds.Schedule()
+        self._refusals: list[str] = []
+        self._has_unsaved_notes, self._saved_at = False, time.monotonic()
+        self._adopt([])
 
     def merge(self, *, live: bool = False) -> bool:
         """Publish what is new, and tell whether there was anything to do.
@@ -70,32 +67,100 @@ class Merger:
         """
         try:
             if self._changes or self._rebuild or publish.has_staged_files(self.out):
-                self._stamp = None
+                self._journal.forget()
             elif not self._catch_up(live=live, locked=False):
                 return False
             self._acquire()
             with self._lock.held():
-                self._merge_under_lock(live=live)
+                busy = self._merge_under_lock(live=live)
         except BaseException:
-            self._stamp = None  # memory may be ahead of the disk
+            self._journal.forget()  # memory may be ahead of the disk
             raise
-        return True
+        if self._refusals and not live:
+            raise TbmuxError("\n".join(self._refusals))
+        return busy
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
-        return any(not file.gone for source in self._scanner.index.sources for file in source.files)
+        return any(not file.gone for source in self._reader.sources() for file in source.files)
 
     def problems(self) -> list[str]:
-        """Return what the user should know about the inputs."""
-        return self._scanner.problems()
+        """Return what the user should know, as far as that takes no looking."""
+        return self._reader.problems() + self._refusals + self._naming.problems()
+
+    def warnings(self) -> list[str]:
+        """Return all that the user should know."""
+        if self._state is None or not self.has_data():
+            return self.problems()
+        return self.problems() + warnings_about(self._reader, self._state)
 
     def summary(self) -> MergeSummary | None:
         """Describe the run as the last pass left it, or return None if it has nothing to show."""
-        if self._generation is None or not self.has_data():
+        if self._state is None or not self.has_data():
             return None
-        index, ledger = self._scanner.index, self._generation.ledger
-        problems = self.problems() + self._generation.naming(index, self._options).problems
-        return summarise(self.out, index, ledger, self._inventory, problems)
+        return summarise(self._reader, self._state, self.warnings())
+
+    # Reading.
+
+    def _adopt(self, saved: list[Entry]) -> None:
+        """Start from a saved state, or from nothing if that is of no use."""
+        self._state: StreamState | None = None
+        with contextlib.suppress(ValueError):
+            state = StreamState.restore([entry.published for entry in saved])
+            if state.generation.options == self._options.to_json() and not self._rebuild:
+                self._reader = RunReader(self.out, self._options, [entry.read for entry in saved])
+                self._state = state
+        if self._state is None:
+            self._reader = RunReader(self.out, self._options)
+        renamed = self._state.published.renamed if self._state else {}
+        self._naming = Naming(self._reader.catalog, self._options, renamed)
+        self._pacer = Pacer()
+
+    def _load(self) -> bool:
+        """Adopt the saved options and state, and tell whether they differ from those in memory."""
+        options = dataclasses.replace(Options.load(self.out), **self._changes)
+        if options == self._options and self._journal.is_current():
+            return False
+        self._options = options
+        self._adopt(self._journal.read())
+        return True
+
+    def _catch_up(self, *, live: bool, locked: bool) -> bool:
+        """Read what is new, and tell whether a pass is called for."""
+        self._load()
+        state = self._state
+        if state and not publish.is_as_published(
+            self.out, state.generation.number, state.published.files
+        ):
+            if not locked:  # another merger may be half way through a pass
+                self._journal.forget()
+                return True
+            self._adopt([])
+        reader, reading = self._reader, functools.partial(self._progress, "Reading")
+        thorough = not (live or self._automatic)
+        self._has_unsaved_notes |= reader.refresh(patient=live, thorough=thorough, progress=reading)
+        if reader.has_restarted:
+            self._state, self._pacer = None, Pacer()
+        if (state := self._state) is None:
+            return self.has_data()
+        self._schedule.note(is_stale=state.shows_what_is_replaced(), has_more=False)
+        return (
+            self._has_news(live=live)
+            or bool(len(state.pending))
+            or state.published.layouts.is_due
+            or state.published.projector.foreign_digest
+            != embeddings.foreign_digest(reader.inventory)
+            or self._should_rebuild(state, live=live)
+        )
+
+    def _has_news(self, *, live: bool) -> bool:
+        """Tell whether the reader has something to save. Heartbeats alone are saved rarely."""
+        notes_are_due = not live or time.monotonic() - self._saved_at > _SAVE_NOTES_SECONDS
+        return (self._has_unsaved_notes and notes_are_due) or bool(
+            len(self._reader.changes().segments)
+        )
+
+    # Writing.
 
     def _acquire(self) -> None:
         local.make_directories(self.out)
@@ -104,129 +169,98 @@ class Merger:
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)
 
-    def _load(self) -> bool:
-        """Adopt the saved state if it is not the one in memory, and tell whether it was not."""
-        stamp = checkpoint.stamp(self.out)
-        if stamp == self._stamp:
-            return False
-        saved = checkpoint.load(self.out)
-        self._start_over(saved)
-        self._stamp = saved.stamp if saved else stamp
-        return True
-
-    def _catch_up(self, *, live: bool, locked: bool) -> bool:
-        """Read what is new, and tell whether a pass is called for."""
-        options = dataclasses.replace(Options.load(self.out), **self._changes)
-        if options != self._options:
-            self._options, self._inventory, self._stamp = (
-                options,
-                Inventory(self.out, options),
-                None,
-            )
-        self._load()
-        if self._generation and (
-            self._rebuild
-            or self._generation.ledger.options != self._options.to_json()
-            or not publish.is_as_published(self.out, self._generation.ledger)
-        ):
-            if not locked:  # another merger may be half way through a pass
-                self._stamp = None
-                return True
-            self._start_over()
-        try:
-            self._unsaved |= self._scan(live=live)
-        except StaleError:
-            self._start_over()
-            self._scan(live=live)
-        if self._generation is None:
-            return self.has_data()
-        ledger, index = self._generation.ledger, self._scanner.index
-        overdue = not live or time.monotonic() - self._saved_at > _SAVE_NOTES_SECONDS
-        return (
-            (self._unsaved and overdue)
-            or bool((index.rows.changed_from != NEVER).any())
-            or ledger.owes_reductions()
-            or ledger.digests.get("projectors") != embeddings.foreign_digest(self._inventory)
-        )
-
-    def _scan(self, *, live: bool) -> bool:
-        return self._scanner.refresh(
-            patient=live,
-            thorough=not live,
-            progress=lambda done, total: self._progress("Reading", done, total),
-        )
-
-    def _merge_under_lock(self, *, live: bool) -> None:
-        reloaded = self._load()
+    def _merge_under_lock(self, *, live: bool) -> bool:
         if publish.has_staged_files(self.out):
             self._recover()
-            reloaded = True
-        if not reloaded or self._catch_up(live=live, locked=True):
-            self._publish(live=live)
-        if self.has_data():
+        busy = False
+        if not self._load() or self._catch_up(live=live, locked=True):
+            busy = self._publish(live=live)
+        if (self._changes or self._rebuild) and self.has_data():
             self._save_options()
             self._changes, self._rebuild = {}, False
-
-    def _save_options(self) -> None:
-        if self._changes and Options.load(self.out) != self._options:
-            self._options.save(self.out)
+        return busy
 
     def _recover(self) -> None:
         """Finish the pass of a merger that was cut short, or clear away what it had begun."""
-        if saved := checkpoint.load(self.out):
-            try:
-                publish.install(self.out, Ledger.restore(saved))
-            except RebuildError:
-                local.remove(f"{self.out}/{names.STATE_FILE}")
-        publish.discard_staged_files(self.out)
-        self._stamp = None
-
-    def _publish(self, *, live: bool) -> None:
-        index = self._scanner.index
-        work = Pass(
-            self.out,
-            index,
-            self._scanner.decoder,
-            self._inventory,
-            self._options,
-            lambda done, total: self._progress("Writing", done, total),
-        )
-        pace = self._pacer.pace(index) if live else Pace.unlimited(index)
+        saved = [entry.published for entry in self._journal.read()]
         try:
-            generation = self._append(work, pace) or self._begin_generation(work, pace)
-            index.settle()
+            publish.install(self.out, StreamState.restore(saved).published.files)
+        except (ValueError, RebuildError):
+            self._journal.remove()
+        publish.discard_staged_files(self.out)
+        self._journal.forget()
+
+    def _publish(self, *, live: bool) -> bool:
+        # An automatic merge makes a pass that is not live only once no writer is open.
+        running = (live or not self._automatic) and self._reader.is_running()
+        timing, busy = Timing(self._pacer if live else None, running), True
+        if self._state:
+            with contextlib.suppress(RebuildError):
+                busy = self._append(self._state, timing)
+                if not self._should_rebuild(self._state, live=live):
+                    return busy
+        self._begin_generation(timing)
+        return True
+
+    def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
+        return state.shows_what_is_replaced() and (not live or self._schedule.is_due())
+
+    def _append(self, state: StreamState, timing: Timing) -> bool:
+        has_news = self._has_news(live=timing.pacer is not None)
+        with self._staging():
+            staged = self._pass(state, self._naming).stage(timing)
+        self._refusals = staged.refusals
+        if has_news or state.differs_from(staged.update):
+            self._commit(state, staged, whole=not self._journal.can_append())
+        self._pacer.corrected(staged.corrected)
+        self._schedule.note(
+            is_stale=state.shows_what_is_replaced(), has_more=staged.leaves_more_stale
+        )
+        return has_news or state.waits_for_a_rank()
+
+    def _begin_generation(self, timing: Timing) -> None:
+        old = Predecessors(self.out)
+        old.read(self._reader)
+        number = old.next_generation(self._state.generation.number if self._state else 0)
+        state = StreamState(Generation(number, self._options.to_json(), inherited=old.exist))
+        naming = Naming(self._reader.catalog, self._options, {})
+        with self._staging():
+            # A curve that TensorBoard is showing must not shrink while its last steps wait.
+            staged = self._pass(state, naming).stage(Timing() if old.streams else timing, old)
+        self._commit(state, staged, whole=True)
+        self._refusals = []
+        self._schedule.note(is_stale=False, has_more=False)
+
+    def _pass(self, state: StreamState, naming: Naming) -> Pass:
+        return Pass(self._reader, state, naming, functools.partial(self._progress, "Writing"))
+
+    @contextlib.contextmanager
+    def _staging(self) -> Iterator[None]:
+        try:
+            yield
             self._lock.check()
             self._save_options()
         except BaseException:
             if self._lock.is_mine():
                 publish.discard_staged_files(self.out)  # on a full disk, training needs the room
             raise
-        self._stamp = checkpoint.save(self.out, generation.ledger.checkpoint(index))
+
+    def _save_options(self) -> None:
+        if self._changes and Options.load(self.out) != self._options:
+            self._options.save(self.out)
+
+    def _commit(self, state: StreamState, staged: Staged, *, whole: bool) -> None:
+        """Save the state, and then install what is staged."""
+        state.apply(staged.update)
+        if whole:
+            self._journal.replace(Entry(self._reader.snapshot(), state.snapshot()))
+        else:
+            self._journal.append(Entry(self._reader.unsaved(), packing.pack(staged.update)))
+        self._reader.mark_saved()
+        self._state, self._naming = state, staged.naming
+        self._has_unsaved_notes, self._saved_at = False, time.monotonic()
         self._lock.check()
         try:
-            publish.install(self.out, generation.ledger)
+            publish.install(self.out, state.published.files)
         except RebuildError as error:
             raise OSError(f"{error}; merge again to rebuild it") from error
-        generation.settled = index.snapshot()
-        self._generation, self._unsaved, self._saved_at = generation, False, time.monotonic()
-
-    def _append(self, work: Pass, pace: Pace) -> Generation | None:
-        if self._generation is None:
-            return None
-        try:
-            self._pacer.corrected(work.stage(self._generation, pace))
-        except RebuildError:
-            publish.discard_staged_files(self.out)
-            return None
-        return self._generation
-
-    def _begin_generation(self, work: Pass, pace: Pace) -> Generation:
-        old = Predecessors.find(self.out)
-        old.check_inputs(self.out, work.index)
-        current = self._generation.ledger.generation if self._generation else 0
-        inherited = bool(old.generation or old.has_stock_files)
-        generation = Generation(
-            Ledger(self._options.to_json(), old.next_generation(current), inherited)
-        )
-        work.stage(generation, Pace.unlimited(work.index) if old.streams else pace, old)
-        return generation

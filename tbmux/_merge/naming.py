@@ -1,96 +1,137 @@
 """Give each output its tag. The result depends on what was logged, never on when it arrived."""
 
-import base64
+import functools
 import itertools
+import zlib
+from collections import defaultdict
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2
 
-from tbmux._format import scalars
-from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import series
-from tbmux._store.index import SOLO
-from tbmux._store.options import DEFAULT, Options, RankSet
-from tbmux._store.series import Catalog, Series
+from tbmux._format import events, scalars
+from tbmux._format.arrays import Array
+from tbmux._kinds.kind import Kind
+from tbmux._kinds.scalars import SCALARS
+from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._store import DEFAULT, SOLO, Catalog, Options, RankSet, Series
 
-LAYOUT_TAG = "custom_scalars__config__"
+_MAX_TEMPLATES = 2**17
+
+
+def key_of(series: int, rank: int) -> int:
+    """Name an output with one number, as `arrays.pair` does."""
+    return (series << 32) + rank
+
+
+def _hash(sub_run: str, tag: str) -> int:
+    return zlib.crc32(events.utf8(f"{sub_run}\0{tag}")) or 1  # 0 is for outputs that are hidden
 
 
 class Naming:
-    """The tags of all outputs."""
+    """Spells out tags as they are needed: a large run has a million, and a pass needs few."""
 
-    def __init__(self, catalog: Catalog, outputs: Outputs, options: Options) -> None:
-        self._format = options.tag_format
-        self.keys = list(zip(outputs.series.tolist(), outputs.lane.tolist(), strict=True))
-        self.series = [catalog.series[number] for number, _ in self.keys]
-        self.is_scalar = np.array([s.kind == series.SCALARS for s in self.series], bool)
-        lanes = outputs.lane
-        # A one-process job's scalar appears as its own reduction.
-        self.shown = ~self.is_scalar | (lanes < SOLO) | RankSet(options.ranks).holds(lanes)
-        self.tags = [
-            self._tag(s, lane) for s, (_, lane) in zip(self.series, self.keys, strict=True)
-        ]
-        self.renamed: dict[str, str] = {}
-        self.problems: list[str] = []
-        self._resolve_collisions()
-        self.templates = scalars.Pieces([self._template(catalog, n) for n in range(len(self.keys))])
+    def __init__(self, catalog: Catalog, options: Options, renamed: dict[int, str]) -> None:
+        self.catalog, self.renamed, self._options = catalog, renamed, options
+        self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
+        """Takes a series and a rank, and returns a scalar's value with room for the number."""
 
-    def rename(self, text: str, kind: str, lane: int) -> str:
-        """Return what a tag, or a name that goes with one, becomes in a lane."""
-        if lane in (SOLO, REDUCED):
+    def rename(self, text: str, kind: Kind, rank: int) -> str:
+        """Return what a tag, or a name that goes with one, becomes in an output."""
+        if rank in (SOLO, REDUCED):
             return text
-        if lane in (LOWEST, HIGHEST):
-            return f"workers/{text}/{'min' if lane == LOWEST else 'max'}"
-        if self._format != DEFAULT:
-            return self._format.format(rank=lane, tag=text)
-        return f"workers/{text}/rank{lane}" if kind == series.SCALARS else f"{text}/rank{lane}"
+        if rank in (LOWEST, HIGHEST):
+            return f"workers/{text}/{'min' if rank == LOWEST else 'max'}"
+        if self._options.tag_format != DEFAULT:
+            return self._options.tag_format.format(rank=rank, tag=text)
+        return kind.for_rank(text, rank)
 
-    def key(self, output: int) -> str:
-        """Name an output in a way that can be saved."""
-        return "{},{}".format(*self.keys[output])
+    def tag(self, series: int, rank: int) -> str:
+        """Return an output's tag."""
+        return self.renamed.get(key_of(series, rank)) or self._natural_tag(series, rank)
 
-    def _tag(self, logged: Series, lane: int) -> str:
-        if logged.kind == series.MESH:  # the tag is the mesh's name and then _VERTEX or the like
-            name, separator, component = logged.tag.rpartition("_")
-            return self.rename(name, logged.kind, lane) + separator + component
-        return self.rename(logged.tag, logged.kind, lane)
+    def are_shown(self, outputs: Outputs) -> Array:
+        """Mark the outputs that are in the stream. A lone process's scalar is its own reduction."""
+        scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
+        chosen = RankSet(self._options.ranks).holds(outputs.rank)
+        shown: Array = ~scalar | (outputs.rank < SOLO) | chosen
+        return shown
 
-    def _resolve_collisions(self) -> None:
+    def hashes(self, outputs: Outputs) -> Array:
+        """Return the `tag_hash` of new outputs."""
+        hashes, shown = np.zeros(len(outputs), np.uint32), self.are_shown(outputs)
+        keys = zip(outputs.series[shown].tolist(), outputs.rank[shown].tolist(), strict=True)
+        hashes[shown] = [_hash(*self._claim(*key)) for key in keys]
+        return hashes
+
+    def admitting(self, known: Outputs, new: Outputs) -> "Naming":
+        """Return the naming under which some new outputs, too, have tags of their own."""
+        fresh = np.sort(new.tag_hash[new.tag_hash != 0])
+        if not len(fresh):
+            return self
+        aliases = [_hash(self._series_of(key).sub_run, tag) for key, tag in self.renamed.items()]
+        others = np.append(known.tag_hash, np.array(aliases, np.uint32))
+        meets_another = fresh.take(np.searchsorted(fresh, others), mode="clip") == others
+        if not meets_another.any() and (fresh[1:] != fresh[:-1]).all():
+            return self
+        renamed = self._resolve_collisions(Outputs.replay([known.columns(), new.columns()]))
+        return self if renamed == self.renamed else Naming(self.catalog, self._options, renamed)
+
+    def problems(self) -> list[str]:
+        """Tell the user of the outputs that had to give way."""
+        return [
+            f"two series would share the tag {tag.rpartition(' (')[0]!r}, so the one that comes "
+            f"from {logged.tag!r} ({logged.kind_name}) is shown as {tag!r}. Rename one of your "
+            "tags, or choose another --tag-format."
+            for key, tag in self.renamed.items()
+            for logged in [self._series_of(key)]
+        ]
+
+    def _series_of(self, key: int) -> Series:
+        return self.catalog.series[(key - HIGHEST) >> 32]
+
+    def _natural_tag(self, series: int, rank: int) -> str:
+        logged = self.catalog.series[series]
+        kind = logged.kind
+        return kind.shown_tag(logged.tag, lambda text: self.rename(text, kind, rank))
+
+    def _claim(self, series: int, rank: int) -> tuple[str, str]:
+        return self.catalog.series[series].sub_run, self._natural_tag(series, rank)
+
+    def _resolve_collisions(self, outputs: Outputs) -> dict[int, str]:
         """Let the user's own tags stay, scalars first, and number the others."""
-        claims: dict[tuple[str, str], list[int]] = {}
-        for output in np.flatnonzero(self.shown).tolist():
-            claims.setdefault((self.series[output].sub_run, self.tags[output]), []).append(output)
 
-        def priority(output: int) -> tuple[bool, bool, Series, int]:
-            logged, lane = self.series[output], self.keys[output][1]
-            generated = lane not in (SOLO, REDUCED) or logged.kind == series.LINES
-            return generated, logged.kind != series.SCALARS, logged, lane
+        def keys(chosen: Array) -> list[tuple[int, int]]:
+            return list(
+                zip(outputs.series[chosen].tolist(), outputs.rank[chosen].tolist(), strict=True)
+            )
 
-        for run, tag in sorted(claim for claim, outputs in claims.items() if len(outputs) > 1):
-            for output in sorted(claims[run, tag], key=priority)[1:]:
-                free = next(
-                    t for n in itertools.count(2) if (run, t := f"{tag} ({n})") not in claims
-                )
-                claims[run, free] = [output]
-                self.tags[output] = self.renamed[self.key(output)] = free
-                logged = self.series[output]
-                self.problems.append(
-                    f"two series would share the tag {tag!r}, so the one that comes from "
-                    f"{logged.tag!r} ({logged.kind}) is shown as {free!r}. Rename one of your "
-                    "tags, or choose another --tag-format."
-                )
+        def priority(key: tuple[int, int]) -> tuple[bool, bool, Series, int]:
+            logged, rank = self.catalog.series[key[0]], key[1]
+            generated = rank not in (SOLO, REDUCED) or logged.kind.accumulates
+            return generated, logged.kind is not SCALARS, logged, rank
 
-    def _template(self, catalog: Catalog, output: int) -> bytes:
-        number, lane = self.keys[output]
-        if not (self.is_scalar[output] and self.shown[output]):
-            return b""
-        if number not in catalog.described:
-            return scalars.value_template(self.tags[output])
-        metadata = summary_pb2.SummaryMetadata.FromString(
-            base64.b64decode(catalog.described[number])
-        )
-        metadata.plugin_data.plugin_name = series.SCALARS
+        def is_free(claim: tuple[str, str]) -> bool:
+            alike = keys(outputs.tag_hash == _hash(*claim))
+            return claim not in claims and all(self._claim(*key) != claim for key in alike)
+
+        hashes, counts = np.unique(outputs.tag_hash, return_counts=True)
+        claims: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
+        for key in keys(np.isin(outputs.tag_hash, hashes[(counts > 1) & (hashes != 0)])):
+            claims[self._claim(*key)].append(key)
+        renamed = {}
+        for sub_run, tag in sorted(claims):
+            for key in sorted(claims[sub_run, tag], key=priority)[1:]:
+                numbered = ((sub_run, f"{tag} ({number})") for number in itertools.count(2))
+                free = next(filter(is_free, numbered))
+                claims[free], renamed[key_of(*key)] = [key], free[1]
+        return renamed
+
+    def _template(self, series: int, rank: int) -> bytes:
+        if series not in self.catalog.described:
+            return scalars.value_template(self.tag(series, rank))
+        metadata = summary_pb2.SummaryMetadata.FromString(self.catalog.described[series])
+        metadata.plugin_data.plugin_name = SCALARS.name
         metadata.data_class = summary_pb2.DATA_CLASS_SCALAR
         if metadata.display_name:
-            metadata.display_name = self.rename(metadata.display_name, series.SCALARS, lane)
-        return scalars.value_template(self.tags[output], metadata.SerializeToString())
+            metadata.display_name = self.rename(metadata.display_name, SCALARS, rank)
+        return scalars.value_template(self.tag(series, rank), metadata.SerializeToString())

@@ -1,45 +1,151 @@
-"""When to publish a reduction while ranks are still writing."""
+"""When to publish a reduction while ranks are still writing.
+
+A step's mean is published once every rank that logs the tag has reported that step, or has had its
+chance. How long that takes depends on the rank:
+
+| The rank | Has had its chance |
+|---|---|
+| has closed, or was replaced | at once |
+| is on this machine | 1.5 s after the step was first seen |
+| is on another host, or uploads | when its file has grown twice since then, or has gone silent |
+| is behind, and catching up in this tag | after 15 s |
+
+Twice, because the first growth may have been on its way already. A quiet rank's heartbeat counts.
+"""
 
 import time
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, least_by, padded
-from tbmux._merge.plan import Pace
-from tbmux._store.index import Index
-from tbmux._store.points import ALWAYS, NEVER
+from tbmux import _storage as storage
+from tbmux._format.arrays import Array, least_by
+from tbmux._format.table import Table, column
+from tbmux._storage import processes
+from tbmux._storage.presence import SILENT_SECONDS
+from tbmux._store import ALWAYS, NEVER, Selection, Source
 
 WAIT_SECONDS = 1.5
-"""How long a step waits for the ranks that have not reported it."""
+CATCH_UP_SECONDS = 15.0
+MAX_WAIT_SECONDS = 60.0
 
 CORRECTED_STEPS_PER_SECOND = 200
 """A rank that stays far behind would otherwise have its whole lag rewritten in every pass."""
 
 
+class _Sighting(NamedTuple):
+    time: float
+    series: Array
+    max_step: Array
+
+
+class _Heard(NamedTuple):
+    cursor: int
+    latest: float
+    before_that: float
+
+
+class _Advances(Table):
+    source: Array = column("i4")
+    series: Array = column("i4")
+    step: Array = column("i8", ALWAYS)
+    time: Array = column("f8")
+
+
 class Pacer:
-    """Remembers when each series' steps were first seen."""
+    """Remembers when steps were first seen, and when ranks were last heard from."""
 
     def __init__(self) -> None:
-        self._seen: deque[tuple[float, Array]] = deque()
-        self._ripe: Array = np.zeros(0, np.int64)
-        self._rest_until: Array = np.zeros(0)
+        self._sightings: deque[_Sighting] = deque()
+        self._heard: dict[int, _Heard] = {}
+        self._advances = _Advances()
+        self._launch: str | None = None
+        self._first_seen: dict[int, float] = {}  # each series, in this launch
+        self._rest_until: dict[int, float] = {}
 
-    def pace(self, index: Index) -> Pace:
-        """Return how far each series may be reduced now."""
-        now, count, rows = time.monotonic(), len(index.catalog.series), index.rows
-        self._seen.append((now, index.highs()))
-        while self._seen and now - self._seen[0][0] >= WAIT_SECONDS:
-            self._ripe = self._seen.popleft()[1]
-        writing = np.array([not (s.end or s.foreign) for s in index.sources], bool)[rows.source]
-        writing &= rows.replaced_from == NEVER
-        reported = least_by(rows.series[writing], rows.last_step[writing], count, NEVER)
-        self._rest_until = padded(self._rest_until, count, 0.0)
-        return Pace(
-            np.maximum(reported, padded(self._ripe, count, ALWAYS)), self._rest_until <= now
+    def horizons(
+        self, series: Array, max_step: Array, selection: Selection, writers: dict[int, Source]
+    ) -> Array:
+        """Return how far each of some scalar series, in rising order, may be reduced now.
+
+        `selection` has their segments in the latest attempts, and `writers` the open sources.
+        """
+        now = time.monotonic()
+        if not writers or not len(series):
+            return np.full(len(series), NEVER)
+        self._sightings.append(_Sighting(now, series, max_step))
+        while len(self._sightings) > 1 and self._sightings[1].time < now - MAX_WAIT_SECONDS:
+            self._sightings.popleft()
+        segments, cutoff_of = selection.segments, self._cutoffs(writers, now)
+        of = np.minimum(np.searchsorted(series, segments.series), len(series) - 1)
+        relevant = series[of] == segments.series
+
+        writing = (
+            relevant & np.isin(segments.source, list(writers)) & (segments.replaced_from == NEVER)
         )
+        source, last = segments.source[writing], segments.last_step[writing]
+        cutoff = np.array(list(cutoff_of.values()))[np.searchsorted(list(cutoff_of), source)]
+        catching_up = self._advanced_at(source, series[of[writing]], last, now) > cutoff
+        cutoff = np.where(catching_up, np.minimum(cutoff, now - CATCH_UP_SECONDS), cutoff)
+        done = np.maximum(last, self._seen_by(cutoff, series[of[writing]]))
+        horizon = least_by(of[writing], done, len(series), NEVER)
 
-    def corrected(self, steps: Array) -> None:
-        """Note how many published steps of each series were written again."""
-        rest = time.monotonic() + steps / CORRECTED_STEPS_PER_SECOND
-        self._rest_until = np.maximum(padded(self._rest_until, len(steps), 0.0), rest)
+        # Ranks that have not logged a tag yet get one chance, when it first appears.
+        latest = max(writers.values(), key=Source.recency).header
+        if latest.launch != self._launch:
+            self._launch, self._first_seen = latest.launch, {}
+        first_seen = np.array([self._first_seen.setdefault(n, now) for n in series.tolist()])
+        current = relevant & ~selection.of_source(lambda s: s.superseded or s.header.worker)
+        incomplete = np.bincount(of[current], minlength=len(series)) < (latest.world_size or 0)
+        return np.where(incomplete & (first_seen > min(cutoff_of.values())), ALWAYS, horizon)
+
+    def may_correct(self, series: Array) -> Array:
+        """Mark the series that have rested since their last correction."""
+        now = time.monotonic()
+        self._rest_until = {n: until for n, until in self._rest_until.items() if until > now}
+        return ~np.isin(series, list(self._rest_until))
+
+    def corrected(self, steps: dict[int, int]) -> None:
+        """Note how many published steps of some series were written again."""
+        now = time.monotonic()
+        self._rest_until |= {
+            n: now + count / CORRECTED_STEPS_PER_SECOND for n, count in steps.items()
+        }
+
+    def _cutoffs(self, writers: dict[int, Source], now: float) -> dict[int, float]:
+        """Map each source, in order, to a time: it has had its chance at the steps seen by then."""
+        here, cutoffs, heard = processes.machine(), {}, {}
+        newest = max(source.files[-1].mtime for source in writers.values())
+        for number, source in sorted(writers.items()):
+            last = self._heard.get(number) or _Heard(source.cursor, now, -np.inf)
+            if source.cursor != last.cursor:
+                last = _Heard(source.cursor, now, last.latest)
+            heard[number], cutoffs[number], file = last, now - WAIT_SECONDS, source.files[-1]
+            uploads = storage.is_url(file.path)
+            silence = max(now - last.latest, newest - file.mtime)
+            alive = silence < (MAX_WAIT_SECONDS if uploads else SILENT_SECONDS)
+            if alive and (uploads or not source.header.process.startswith(here)):
+                cutoff = min(cutoffs[number], last.before_that - 1e-6)
+                cutoffs[number] = max(cutoff, now - MAX_WAIT_SECONDS)
+        self._heard = heard
+        return cutoffs
+
+    def _advanced_at(self, source: Array, series: Array, last_step: Array, now: float) -> Array:
+        """Return when each segment was last seen to move on."""
+        advances = self._advances
+        rows = advances.ensure(source, series)
+        advances.time[rows[advances.step[rows] != last_step]] = now
+        advances.step[rows] = last_step
+        times: Array = advances.time[rows]
+        return times
+
+    def _seen_by(self, times: Array, series: Array) -> Array:
+        """Return the highest step that each series had reached at some time."""
+        which = np.searchsorted([seen.time for seen in self._sightings], times, side="right") - 1
+        steps = np.full(len(series), ALWAYS)
+        for number in np.unique(which[which >= 0]).tolist():
+            seen, asking = self._sightings[number], np.flatnonzero(which == number)
+            at = np.minimum(np.searchsorted(seen.series, series[asking]), len(seen.series) - 1)
+            steps[asking] = np.where(seen.series[at] == series[asking], seen.max_step[at], ALWAYS)
+        return steps

@@ -1,118 +1,208 @@
-"""Stage one pass: everything that the streams lack, given an index that is up to date."""
+"""Stage one pass: everything that the streams lack, given a reader that is up to date."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array
-from tbmux._merge import generations, once
-from tbmux._merge.compose import Composer
+from tbmux._format import notes
+from tbmux._format.arrays import Array, pair
+from tbmux._kinds.once import LAYOUT
+from tbmux._kinds.scalars import SCALARS
+from tbmux._merge import deciding, generations, layouts, once, provisional
+from tbmux._merge.compose import Composer, Work
+from tbmux._merge.deciding import Timing
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.ledger import Ledger, RebuildError
 from tbmux._merge.naming import Naming
-from tbmux._merge.plan import Pace, Plan, make_plan
+from tbmux._merge.plan import least_for_segments
 from tbmux._merge.publish import Batch
-from tbmux._store.decode import Decoder
-from tbmux._store.index import Index
-from tbmux._store.inventory import Inventory
-from tbmux._store.options import Options
-from tbmux._store.points import NEVER
-from tbmux._store.select import select
+from tbmux._merge.rewinds import Rewinds
+from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
+from tbmux._store import ALWAYS, NEVER, SOLO, RunReader, Selection, Series
 
 
-@dataclass
-class Generation:
-    """A ledger, and what is worth keeping in memory between its passes."""
+class Staged(NamedTuple):
+    """A pass that is ready to be committed."""
 
-    ledger: Ledger
-    settled: Index | None = None
-    """The index as it was when the ledger was last committed; None before the first time."""
-    _naming: Naming | None = None
-
-    def naming(self, index: Index, options: Options) -> Naming:
-        """Return the tags of the ledger's outputs."""
-        if self._naming is None or len(self._naming.tags) != len(self.ledger.outputs):
-            self._naming = Naming(index.catalog, self.ledger.outputs, options)
-        return self._naming
+    update: Update
+    naming: Naming
+    corrected: dict[int, int]
+    """For each series, how many published steps of its reduction were written again."""
+    leaves_more_stale: bool
+    refusals: list[str]
 
 
-@dataclass
+def _is_scalar(logged: Series) -> bool:
+    return logged.kind is SCALARS
+
+
 class Pass:
-    """The inputs of one pass."""
+    """Leaves the state as it is. What it changes is a draft."""
 
-    out: str
-    index: Index
-    decoder: Decoder
-    inventory: Inventory
-    options: Options
-    progress: Callable[[int, int], None]
+    def __init__(
+        self,
+        reader: RunReader,
+        state: StreamState,
+        naming: Naming,
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self._reader, self._state, self._naming, self._progress = reader, state, naming, progress
+        self._draft = state.published.draft()
+        started = functools.cache(self._started)
+        self._batch = Batch(reader.run, state.generation.number, self._draft.files, started)
 
-    def stage(self, generation: Generation, pace: Pace, old: Predecessors | None = None) -> Array:
-        """Stage the pass, and return how many steps of each series it corrects.
+    def stage(self, timing: Timing, old: Predecessors | None = None) -> Staged:
+        """Stage what is new, or with `old`, the whole of a new generation.
 
-        Pass `old` to begin a generation. Without it, this may raise RebuildError.
+        The first may raise RebuildError, before anything is written.
         """
-        index, ledger = self.index, generation.ledger
-        plan = make_plan(index, ledger.outputs, pace, from_scratch=old is not None)
-        naming = generation.naming(index, self.options)
-        batch = Batch(self.out, ledger, self._started())
-        _check_names(ledger, naming, plan, batch)
-
-        generations.note_inputs(index, ledger, batch)
-        once.publish_singles(index, ledger, batch.write, from_scratch=old is not None)
-        once.publish_layouts(index, ledger, naming, plan, batch.write)
-        embeddings = Embeddings(ledger, batch)
-        composer = Composer(index, ledger, naming, plan, batch.write, embeddings)
+        reader, batch, draft = self._reader, self._batch, self._draft
         if old:
-            for output in np.flatnonzero(naming.is_scalar & naming.shown).tolist():
-                lows = old.scalars.get(batch.relative_directory(naming.series[output].sub_run), {})
-                if naming.tags[output] in lows:
-                    composer.inherit(output, lows[naming.tags[output]])
-        done, total = 0, int(index.rows.count[plan.want != NEVER].sum())
-        for points in select(index, plan.want, self.decoder):
+            changed, sources = reader.select(), reader.sources()
+            changed_from = np.full(len(changed), ALWAYS)
+            begun = [
+                f for s in sources for f in s.files if notes.position(f.part, 0) <= s.last_point
+            ]
+        else:
+            changed, begun, _ = reader.changes()
+            sources, changed_from = [], changed.segments.changed_from
+        work, complete_blocks, refusals = deciding.decide(
+            reader, self._state, changed, changed_from, timing
+        )
+        outputs = work.outputs
+        before = outputs.take(np.arange(len(outputs)))
+        self._name(work)
+
+        for sub_run in {source.sub_run for source in sources}:
+            batch.write(sub_run, b"")
+        generations.name_inputs(reader, begun, batch)
+        once.publish_singles(reader, changed, draft.singles, batch.write)
+        if old:  # the layout is at step 0, so it goes first
+            valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
+            self._publish_layouts(
+                changed.segments.series[valid & (changed.shown_rank != SOLO)], timing
+            )
+        embeddings = Embeddings(draft.projector, batch)
+        composer = self._write_points(work, embeddings, old)
+        embeddings.copy_foreign(reader.inventory, self._naming)
+        embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
+        if old:
+            self._state.generation.retired = old.hand_over(self._first_steps(outputs), batch)
+        else:
+            self._update_layouts(changed, before, outputs, timing)
+        batch.seal()
+
+        draft.disputed |= composer.disputed
+        for output, (step, size) in composer.latest_block_bytes.items():
+            draft.provisional_line_bytes += size * (step > int(complete_blocks[output]))
+        more_stale = (outputs.stale_from < before.stale_from).any()
+        more_stale |= draft.singles.is_stale and not self._state.published.singles.is_stale
+        update = Update(draft, outputs.columns())
+        return Staged(update, self._naming, composer.corrected, bool(more_stale), refusals)
+
+    def _name(self, work: Work) -> None:
+        """Give new outputs their tags. Raise if a published tag must change hands or come back."""
+        outputs, known, was = work.outputs, self._state.outputs, self._naming
+        new = np.flatnonzero(known.find(outputs.series, outputs.rank) < 0)
+        outputs.tag_hash[new] = was.hashes(outputs.take(new))
+        self._naming = was.admitting(known, outputs.take(new))
+        self._draft.renamed = self._naming.renamed
+        if moved := {key for key, _ in self._naming.renamed.items() ^ was.renamed.items()}:
+            published = pair(known.series, known.rank)[known.peak_step != ALWAYS]
+            if np.isin(list(moved), published).any():
+                raise RebuildError("a tag has had to give way to another")
+            self._draft.layouts.is_due = True
+        if any((retired := self._state.generation.retired).values()):
+            first = (outputs.peak_step == ALWAYS) & (work.plan.start != NEVER)
+            for directory, tag in self._places(outputs, first).values():
+                if tag in retired.get(directory, ()):
+                    raise RebuildError(f"{tag!r} is back")
+
+    def _places(self, outputs: Outputs, which: Array) -> dict[int, tuple[str, str]]:
+        """Return the directory and the tag of those of some outputs that are shown."""
+        rows, places = np.flatnonzero(which & (outputs.tag_hash != 0)), {}
+        keys = zip(
+            rows.tolist(), outputs.series[rows].tolist(), outputs.rank[rows].tolist(), strict=True
+        )
+        for row, series, rank in keys:
+            directory = self._batch.relative_directory(self._naming.catalog.series[series].sub_run)
+            places[row] = directory, self._naming.tag(series, rank)
+        return places
+
+    def _first_steps(self, outputs: Outputs) -> dict[tuple[str, str], int]:
+        places = self._places(outputs, outputs.first_step != NEVER)
+        return {place: int(outputs.first_step[row]) for row, place in places.items()}
+
+    def _write_points(
+        self, work: Work, embeddings: Embeddings, old: Predecessors | None
+    ) -> Composer:
+        outputs, plan, selection, to = work
+        catalog, inherited = self._reader.catalog, self._state.generation.inherited
+        replaced_from, replaced = deciding.replaced_points(self._reader, outputs, plan)
+        rewinds = Rewinds(
+            outputs, replaced_from, self._naming, self._batch.write, inherited=inherited
+        )
+        if old and old.scalars:
+            for row, (directory, tag) in self._places(
+                outputs, catalog.where(outputs.series, _is_scalar)
+            ).items():
+                if tag in old.scalars.get(directory, ()):
+                    rewinds.inherit(row, old.scalars[directory][tag])
+        dropped = catalog.where(outputs.series, lambda s: s.kind.in_side_files) & (
+            replaced_from != NEVER
+        )
+        keys = pair(outputs.series, outputs.rank)[dropped]
+        embeddings.drop(dict(zip(keys.tolist(), replaced_from[dropped].tolist(), strict=True)))
+
+        composer = Composer(work, self._naming, rewinds, embeddings, self._batch.write)
+        composer.forget(replaced_from)
+        from_step = least_for_segments(to, plan.start)
+        done, total = 0, int(selection.segments.count[from_step != NEVER].sum())
+        for points in selection.batches(from_step):
             composer.add(points)
             done += points.size
-            self.progress(done, total)
-        composer.finish()
-        self.progress(total, total)
-        if generation.settled:
-            self._discount(generation.settled, ledger, plan, composer.stale_from)
-        embeddings.copy_foreign(self.inventory, naming)
-        embeddings.write_configs()
-        if old:
-            old.hand_over(ledger, naming, batch)
-        batch.seal()
-        return composer.corrected
+            self._progress(done, total)
+        self._progress(total, total)
+        outputs.count[:] -= replaced
+        outputs.owed_from[:], outputs.wrong_from[:] = plan.owed_from, plan.wrong_from
+        outputs.stale_from[:] = rewinds.finish()
+        np.maximum(outputs.peak_step, outputs.last_step, out=outputs.peak_step)
+        return composer
+
+    def _update_layouts(
+        self, changed: Selection, before: Outputs, outputs: Outputs, timing: Timing
+    ) -> None:
+        """Publish the layouts again if a band chart, or the user's own layout, may have changed."""
+        known, state = self._state.outputs, self._draft.layouts
+        was_empty, is_empty = before.first_step == NEVER, outputs.first_step == NEVER
+        came_or_went = (was_empty != is_empty) & (before.peak_step != ALWAYS)
+        new_band = (outputs.rank == LOWEST) & (before.tag_hash == 0)
+        state.is_due |= bool(
+            (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
+        )
+        affordable = provisional.is_affordable(state.provisional_bytes, self._draft)
+        if state.is_due and (affordable or not timing.job_is_running):
+            has_points = (known.rank >= 0) & (known.first_step != NEVER)
+            rows = known.find(outputs.series, outputs.rank)
+            has_points[rows[rows >= 0]] = False
+            series = np.append(
+                known.series[has_points], outputs.series[(outputs.rank >= 0) & ~is_empty]
+            )
+            self._publish_layouts(series[self._reader.catalog.where(series, _is_scalar)], timing)
+
+    def _publish_layouts(self, banded: Array, timing: Timing) -> None:
+        state, inherited = self._draft.layouts, self._state.generation.inherited
+        size = layouts.publish_layouts(
+            self._reader, self._naming, banded, state, self._batch.write, inherited=inherited
+        )
+        state.provisional_bytes += size * timing.job_is_running
 
     def _started(self) -> float:
         """Return when the run began. Other writers' files say so only through their points."""
-        times = [source.header.started for source in self.index.sources]
-        return min(filter(None, times + self.index.rows.since_time.tolist()), default=0.0)
-
-    def _discount(self, settled: Index, ledger: Ledger, plan: Plan, stale_from: Array) -> None:
-        """Take the points that were published before, and are now replaced, out of the counts."""
-        outputs = plan.output_of_row[: len(settled.rows)]
-        if (stale_from != NEVER).any():
-            for points in select(
-                settled, np.where(outputs >= 0, stale_from[outputs], NEVER), self.decoder
-            ):
-                np.subtract.at(ledger.outputs.standing, outputs[points.row], 1)
-
-
-def _check_names(ledger: Ledger, naming: Naming, plan: Plan, batch: Batch) -> None:
-    """Raise if a published tag has to change hands, or a hidden one has to come back."""
-    published = ledger.outputs.first != NEVER
-    if naming.renamed != ledger.renamed:
-        for output in np.flatnonzero(published).tolist():
-            if naming.renamed.get(naming.key(output)) != ledger.renamed.get(naming.key(output)):
-                raise RebuildError(f"{naming.tags[output]!r} has had to give way to another tag")
-        ledger.renamed = naming.renamed
-    retired = {(directory, tag) for directory, tags in ledger.retired.items() for tag in tags}
-    for output in np.flatnonzero(naming.shown & ~published & (plan.start != NEVER)).tolist():
-        if (
-            batch.relative_directory(naming.series[output].sub_run),
-            naming.tags[output],
-        ) in retired:
-            raise RebuildError(f"{naming.tags[output]!r} is back")
+        sources = self._reader.sources()
+        times = [source.header.started for source in sources]
+        if any(source.foreign for source in sources):
+            times += self._reader.select().segments.since_time.tolist()
+        return min(filter(None, times), default=0.0)

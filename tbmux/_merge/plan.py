@@ -1,92 +1,114 @@
-"""Decide from which step each output has to be published. This module does no I/O."""
+"""Decide from which step each output has to be published. These functions change nothing.
+
+Say the mean of "loss" is published up to step 100. Rank 0 has reached 120 and rank 1 has reached
+110, which is then the horizon. The plan is to publish 101 to 110, and to owe 111 and on. If a third
+rank now turns up with points from step 90, the plan is to publish 90 to 110 again.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from tbmux._format.arrays import Array, least_by
-from tbmux._merge.ledger import HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import series
-from tbmux._store.index import SOLO, Index
-from tbmux._store.points import ALWAYS, NEVER
+from tbmux._kinds.scalars import SCALARS
+from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._store import NEVER, SOLO, Selection
 
 
 class Pace(NamedTuple):
-    """How far reductions may go for now, for each series."""
+    """How far each output may go for now."""
 
     horizon: Array
     may_correct: Array
 
     @classmethod
-    def unlimited(cls, index: Index) -> "Pace":
+    def unlimited(cls, outputs: Outputs) -> "Pace":
         """Publish everything."""
-        count = len(index.catalog.series)
-        return cls(np.full(count, NEVER), np.ones(count, bool))
+        return cls(np.full(len(outputs), NEVER), np.ones(len(outputs), bool))
 
 
 class Plan(NamedTuple):
-    """One pass's work."""
+    """For each output: the steps to publish now, both included, and what is left after that."""
 
-    output_of_row: Array
-    """-1 for a row that is shown once."""
     start: Array
-    """For each output, the step from which it is published; NEVER to leave it alone."""
+    """NEVER to leave it alone."""
     through: Array
-    """For each series, the last step to reduce."""
-    reductions: Array
-    """For each series, its outputs in the lanes REDUCED, LOWEST and HIGHEST, or -1."""
-    want: Array
-    """For each row, the step from which its points are needed."""
+    owed_from: Array
+    wrong_from: Array
 
 
-def make_plan(index: Index, outputs: Outputs, pace: Pace, *, from_scratch: bool) -> Plan:
-    """Plan a pass, and record in `outputs` what will still be owed after it."""
-    of_row, lanes, count = index.rows.series, index.lanes(), len(index.catalog.series)
-    plain, scalar = ~index.is_kind(*series.ONCE), index.is_kind(series.SCALARS)
-    banded = np.unique(of_row[scalar & (lanes != SOLO)])
-    outputs.ensure(of_row[plain], lanes[plain])
-    for numbers, lane in (np.unique(of_row[scalar]), REDUCED), (banded, LOWEST), (banded, HIGHEST):
-        outputs.ensure(numbers, np.full(len(numbers), lane))
-    output_of_row = outputs.find(of_row, lanes)
-    reductions = np.array(
-        [outputs.find(np.arange(count), np.full(count, n)) for n in (REDUCED, LOWEST, HIGHEST)]
+class Links(NamedTuple):
+    """For each of some segments, the outputs to which it adds; -1 for none."""
+
+    own: Array
+    reduced: Array
+
+
+def links(selection: Selection, outputs: Outputs) -> Links:
+    """Find the segments' outputs."""
+    series = selection.segments.series
+    return Links(outputs.find(series, selection.shown_rank), reductions(outputs, series, REDUCED))
+
+
+def reductions(outputs: Outputs, series: Array, which: int) -> Array:
+    """Find the REDUCED, LOWEST or HIGHEST output of each series, or -1."""
+    return outputs.find(series, np.full(len(series), which))
+
+
+def outputs_to_visit(changed: Selection, known: Outputs, pending: Outputs) -> Outputs:
+    """Return a copy of the outputs that have news or are pending. New ones have the defaults."""
+    outputs, series, rank = Outputs(), changed.segments.series, changed.shown_rank
+    per_rank = changed.where(lambda logged: not logged.kind.once)
+    scalar = changed.where(lambda logged: logged.kind is SCALARS)
+    outputs.ensure(series[per_rank], rank[per_rank])
+    outputs.ensure(pending.series, pending.rank)
+    outputs.ensure(series[scalar], np.full(scalar.sum(), REDUCED))
+    reduced = outputs.series[outputs.rank == REDUCED]
+    banded = np.union1d(
+        reduced[reductions(known, reduced, LOWEST) >= 0], series[scalar & (rank != SOLO)]
     )
-
-    changed = np.full(len(of_row), ALWAYS) if from_scratch else index.rows.changed_from
-    start = least_by(output_of_row[plain], changed[plain], len(outputs), NEVER)
-    reduce_from, through = np.full(count, NEVER), np.full(count, ALWAYS)
-    scalars = np.flatnonzero(reductions[0] >= 0)
-    reduce_from[scalars], through[scalars] = _plan_reductions(
-        outputs,
-        reductions[0, scalars],
-        changed=least_by(of_row, changed, count, NEVER)[scalars],
-        high=index.highs()[scalars],
-        pace=Pace(pace.horizon[scalars], pace.may_correct[scalars]),
-    )
-    for lane in reductions:
-        start[lane[lane >= 0]] = reduce_from[lane >= 0]
-
-    want = np.full(len(of_row), NEVER)
-    want[plain] = np.minimum(start[output_of_row[plain]], reduce_from[of_row[plain]])
-    return Plan(output_of_row, start, through, reductions, want)
+    for which in (LOWEST, HIGHEST):
+        outputs.ensure(banded, np.full(len(banded), which))
+    rows = known.find(outputs.series, outputs.rank)
+    outputs.put(np.flatnonzero(rows >= 0), known.columns(rows[rows >= 0]))
+    return outputs
 
 
-def _plan_reductions(
-    outputs: Outputs, ids: Array, *, changed: Array, high: Array, pace: Pace
-) -> tuple[Array, Array]:
-    """Return the first and last step to reduce now, for each of these outputs."""
-    last = outputs.last[ids]
-    published = outputs.first[ids] != NEVER
-    wrong = np.minimum(outputs.wrong[ids], np.where(published & (changed <= last), changed, NEVER))
-    following = np.minimum(outputs.next[ids], np.maximum(changed, last + 1))
+def least_for_outputs(outputs: Outputs, to: Links, steps: Array) -> Array:
+    """Return for each output the least of its segments' steps, or NEVER."""
+    rows, both = np.concatenate(to), np.concatenate([steps, steps])
+    return least_by(rows[rows >= 0], both[rows >= 0], len(outputs), NEVER)
 
-    correcting = (wrong != NEVER) & pace.may_correct
-    first = np.where(correcting, wrong, following)
+
+def least_for_segments(to: Links, steps: Array) -> Array:
+    """Return for each segment the least of its outputs' steps, or NEVER."""
+    or_never = np.append(steps, NEVER)
+    least: Array = np.minimum(or_never[to.own], or_never[to.reduced])
+    return least
+
+
+def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace) -> Plan:
+    """Plan a pass, given from where each output's points have changed, and how far they go."""
+    last = outputs.last_step
+    spoilt = (outputs.first_step != NEVER) & (changed_from <= last)
+    wrong_from = np.minimum(outputs.wrong_from, np.where(spoilt, changed_from, NEVER))
+    owed_from = np.minimum(outputs.owed_from, np.maximum(changed_from, last + 1))
+
+    correcting = (wrong_from != NEVER) & pace.may_correct
+    start = np.where(correcting, wrong_from, owed_from)
     # A correction redoes all that was published, so that a curve never shrinks while it waits.
     through = np.where(correcting, np.maximum(pace.horizon, last), pace.horizon)
-    active = (first != NEVER) & (first <= through)
+    active = (start != NEVER) & (start <= through)
+    start = np.where(active, start, NEVER)
+    owed_from = np.where(active, np.minimum(through, NEVER - 1) + 1, owed_from)
 
-    following = np.where(active, np.minimum(through, NEVER - 1) + 1, following)
-    outputs.next[ids] = np.where(following <= high, following, NEVER)
-    outputs.wrong[ids] = np.where(correcting, NEVER, wrong)
-    return np.where(active, first, NEVER), through
+    # A band goes wherever its reduction goes.
+    band = np.flatnonzero(outputs.rank < REDUCED)
+    leader = reductions(outputs, outputs.series[band], REDUCED)
+    start[band], through[band] = start[leader], through[leader]
+    return Plan(
+        start,
+        through,
+        owed_from=np.where(owed_from <= max_step, owed_from, NEVER),
+        wrong_from=np.where(correcting, NEVER, wrong_from),
+    )

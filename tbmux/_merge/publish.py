@@ -1,7 +1,7 @@
 """Get a batch into the streams so that a kill at any moment loses and duplicates nothing.
 
 A published byte never changes, because a running TensorBoard would freeze. So a batch is first
-staged in files of its own. Saving the checkpoint, which lists the steps that install them, commits
+staged in files of its own. Saving the state, which lists the steps that install them, commits
 it. A step can be repeated, and is done once its staged file is gone. Whoever holds the lock next
 finishes the steps that are left.
 """
@@ -9,16 +9,16 @@ finishes the steps that are left.
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 from tbmux import _storage as storage
 from tbmux._format import events, names
-from tbmux._merge.ledger import Ledger, RebuildError
+from tbmux._merge.state import Files, InstallStep, RebuildError
 from tbmux._storage import local
 from tbmux._storage.local import Buffer
 
 _BUFFER_BYTES = 2**22
-_MOVE, _APPEND, _EMPTY = "move", "append", "empty"
 
 
 def is_run(directory: str) -> bool:
@@ -26,72 +26,66 @@ def is_run(directory: str) -> bool:
     return any(local.stat(f"{directory}/{name}") for name in (names.RANKS, names.STATE))
 
 
-def stream_path(directory: str, ledger: Ledger) -> str:
-    """Return the path, relative to the run, of the current stream in one of its directories."""
-    return os.path.join(directory, names.stream(ledger.generation))
-
-
 class Batch:
     """What one pass adds to a run's directory."""
 
-    def __init__(self, out: str, ledger: Ledger, started: float) -> None:
-        """`started` is the time at which TensorBoard should say that a new stream began."""
-        self._out, self._ledger, self._started = out, ledger, started or time.time()
+    def __init__(
+        self, out: str, generation: int, files: Files, started: Callable[[], float]
+    ) -> None:
+        """`started` gives the time at which TensorBoard should say that a new stream began."""
+        self._out, self._generation, self._files, self._started = out, generation, files, started
         self._prefix = secrets.token_hex(4)
-        self._steps: list[list[str | int]] = []
         self._staged: dict[str, str] = {}
-        self._before = dict(ledger.sizes)
+        self._before = set(files.sizes)
         self._buffers: dict[str, list[Buffer]] = {}
         self._buffered = 0
-        self._last: list[list[str | int]] = []
+        files.steps = []
 
     def _stage(
-        self, steps: list[list[str | int]], action: str, target: str, offset: int = 0
+        self, action: Literal["move", "append", "empty"], target: str, offset: int = 0
     ) -> str:
-        name = f"{self._prefix}-{len(self._steps) + len(self._last)}"
-        steps.append([action, name, target, offset])
+        name = f"{self._prefix}-{len(self._files.steps)}"
+        self._files.steps.append(InstallStep(action, name, os.fsencode(target), offset))
         return f"{self._out}/{names.STAGING}/{name}"
 
-    def relative_directory(self, run: str) -> str:
+    def relative_directory(self, sub_run: str) -> str:
         """Return where a sub-run goes. It steps aside for a run that has a merge of its own."""
-        if run not in self._ledger.directories:
+        if sub_run not in self._files.directories:
             directory = ""
-            for part in run.split("/") if run else ():
+            for part in sub_run.split("/") if sub_run else ():
                 directory = os.path.join(directory, part)
                 while self._is_taken(f"{self._out}/{directory}"):
                     directory += "_"
-            self._ledger.directories[run] = directory
-        return self._ledger.directories[run]
+            self._files.directories[sub_run] = directory
+        return self._files.directories[sub_run]
 
     @staticmethod
     def _is_taken(path: str) -> bool:
         entry = local.stat(path)
         return entry is not None and (not entry.is_directory or is_run(path))
 
-    def directory(self, run: str) -> str:
+    def directory(self, sub_run: str) -> str:
         """Return the full path of a sub-run."""
-        return os.path.join(self._out, self.relative_directory(run))
+        return os.path.join(self._out, self.relative_directory(sub_run))
 
-    def is_new(self, run: str) -> bool:
+    def is_new(self, sub_run: str) -> bool:
         """Tell whether this batch begins a sub-run's stream."""
-        return self.relative_directory(run) not in self._before
+        return self.relative_directory(sub_run) not in self._before
 
-    def write(self, run: str, data: Buffer) -> None:
+    def write(self, sub_run: str, data: Buffer) -> None:
         """Add records to a sub-run's stream."""
-        self.write_in(self.relative_directory(run), data)
+        self.write_in(self.relative_directory(sub_run), data)
 
     def write_in(self, directory: str, data: Buffer) -> None:
         """Add records to the stream in a directory."""
-        sizes = self._ledger.sizes
+        sizes = self._files.sizes
         if directory not in self._staged:
-            target = stream_path(directory, self._ledger)
-            action = _APPEND if directory in sizes else _MOVE
-            self._staged[directory] = self._stage(
-                self._steps, action, target, sizes.get(directory, 0)
-            )
+            target = os.path.join(directory, names.stream(self._generation))
+            action: Literal["move", "append"] = "append" if directory in sizes else "move"
+            self._staged[directory] = self._stage(action, target, sizes.get(directory, 0))
             if directory not in sizes:
                 sizes[directory] = 0
-                self.write_in(directory, events.version_record(self._started, 1))
+                self.write_in(directory, events.version_record(self._started() or time.time(), 1))
         self._buffers.setdefault(directory, []).append(data)
         sizes[directory] += len(data)
         self._buffered += len(data)
@@ -103,23 +97,23 @@ class Batch:
             local.append(self._staged[directory], *pieces)
         self._buffers, self._buffered = {}, 0
 
-    def put(self, run: str, path: str, content: Iterator[bytes]) -> None:
+    def put(self, sub_run: str, path: str, content: Iterator[bytes]) -> None:
         """Give a file in a sub-run new content."""
-        staged = self._stage(self._steps, _MOVE, os.path.join(self.relative_directory(run), path))
+        staged = self._stage("move", os.path.join(self.relative_directory(sub_run), path))
         local.append(staged)
         for piece in content:
             local.append(staged, piece)
 
     def retire(self, stream: str) -> None:
         """Empty an old stream once all else is in place. Deleting it would freeze TensorBoard."""
-        local.append(self._stage(self._last, _EMPTY, stream))
+        local.append(self._stage("empty", stream))
 
     def seal(self) -> None:
-        """Make the staged files durable, and enter the steps that install them in the ledger."""
+        """Make the staged files durable."""
         self._flush()
-        self._ledger.steps = [*self._steps, *self._last]
-        for _, name, _, _ in self._ledger.steps:
-            local.sync(f"{self._out}/{names.STAGING}/{name}")
+        self._files.steps.sort(key=lambda step: step.action == "empty")
+        for step in self._files.steps:
+            local.sync(f"{self._out}/{names.STAGING}/{step.staged}")
 
 
 def has_staged_files(out: str) -> bool:
@@ -127,20 +121,21 @@ def has_staged_files(out: str) -> bool:
     return bool(local.names(f"{out}/{names.STAGING}"))
 
 
-def install(out: str, ledger: Ledger) -> None:
+def install(out: str, files: Files) -> None:
     """Carry out the committed steps that are left."""
     staging = f"{out}/{names.STAGING}"
-    for action, name, relative, offset in ledger.steps:
+    for action, name, location, offset in files.steps:
+        relative = os.fsdecode(location)
         staged, target = local.stat(f"{staging}/{name}"), f"{out}/{relative}"
         if staged is None:
             continue
-        if action == _MOVE:
+        if action == "move":
             local.make_inside(out, os.path.dirname(relative))
             local.share(staged.path)
             local.rename(staged.path, target)
             continue
-        if action == _APPEND:
-            _append_missing(staged, target, offset)
+        if action == "append":
+            _append_missing(local.fresh_stat(staged.path), target, offset)
         elif local.stat(target):
             local.empty(target)
         local.remove(staged.path)
@@ -167,11 +162,14 @@ def discard_staged_files(out: str) -> None:
         local.remove(f"{staging}/{name}")
 
 
-def is_as_published(out: str, ledger: Ledger) -> bool:
+def is_as_published(out: str, generation: int, files: Files) -> bool:
     """Tell whether each stream is still there, with the length that it was given."""
-    for directory, size in ledger.sizes.items():
+    for directory, size in files.sizes.items():
         try:
-            if local.fresh_stat(f"{out}/{stream_path(directory, ledger)}").size != size:
+            if (
+                local.fresh_stat(os.path.join(out, directory, names.stream(generation))).size
+                != size
+            ):
                 return False
         except (FileNotFoundError, NotADirectoryError):
             return False

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, changes, run_lengths
-from tbmux._store.points import Points
+from tbmux._store import Points
 
 
 class Reduced(NamedTuple):
     """One element for each step of each series."""
 
-    series: Array
+    output: Array
     step: Array
     wall_time: Array
     value: Array
@@ -23,15 +23,14 @@ class Reduced(NamedTuple):
     """Whether the ranks asked for different reductions. The lowest rank has its way."""
 
 
-def reduce_ranks(points: Points, series: Array, distributed: Array) -> Reduced:
+def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
     """Reduce points that are sorted by step, series and rank. The arrays run along the points."""
-    first = np.flatnonzero(changes(points.step, series))
+    first = np.flatnonzero(changes(points.step, output))
     values, weights = points.value, points.weight
     if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
         undisputed = np.zeros(points.size, bool)
-        stamps = series, points.step, points.wall_time
-        # Views, because the composer tells the three columns apart by identity.
-        return Reduced(*stamps, values, values.view(), values.view(), distributed, undisputed)
+        stamps = output, points.step, points.wall_time
+        return Reduced(*stamps, values, values, values, distributed, undisputed)
     with np.errstate(all="ignore"):
         total = np.add.reduceat(values, first)
         mean = total / run_lengths(first, points.size)
@@ -43,7 +42,7 @@ def reduce_ranks(points: Points, series: Array, distributed: Array) -> Reduced:
         lowest, highest = np.minimum.reduceat(values, first), np.maximum.reduceat(values, first)
     asked = points.reduction
     return Reduced(
-        series=series[first],
+        output=output[first],
         step=points.step[first],
         wall_time=np.maximum.reduceat(points.wall_time, first),
         value=np.choose(asked[first], [mean, total, lowest, highest]),

@@ -195,7 +195,7 @@ class AutoMerge:
         while time.monotonic() < deadline and is_running() and not writers.anyone_open():
             time.sleep(0.01)
 
-    def _merge(self, deadline: float) -> tuple[str, ...]:
+    def _merge(self, deadline: float) -> list[str]:
         """Merge in this process, and return the warnings."""
 
         def between_steps(*_: object) -> None:
@@ -206,7 +206,6 @@ class AutoMerge:
         with forks.held_off():
             from tbmux._merge.merger import Merger  # a process that is never last does without it
 
-            merger = Merger(self._run, progress=between_steps)
+            merger = Merger(self._run, automatic=True, progress=between_steps)
             merger.merge()
-            summary = merger.summary()
-        return summary.warnings if summary else ()
+            return merger.warnings()

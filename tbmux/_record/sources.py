@@ -11,7 +11,7 @@ from tbmux._format import names, notes
 from tbmux._format.notes import Header
 from tbmux._job.identity import Identity
 from tbmux._storage import Entry, local, processes
-from tbmux._store.headers import read_header
+from tbmux._store import read_header
 
 _MAX_SEEN = 16
 

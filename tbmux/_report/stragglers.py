@@ -10,10 +10,8 @@ import numpy as np
 
 from tbmux._format.arrays import Array, changes
 from tbmux._format.names import TIMER_PREFIX
-from tbmux._store import points, series
-from tbmux._store.index import Index
-from tbmux._store.points import NEVER
-from tbmux._store.select import select
+from tbmux._kinds.scalars import SCALARS
+from tbmux._store import NEVER, Points, RunReader, Selection, Series
 
 RECENT_SAMPLES, MIN_SAMPLES = 100, 3
 MIN_RATIO = 1.5
@@ -32,15 +30,18 @@ class Straggler(NamedTuple):
     excess: float
 
 
-def _recent(index: Index, current: Array) -> points.Points:
-    rows = index.rows
-    timers = [s.tag.startswith(TIMER_PREFIX) and s.tag not in _CLOCKS for s in index.catalog.series]
-    chosen = np.array(timers, bool)[rows.series] & index.is_kind(series.SCALARS)
-    chosen &= current[rows.source] & (rows.count >= MIN_SAMPLES)
-    span = (rows.last_step - rows.since_step).astype(np.float64)
-    window = np.minimum(span / np.maximum(rows.count - 1, 1) * RECENT_SAMPLES, span)
-    want = np.where(chosen, rows.last_step - np.ceil(window).astype(np.int64), NEVER)
-    return points.concatenate(list(select(index, want)))
+def _is_timer(logged: Series) -> bool:
+    return (
+        logged.kind is SCALARS and logged.tag.startswith(TIMER_PREFIX) and logged.tag not in _CLOCKS
+    )
+
+
+def _recent(timers: Selection) -> Points:
+    segments = timers.segments
+    chosen = ~timers.of_source(lambda source: source.superseded) & (segments.count >= MIN_SAMPLES)
+    span = (segments.last_step - segments.since_step).astype(np.float64)
+    window = np.minimum(span / np.maximum(segments.count - 1, 1) * RECENT_SAMPLES, span)
+    return timers.points(np.where(chosen, segments.last_step - np.ceil(window).astype("i8"), NEVER))
 
 
 def _typical(seconds: Array) -> float:
@@ -48,22 +49,25 @@ def _typical(seconds: Array) -> float:
     return float(np.sort(seconds)[: len(seconds) - 1 - len(seconds) // 50].mean())
 
 
-def find(index: Index, current: Array) -> list[Straggler]:
-    """Return the stragglers among the sources that `current` marks, the worst first."""
-    recent = _recent(index, current)
+def find(reader: RunReader) -> list[Straggler]:
+    """Return the stragglers of the latest launch, the worst first."""
+    selection = reader.select(_is_timer)
+    recent = _recent(selection)
     recent = recent.take(np.isfinite(recent.value))
-    recent = recent.take(np.argsort(recent.row, kind="stable"))
-    ranks = index.ranks()
+    recent = recent.take(np.argsort(recent.segment, kind="stable"))
     timers: dict[int, dict[int, tuple[float, float]]] = {}
-    for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.row))[1:]):
+    for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.segment))[1:]):
         if len(group) >= MIN_SAMPLES:
-            row, period = recent.row[group[0]], float(np.median(np.diff(recent.wall_time[group])))
-            timer = timers.setdefault(int(index.rows.series[row]), {})
-            timer[int(ranks[row])] = _typical(recent.value[group]), period
+            row, period = (
+                recent.segment[group[0]],
+                float(np.median(np.diff(recent.wall_time[group]))),
+            )
+            timer = timers.setdefault(int(selection.segments.series[row]), {})
+            timer[int(selection.rank[row])] = _typical(recent.value[group]), period
 
     found: list[Straggler] = []
     for number, timer in sorted(timers.items()):  # in the order in which a step runs them
-        name = index.catalog.series[number].tag.removeprefix(TIMER_PREFIX)
+        name = selection.series[number].tag.removeprefix(TIMER_PREFIX)
         found += [new for new in _slow(name, timer) if not _is_waiting(new, found)]
     return sorted(found, key=lambda straggler: -straggler.excess)
 

@@ -13,11 +13,9 @@ import numpy as np
 
 from tbmux._errors import TbmuxError, UsageError, missing_extra
 from tbmux._format.arrays import Array
-from tbmux._report.choice import Choice, tags_of
-from tbmux._report.reading import Reading, readable
+from tbmux._report.reading import readable
 from tbmux._storage import local
-from tbmux._store import points, series
-from tbmux._store.index import Index
+from tbmux._store import Query, RunReader
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:
@@ -43,32 +41,27 @@ def cell(text: str) -> str:
     return "'" * risky + text.replace("\0", "\\x00")  # many CSV readers, and writers, stop at a NUL
 
 
-def _batches(index: Index, choice: Choice, spell: Callable[[str], str] = str) -> Batches:
+def _batches(reader: RunReader, query: Query, spell: Callable[[str], str] = str) -> Batches:
     """Yield the columns, a batch at a time. There is at least one batch."""
-    tags, ranks = np.array([spell(tag) for tag in tags_of(index)], object), index.ranks()
-    for found in _at_least_one(choice.points(index, series.SCALARS)):
-        tag = tags[index.rows.series[found.row]]
-        yield [tag, ranks[found.row], found.step, found.wall_time, found.value]
+    tags = None
+    for found in reader.scalar_batches(query):
+        tags = np.array(list(map(spell, found.tags)), object) if tags is None else tags
+        yield [tags[found.tag], found.rank, found.step, found.wall_time, found.value]
 
 
-def _at_least_one(batches: Iterator[points.Points]) -> Iterator[points.Points]:
-    yield next(batches, points.from_tuples([]))
-    yield from batches
-
-
-def write_csv(index: Index, choice: Choice, file: IO[str]) -> int:
+def write_csv(reader: RunReader, query: Query, file: IO[str]) -> int:
     """Write the table as CSV, and return its number of rows."""
     writer, count = csv.writer(file), 0
     writer.writerow(COLUMNS)
-    for columns in _batches(index, choice, cell):
+    for columns in _batches(reader, query, cell):
         writer.writerows(zip(*(column.tolist() for column in columns), strict=True))
         count += len(columns[0])
     return count
 
 
-def _write_json_lines(index: Index, choice: Choice, file: IO[str]) -> int:
+def _write_json_lines(reader: RunReader, query: Query, file: IO[str]) -> int:
     count = 0
-    for columns in _batches(index, choice, json.dumps):
+    for columns in _batches(reader, query, json.dumps):
         for tag, rank, step, wall_time, value in zip(*(c.tolist() for c in columns), strict=True):
             number = (
                 repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
@@ -81,20 +74,20 @@ def _write_json_lines(index: Index, choice: Choice, file: IO[str]) -> int:
     return count
 
 
-def _write_parquet(index: Index, choice: Choice, file: IO[bytes]) -> int:
+def _write_parquet(reader: RunReader, query: Query, file: IO[bytes]) -> int:
     arrow, parquet = (_optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     schema = arrow.schema(
         zip(COLUMNS, ("string", "int64", "int64", "float64", "float64"), strict=True)
     )
     count = 0
     with parquet.ParquetWriter(file, schema) as writer:
-        for columns in _batches(index, choice):
+        for columns in _batches(reader, query):
             writer.write_table(arrow.Table.from_arrays(columns, schema=schema))
             count += len(columns[0])
     return count
 
 
-_WRITERS: dict[str, Callable[[Index, Choice, Any], int]] = {
+_WRITERS: dict[str, Callable[[RunReader, Query, Any], int]] = {
     ".csv": write_csv,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
@@ -111,11 +104,11 @@ def check_format(path: str) -> str:
     return extension
 
 
-def write_table(index: Index, choice: Choice, path: str) -> int:
+def write_table(reader: RunReader, query: Query, path: str) -> int:
     """Write the table to a file, which appears only when it is whole. Return its number of rows."""
     extension = check_format(path)
     with local.writing(path, text=extension != ".parquet") as file:
-        return _WRITERS[extension](index, choice, file)
+        return _WRITERS[extension](reader, query, file)
 
 
 def read_scalars(run: str | os.PathLike[str]) -> "pandas.DataFrame":
@@ -128,10 +121,11 @@ def read_scalars(run: str | os.PathLike[str]) -> "pandas.DataFrame":
         TbmuxError: The run has nothing to read, or pandas is not installed.
     """
     module = _optional("pandas", "read_scalars")
-    reading = Reading(run)
-    index = reading.refresh()
-    for problem in reading.problems:
+    with readable(os.fspath(run)):
+        reader = RunReader.open(run)
+        found = reader.scalars()
+    for problem in reader.problems():
         warn(problem)
-    with readable(reading.run):
-        columns = map(np.concatenate, zip(*_batches(index, Choice()), strict=True))
-    return module.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+    tags = module.Series(found.tags, dtype=str).array.take(found.tag)
+    columns = tags, found.rank, found.step, found.wall_time, found.value
+    return module.DataFrame(dict(zip(COLUMNS, columns, strict=True)), copy=False)

@@ -18,7 +18,8 @@ def _kernel() -> tuple[str, str]:
         return "", ""
 
 
-def _machine() -> str:
+def machine() -> str:
+    """Name this machine, as each of its processes' tokens begins."""
     return digest(socket.gethostname(), _kernel())
 
 
@@ -40,14 +41,14 @@ def _birth(pid: int) -> str | None:
 def token(pid: int | None = None) -> str:
     """Name a process on this machine; by default, this one. The name is safe in a path."""
     pid = pid or os.getpid()
-    return f"{_machine()}-{pid}-{_birth(pid)}"
+    return f"{machine()}-{pid}-{_birth(pid)}"
 
 
 def is_alive(process: str) -> bool | None:
     """Tell whether the process behind a token runs, or return None if it is on another machine."""
-    machine, _, rest = process.partition("-")
+    where, _, rest = process.partition("-")
     pid, _, birth = rest.partition("-")
-    if machine != _machine() or not pid.isdecimal():
+    if where != machine() or not pid.isdecimal():
         return None
     return _birth(int(pid)) in (birth, "0")
 

@@ -1,5 +1,63 @@
-"""The one reader behind merge, status, logs and export.
+"""The one reader behind merge, status, logs and export. Other packages import only from here.
 
-`discover` finds the files, `scan` sums up what is new in them in an `Index`, `launches` decides
-what a later launch replaces, and `select` streams the points that stand.
+`inventory` lists a run's files, `tracker` finds those that have grown, and `scan` sums up what is
+new in them in an `Index`. `launches` and `resumes` decide what a later launch replaces. A question
+takes a `Selection` of the index, from which `streaming` reads the points back. `RunReader` puts it
+all behind one lock.
 """
+
+from tbmux._store.discover import find_runs, nothing_in
+from tbmux._store.headers import read_header
+from tbmux._store.inventory import Inventory, Projector
+from tbmux._store.items import Item
+from tbmux._store.lines import Bookmark
+from tbmux._store.options import DEFAULT, Options, RankSet, describe_ranks
+from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.queries import MediaKey, MediaPoint, Query, Scalars, full_tag
+from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING, STALLED, RankState
+from tbmux._store.reader import Changes, RunReader
+from tbmux._store.segments import Segments
+from tbmux._store.selection import SOLO, Selection
+from tbmux._store.series import Catalog, Series
+from tbmux._store.sources import File, Source
+from tbmux._store.streams import Survey, survey
+
+__all__ = [
+    "ALWAYS",
+    "DEAD",
+    "DEFAULT",
+    "FINISHED",
+    "MAX_WORLD_SIZE",
+    "MISSING",
+    "NEVER",
+    "RUNNING",
+    "SOLO",
+    "STALLED",
+    "Bookmark",
+    "Catalog",
+    "Changes",
+    "File",
+    "Inventory",
+    "Item",
+    "MediaKey",
+    "MediaPoint",
+    "Options",
+    "Points",
+    "Projector",
+    "Query",
+    "RankSet",
+    "RankState",
+    "RunReader",
+    "Scalars",
+    "Segments",
+    "Selection",
+    "Series",
+    "Source",
+    "Survey",
+    "describe_ranks",
+    "find_runs",
+    "full_tag",
+    "nothing_in",
+    "read_header",
+    "survey",
+]

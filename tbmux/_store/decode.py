@@ -1,6 +1,5 @@
 """Turn slices of event files into points and notes."""
 
-import base64
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +10,10 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tbmux._format import events, frames, names, notes
-from tbmux._format.arrays import pair
+from tbmux._format.arrays import Array
 from tbmux._format.notes import Note
+from tbmux._kinds import lines
+from tbmux._kinds.scalars import SCALARS
 from tbmux._store import points, series
 from tbmux._store.points import Points
 from tbmux._store.series import Catalog, Series
@@ -41,7 +42,9 @@ class Decoded(NamedTuple):
     """The content of some pieces, each source's in the order in which it was written."""
 
     points: Points
-    """`row` holds the key of the row: the source and the series."""
+    """`segment` holds the number of each point's series."""
+    source: Array
+    """The number of each point's source."""
     notes: list[tuple[int, int, float, Note]]
     """Source, position, wall time and content."""
     invalid: list[tuple[int, int, int, str]]
@@ -68,7 +71,7 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
     elif what in series.WHOLE_EVENTS:
         yield Series(source.sub_run, event.tagged_run_metadata.tag, what), None
     elif "lines" in note:
-        yield Series(source.sub_run, "logs/text_summary", series.LINES), None
+        yield Series(source.sub_run, lines.TAG, lines.LINES.name), None
 
 
 def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
@@ -98,20 +101,23 @@ class Decoder:
         self._sources = sources
         self._shapes: dict[str, Shapes] = {}
 
-    def decode(self, pieces: Iterable[Piece]) -> Iterator[Decoded]:
-        """Decode pieces in batches, so that numpy's overhead is spread over many small ones."""
+    def decode(self, pieces: Iterable[Piece], wanted: Array | None = None) -> Iterator[Decoded]:
+        """Decode pieces in batches, so that numpy's overhead is spread over many small ones.
+
+        If `wanted` marks some series, points of the others may be left out.
+        """
         batch: list[Piece] = []
         size, run = 0, ""
         for piece in pieces:
             full = size + len(piece.slice.data) > _BATCH_BYTES
             if batch and (full or run != self._sources[piece.source].sub_run):
-                yield self._decode(batch, run)
+                yield self._decode(batch, run, wanted)
                 batch, size = [], 0
             batch.append(piece)
             size += len(piece.slice.data)
             run = self._sources[piece.source].sub_run
         if batch:
-            yield self._decode(batch, run)
+            yield self._decode(batch, run, wanted)
 
     def _number(self, found: Series, note: Note) -> int:
         number = self._catalog.number(found)
@@ -119,7 +125,7 @@ class Decoder:
             self._catalog.timers.add(number)
         return number
 
-    def _decode(self, batch: list[Piece], run: str) -> Decoded:
+    def _decode(self, batch: list[Piece], run: str, wanted: Array | None) -> Decoded:
         data = b"".join(piece.slice.data for piece in batch)
         counts = [len(piece.slice.bounds) - 1 for piece in batch]
         local = np.concatenate([piece.slice.bounds[:-1] for piece in batch])
@@ -134,15 +140,15 @@ class Decoder:
 
         if run not in self._shapes:
             self._shapes[run] = Shapes(
-                lambda note, tag: self._number(_series(run, note, tag, series.SCALARS), note)
+                lambda note, tag: self._number(_series(run, note, tag, SCALARS.name), note)
             )
         shapes = self._shapes[run].match(data, starts, lengths)
         fast = np.flatnonzero(shapes != UNKNOWN)
-        found = self._shapes[run].decode(data, starts[fast], shapes[fast])
+        found = self._shapes[run].decode(data, starts[fast], shapes[fast], wanted)
         found = found._replace(position=fast[found.position])
 
         plain: list[tuple[float, ...]] = []
-        decoded = Decoded(found, [], [])
+        decoded = Decoded(found, sources, [], [])
         for index in np.flatnonzero(shapes == UNKNOWN).tolist():
             source, at, start = int(sources[index]), int(positions[index]), int(starts[index])
             try:
@@ -163,18 +169,18 @@ class Decoder:
             found = points.concatenate([found, points.from_tuples(plain)])
             found = found.take(np.argsort(found.position, kind="stable"))
         record = found.position
-        found = found._replace(row=pair(sources[record], found.row), position=positions[record])
-        return decoded._replace(points=found)
+        found = found._replace(position=positions[record])
+        return decoded._replace(points=found, source=sources[record])
 
     def _values(
         self, event: Any, extras: notes.Extras, source: Source
     ) -> Iterator[tuple[int, float]]:
         for found, value in contents(event, extras.note, source):
             number = self._number(found, extras.note)
-            if found.kind != series.SCALARS:
+            if found.kind is not SCALARS:
                 yield number, 0.0
                 continue
             if value.metadata.summary_description or value.metadata.display_name:
-                described = base64.b64encode(value.metadata.SerializeToString()).decode()
+                described = value.metadata.SerializeToString()
                 self._catalog.described.setdefault(number, described)
             yield number, _scalar_of(value) if extras.exact is None else extras.exact

@@ -4,9 +4,12 @@ import os
 from typing import NamedTuple
 
 from tbmux import _storage as storage
+from tbmux._errors import TbmuxError
 from tbmux._format import names
 from tbmux._storage.tree import Tree
 from tbmux._store.options import Options
+
+_MAX_LISTED = 5
 
 
 def is_open_to_search(directory: str) -> bool:
@@ -47,6 +50,22 @@ def find_runs(path: str) -> Found:
         if merged and Options.load(directory).inputs:  # a run that was made with --out
             runs.add(directory)
     return Found(sorted(runs, key=names.natural_key), has_stock_files)
+
+
+def only_run_in(path: str) -> str:
+    """Return the one run under a path. Raises TbmuxError if there is not exactly one."""
+    found = find_runs(path)
+    if len(found.runs) == 1:
+        return found.runs[0]
+    if found.runs:
+        listed = ", ".join(found.runs[:_MAX_LISTED]) + ", ..." * (len(found.runs) > _MAX_LISTED)
+        raise TbmuxError(f"{path} holds {len(found.runs)} runs. Name one of them: {listed}")
+    if found.has_stock_files:
+        raise TbmuxError(
+            f"{path} holds only other writers' event files. Merge them first with "
+            "`tbmux merge PATH... --out DIR`, and then name DIR."
+        )
+    raise TbmuxError(nothing_in(path))
 
 
 def nothing_in(path: str, *, foreign: bool = False) -> str:

@@ -1,78 +1,130 @@
-"""A summary of everything read so far: small, yet enough to find any point that stands.
+"""A summary of everything read so far: small, yet enough to find any valid point.
 
-It has a row for each source and series. Within a row, the points that stand never fall in step,
-which is what lets `select` stream them in order. This module does no I/O.
+It also knows what has changed since it was last saved, and what was there before. The work of
+each method grows with what is new, apart from a few passes of numpy over one column. This module
+does no I/O.
 """
 
-import copy
-from typing import NamedTuple
+import threading
 
 import numpy as np
 
-from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
+from tbmux._format import notes
+from tbmux._format.arrays import Array, changes, greatest_by, order_by, pair, run_lengths
 from tbmux._format.notes import Note
-from tbmux._store import launches, resumes, series
+from tbmux._store import launches, resumes, seek, series
+from tbmux._store.decode import Decoder
 from tbmux._store.points import ALWAYS, NEVER, Points
-from tbmux._store.segments import Segments
+from tbmux._store.seek import Span
+from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Catalog
 from tbmux._store.sources import File, Source
-
-SOLO = -1
-"""The lane of a one-process job. The lane of any other source is its rank."""
 
 
 class StaleError(Exception):
     """What was read before no longer holds, so the index has to be built again."""
 
 
-class Mark(NamedTuple):
-    """A place to start reading: before `cursors`, no series has a point above its `high`."""
-
-    volume: int
-    cursors: Array
-    high: Array
-
-
-def _standing(steps: Array) -> Array:
+def _are_valid(steps: Array) -> Array:
     """Mark the steps that no later step equals or undercuts."""
     later = np.append(np.minimum.accumulate(steps[::-1])[::-1][1:], NEVER)
-    standing: Array = steps < later
-    return standing
+    valid: Array = steps < later
+    return valid
 
 
 def _is_replaceable(logged: series.Series) -> bool:
-    return logged.kind != series.LINES and logged.kind not in series.ONCE
+    return logged.kind.replaceable
+
+
+class Unsaved:
+    """How an index differs from the one that was last saved."""
+
+    def __init__(self, index: "Index") -> None:
+        # As they were then:
+        self.series_count, self.source_count = len(index.catalog.series), len(index.sources)
+        self.segment_count, self.described_count = len(index.segments), len(index.catalog.described)
+        self.order, self.spans = index.order, index.spans
+        self.segments = Segments()
+        """Those that have changed since."""
+        self.preemptions: dict[int, Preemptions] = {}
+        """Likewise. A segment that had none then does not look here."""
+
+        self.files: set[File] = set()
+        """Those that are new or have changed. A source changes only with one of its files."""
+        self.begun: list[File] = []
+        """Those whose first points have been read."""
+        self.reopened: set[int] = set()
+        """The sources that had closed, and have logged again."""
 
 
 class Index:
-    """The sources of one run, and their rows."""
+    """The sources of one run, and their segments."""
 
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.sources: list[Source] = []
-        self.rows = Segments()
-        self.cuts: dict[int, Array] = {}
-        """For a row that went back: positions and steps, both rising. A point is replaced if
-        the first cut after it is at or below its step."""
-        self.marks: list[Mark] = []
+        self.segments = Segments()
+        self.preemptions: dict[int, Preemptions] = {}
+        """For each segment that went back, by `pair(source, series)`."""
+        self.spans: list[Span] = []
         self.order = launches.order_of([])
-        self.settled_sources = 0
-        self.changed_files: set[File] = set()
-        """Since the index was last saved. A source changes only with one of its files."""
+        self.unsaved = Unsaved(self)
         self.troubles = 0
         """Rises whenever there may be something else to warn of."""
+        self._gone: tuple[int, list[File]] = -1, []
+        self._of_this_thread = threading.local()
+        # Since `end_round` and `end_refresh`:
+        self._round: list[Span] = []
         self._order_is_stale = self._has_new_purge = False
-        self._begin_lower: list[Array] = []  # series of which some segment now has a lower step
+        self._begin_lower: list[Array] = []  # series in which a segment has a new lowest step
+        self._end_lower: list[Array] = []  # series that have lost points
+
+    def decoder(self) -> Decoder:
+        """Return the calling thread's decoder, which remembers the events that it has seen."""
+        if not hasattr(self._of_this_thread, "decoder"):
+            self._of_this_thread.decoder = Decoder(self.catalog, self.sources)
+        decoder: Decoder = self._of_this_thread.decoder
+        return decoder
+
+    def gone_files(self) -> list[File]:
+        """Return the files that have been deleted since they were read, each source's in order."""
+        if self._gone[0] != self.troubles:
+            self._gone = self.troubles, [f for s in self.sources for f in s.files if f.gone]
+        return self._gone[1]
+
+    def changed_rows(self) -> Array:
+        """Return the segments that are new, or differ from the saved ones."""
+        before, count = self.unsaved.segments, self.unsaved.segment_count
+        known = self.segments.find(before.source, before.series)
+        return np.concatenate([known, np.arange(count, len(self.segments))])
+
+    def mark_saved(self) -> None:
+        """Forget what has changed."""
+        rows, segments = self.changed_rows(), self.segments
+        segments.changed_from[rows] = segments.new_position[rows] = segments.new_from[rows] = NEVER
+        self.unsaved = Unsaved(self)
+
+    def _will_change(self, rows: Array) -> None:
+        """Keep a copy of some segments as they were saved."""
+        segments, before = self.segments, self.unsaved.segments
+        rows = rows[rows < self.unsaved.segment_count]
+        rows = rows[before.find(segments.source[rows], segments.series[rows]) < 0]
+        if len(rows):
+            before.update(segments.columns(rows))
+
+    # Taking in what a scan has read.
 
     def file_changed(self, file: File, *, trouble: bool = False) -> None:
         """Note that a file has to be saved again."""
-        self.changed_files.add(file)
+        self.unsaved.files.add(file)
         self.troubles += trouble
+        if self.sources[file.source].end and file.part and not file.offset:
+            self.unsaved.reopened.add(file.source)
 
     def take_note(self, number: int, position: int, wall_time: float, note: Note) -> None:
         """Learn what a source says about itself."""
         source, places = self.sources[number], self.order.places
-        compared = number < len(places) and places.compared[number]
+        compared = number < len(places) and bool(places.compared[number])
         self._order_is_stale |= "launch" in note or (
             compared and bool(source.end) != ("end" in note)
         )
@@ -80,182 +132,165 @@ class Index:
         self.troubles += note.get("dropped", source.dropped) != source.dropped
         was_distributed = source.header.distributed
         source.take_note(position, wall_time, note)
-        if source.header.distributed != was_distributed and number < self.settled_sources:
+        if source.header.distributed != was_distributed and number < self.unsaved.source_count:
             raise StaleError("a process has learnt whether it is alone, so its tags change")
 
-    def snapshot(self) -> "Index":
-        """Return an index from which `select` keeps reading what stands now."""
-        frozen = copy.copy(self)
-        frozen.rows, frozen.cuts, frozen.marks = (
-            self.rows.take(np.arange(len(self.rows))),
-            {**self.cuts},
-            [*self.marks],
-        )
-        return frozen
-
-    def settle(self) -> None:
-        """Forget what has changed; it has been dealt with."""
-        self.rows.changed_from[:] = self.rows.fresh_low[:] = self.rows.new_position[:] = NEVER
-        self.rows.settled_last[:] = self.rows.last_step
-        self.settled_sources, self.changed_files = len(self.sources), set()
-
-    def latest_source(self) -> Source:
-        """Return the source that began last. Its launch is the one that counts as current."""
-        return max(self.sources, key=Source.recency)
-
-    def is_kind(self, *kinds: str) -> Array:
-        """Mark the rows of these kinds."""
-        wanted = frozenset(kinds)
-        return np.array([s.kind in wanted for s in self.catalog.series], bool)[self.rows.series]
-
-    def ranks(self) -> Array:
-        """Return each row's rank."""
-        return np.array([s.header.rank for s in self.sources], np.int64)[self.rows.source]
-
-    def lanes(self) -> Array:
-        """Return each row's lane."""
-        distributed = np.array([s.header.distributed for s in self.sources], bool)
-        return np.where(distributed[self.rows.source], self.ranks(), SOLO)
-
-    def tops(self) -> Array:
-        """Return for each row a step above which nothing stands; ALWAYS if nothing does."""
-        return self.rows.max_step()
-
-    def highs(self) -> Array:
-        """Return the same for each series."""
-        return greatest_by(self.rows.series, self.tops(), len(self.catalog.series), ALWAYS)
-
-    def stands(self, points: Points) -> Array:
-        """Mark the points that neither a lower step nor a later launch has replaced."""
-        stands: Array = points.step < self.rows.replaced_from[points.row]
-        doubtful = np.flatnonzero(points.position < self.rows.preempted_at[points.row])
-        if len(doubtful):
-            doubtful = doubtful[np.argsort(points.row[doubtful], kind="stable")]
-            for group in np.split(doubtful, np.flatnonzero(changes(points.row[doubtful]))[1:]):
-                positions, steps = self.cuts[int(points.row[group[0]])]
-                following = np.searchsorted(positions, points.position[group], side="right")
-                stands[group] &= points.step[group] < steps[following]
-        return stands
-
-    def absorb(self, points: Points) -> None:
-        """Take in points that follow all those absorbed before. `row` holds keys."""
+    def absorb(self, points: Points, source: Array) -> None:
+        """Take in decoded points that follow all those absorbed before."""
         if not points.size:
             return
-        rows = self.rows
-        row = rows.ensure(points.row >> 32, points.row & 2**32 - 1)
-        order = order_by(row, np.zeros_like(row))
+        segments = self.segments
+        row = segments.ensure(source, points.segment)
+        order = order_by(row)
         row, step = row[order], points.step[order]
         first = np.flatnonzero(changes(row))
         counts = run_lengths(first, len(row))
-        head, end, ids = order[first], order[first + counts - 1], row[first]
+        head, end, rows = order[first], order[first + counts - 1], row[first]
+        self._will_change(rows)
 
         previous = np.roll(step, 1)
-        previous[first] = rows.last_step[ids]
-        low = np.minimum.reduceat(step, first)
-        self._begin_lower.append(rows.series[ids[low < rows.min_step[ids]]])
-        new = rows.count[ids] == 0
-        rows.since_step[ids[new]] = points.step[head[new]]
-        rows.since_time[ids[new]] = points.wall_time[head[new]]
-        rows.count[ids] += counts
-        rows.repeats[row[step == previous]] = True
-        for column in (rows.min_step, rows.fresh_low, rows.changed_from):
-            column[ids] = np.minimum(column[ids], low)
-        for column in (rows.first_position, rows.new_position):
-            column[ids] = np.minimum(column[ids], points.position[head])
-        rows.last_step[ids] = points.step[end]
-        rows.last_position[ids] = points.position[end]
-        rows.last_value[ids] = points.value[end]
-        rows.last_time[ids] = points.wall_time[end]
-        rows.nonfinite_step[ids[rows.nonfinite_step[ids] >= low]] = NEVER
+        previous[first] = segments.last_step[rows]
+        low, high = np.minimum.reduceat(step, first), np.maximum.reduceat(step, first)
+        new = segments.count[rows] == 0
+        segments.since_step[rows[new]] = points.step[head[new]]
+        segments.since_time[rows[new]] = points.wall_time[head[new]]
+        segments.count[rows] += counts
+        self._begin_lower.append(segments.series[rows[low < segments.min_step[rows]]])
+        for column, values in [
+            (segments.min_step, low),
+            (segments.changed_from, low),
+            (segments.new_from, np.minimum(low, previous[first] + 1)),
+            (segments.first_position, points.position[head]),
+            (segments.new_position, points.position[head]),
+        ]:
+            column[rows] = np.minimum(column[rows], values)
+        segments.last_step[rows] = points.step[end]
+        segments.last_position[rows] = points.position[end]
+        segments.last_value[rows] = points.value[end]
+        segments.last_time[rows] = points.wall_time[end]
+        segments.nonfinite_step[rows[segments.nonfinite_step[rows] >= low]] = NEVER
 
-        back = step < previous
-        troubled = np.logical_or.reduceat(back | ~np.isfinite(points.value)[order], first)
-        for group in np.flatnonzero(troubled).tolist():
-            span = slice(first[group], first[group] + counts[group])
-            self._absorb_trouble(int(ids[group]), points.take(order[span]), back[span])
+        if (step <= previous).any() or not np.isfinite(points.value).all():
+            segments.repeats[row[step == previous]] = True
+            back = step < previous
+            troubled = np.logical_or.reduceat(back | ~np.isfinite(points.value)[order], first)
+            for group in np.flatnonzero(troubled).tolist():
+                own = slice(first[group], first[group] + counts[group])
+                self._absorb_trouble(int(rows[group]), points.take(order[own]), back[own])
 
-        sources = rows.source[ids]
-        latest = greatest_by(sources, points.position[end], len(self.sources), -1)
-        for source in np.unique(sources).tolist():
-            self.sources[source].last_point = int(latest[source])
+        sources, numbers = segments.source[rows], segments.series[rows]
+        self._round.append(Span(points.size, sources, points.position[head], numbers, high))
+        present, which = np.unique(sources, return_inverse=True)
+        latest = greatest_by(which, points.position[end], len(present), -1)
+        for number, position in zip(present.tolist(), latest.tolist(), strict=True):
+            self._reach(self.sources[number], position)
+
+    def _reach(self, source: Source, position: int) -> None:
+        (was, _), (part, _) = notes.locate(source.last_point), notes.locate(position)
+        if part > was:
+            self.unsaved.begun += source.files[source.index_of(was + 1) : source.index_of(part + 1)]
+        source.last_point = position
 
     def _absorb_trouble(self, row: int, points: Points, back: Array) -> None:
-        """Record where one row went back, and its first value that is not finite."""
+        """Record where one segment went back, and its first value that is not finite."""
+        segments = self.segments
         if back.any():
-            cuts = points.take(back)
-            self.rows.since_step[row] = cuts.step[-1]
-            self.rows.since_time[row] = cuts.wall_time[-1]
-            if self.catalog.series[self.rows.series[row]].kind != series.LINES:
-                self._cut(row, np.array([cuts.position, cuts.step]))
-        bad = np.flatnonzero(~np.isfinite(points.value) & _standing(points.step))
-        if len(bad) and self.rows.nonfinite_step[row] == NEVER:
-            self.rows.nonfinite_step[row] = points.step[bad[0]]
-            self.rows.nonfinite_time[row] = points.wall_time[bad[0]]
+            preempting = points.take(back)
+            segments.since_step[row] = preempting.step[-1]
+            segments.since_time[row] = preempting.wall_time[-1]
+            if not self.catalog.series[segments.series[row]].kind.accumulates:
+                self._preempt(row, Preemptions(preempting.position, preempting.step))
+        bad = np.flatnonzero(~np.isfinite(points.value) & _are_valid(points.step))
+        if len(bad) and segments.nonfinite_step[row] == NEVER:
+            segments.nonfinite_step[row] = points.step[bad[0]]
+            segments.nonfinite_time[row] = points.wall_time[bad[0]]
 
-    def _cut(self, row: int, cuts: Array) -> None:
-        if row in self.cuts:
-            cuts = np.concatenate([self.cuts[row], cuts], axis=1)
-        self.cuts[row] = cuts[:, _standing(cuts[1])]
-        self.rows.preempted_at[row] = cuts[0, -1]
-
-    def replaceable(self) -> Array:
-        """Mark the rows to which the rules for going back apply."""
-        return ~self.is_kind(series.LINES, *series.ONCE)
+    def _preempt(self, row: int, new: Preemptions) -> None:
+        segments = self.segments
+        key = int(pair(segments.source[row], segments.series[row]))
+        old = self.preemptions.get(key)
+        self.unsaved.preemptions.setdefault(key, old or new)
+        positions, steps = map(np.concatenate, zip(old, new, strict=True)) if old else new
+        valid = _are_valid(steps)
+        self.preemptions[key] = Preemptions(positions[valid], steps[valid])
+        segments.preempted_at[row] = positions[-1]
+        self._end_lower.append(segments.series[row : row + 1])
 
     def purge(self, source: int, position: int, step: int) -> None:
         """Remove what a source has logged so far, from a step on."""
-        rows = self.rows
-        hit = (rows.source == source) & (rows.last_step >= step)
-        if not hit.any():
+        segments = self.segments
+        if self.sources[source].last_point < 0:
             return
-        hit &= self.replaceable()
-        for row in np.flatnonzero(hit).tolist():
-            self._cut(row, np.array([[position], [step]]))
-        rows.last_step[hit] = step - 1
-        rows.last_value[hit] = 0.0
-        rows.changed_from[hit] = np.minimum(rows.changed_from[hit], step)
-        rows.nonfinite_step[hit & (rows.nonfinite_step >= step)] = NEVER
+        rows = np.flatnonzero((segments.source == source) & (segments.last_step >= step))
+        rows = rows[self.catalog.where(segments.series[rows], _is_replaceable)]
+        self._will_change(rows)
+        for row in rows.tolist():
+            self._preempt(row, Preemptions(np.array([position]), np.array([step])))
+        segments.last_step[rows], segments.last_value[rows] = step - 1, 0.0
+        segments.changed_from[rows] = np.minimum(segments.changed_from[rows], step)
+        segments.nonfinite_step[rows[segments.nonfinite_step[rows] >= step]] = NEVER
 
-    def apply_launches(self, moved: list[int]) -> None:
-        """Apply what later attempts replace, after the `moved` sources have been read further."""
-        sources, rows, old = self.sources, self.rows, self.order
+    def end_round(self) -> None:
+        """Remember where the points that have been absorbed since the last round begin."""
+        if self._round:
+            self.spans, self._round = seek.extended(self.spans, seek.joined(self._round)), []
+
+    def end_refresh(self, moved: list[int]) -> None:
+        """Draw the conclusions, after the `moved` sources have been read further."""
+        self._apply_launches(moved)
+        if self._end_lower:
+            segments, count = self.segments, len(self.catalog.series)
+            shorter = self._marked(self._end_lower)
+            own = segments.take(shorter[segments.series])
+            highest = greatest_by(own.series, own.max_step(), count, ALWAYS)
+            self.spans = seek.lowered(self.spans, np.where(shorter, highest, NEVER))
+        self._order_is_stale = self._has_new_purge = False
+        self._begin_lower, self._end_lower = [], []
+
+    def _marked(self, numbers: list[Array]) -> Array:
+        marks = np.zeros(len(self.catalog.series), bool)
+        for some in numbers:
+            marks[some] = True
+        return marks
+
+    def _apply_launches(self, moved: list[int]) -> None:
+        sources, old = self.sources, self.order
         stale = self._order_is_stale or any(sources[number].superseded for number in moved)
         new = range(len(old.places), len(sources))
         if stale or not all(old.add_worker(sources, number) for number in new):
             self.order = launches.order_of(sources)
             self.troubles += self.order.rivals != old.rivals
-            for source, superseded in zip(sources, self.order.superseded().tolist(), strict=True):
-                source.superseded = superseded
-        affected = np.zeros(len(self.catalog.series), bool)
-        for numbers in self._begin_lower:
-            affected[numbers] = True
+            self.mark_superseded()
+        affected = self._marked(self._begin_lower)
         affected |= self._has_new_purge or not (self.order is old or self.order.only_adds_to(old))
-        self._order_is_stale, self._has_new_purge, self._begin_lower = False, False, []
-        if affected.any() and (self.order is not old or old.superseded().any()):
-            ids = np.flatnonzero(affected[rows.series])
-            self._replace(ids[self.catalog.where(rows.series[ids], _is_replaceable)])
+        if affected.any() and (self.order.superseded().any() or old.superseded().any()):
+            rows = np.flatnonzero(affected[self.segments.series])
+            self._replace(rows[self.catalog.where(self.segments.series[rows], _is_replaceable)])
 
-    def _replace(self, ids: Array) -> None:
-        rows = self.rows
+    def mark_superseded(self) -> None:
+        """Tell each source what the order says of it."""
+        for source, superseded in zip(self.sources, self.order.superseded().tolist(), strict=True):
+            source.superseded = superseded
+
+    def _replace(self, rows: Array) -> None:
+        """Work out again what later attempts replace, given all segments of some series."""
+        segments = self.segments
         purges = {n: s.purge_step for n, s in enumerate(self.sources) if s.purge_step is not None}
         steps = resumes.replaced_from(
-            self.order, rows.source[ids], rows.series[ids], rows.min_step[ids], purges
+            self.order,
+            segments.source[rows],
+            segments.series[rows],
+            segments.min_step[rows],
+            purges,
         )
-        differs = steps != rows.replaced_from[ids]
-        ids, steps = ids[differs], steps[differs]
-        was = rows.take(ids)
+        differs = steps != segments.replaced_from[rows]
+        rows, steps = rows[differs], steps[differs]
+        was = segments.take(rows)
         if ((steps > was.replaced_from) & (was.last_step >= was.replaced_from)).any():
             raise StaleError("a process that seemed to have ended has logged again")
-        lost = np.where(steps <= was.max_step(), steps, NEVER)
-        rows.changed_from[ids], rows.replaced_from[ids] = np.minimum(was.changed_from, lost), steps
-
-    def mark(self) -> None:
-        """Remember this place. Older marks thin out, so their number grows with the logarithm."""
-        volume = int(self.rows.count.sum())
-        cursors = np.array([source.cursor for source in self.sources], np.int64)
-        marks = [mark for mark in self.marks if mark.volume < volume]
-        marks.append(Mark(volume, cursors, self.highs()))
-        for at in range(len(marks) - 2, 0, -1):
-            if marks[at + 1].volume - marks[at - 1].volume < volume - marks[at + 1].volume:
-                del marks[at]
-        self.marks = marks
+        self._will_change(rows)
+        loses = steps <= was.max_step()
+        segments.changed_from[rows] = np.minimum(was.changed_from, np.where(loses, steps, NEVER))
+        segments.replaced_from[rows] = steps
+        if loses.any():
+            self._end_lower.append(was.series[loses])

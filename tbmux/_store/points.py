@@ -16,8 +16,8 @@ ALWAYS = -NEVER
 class Points(NamedTuple):
     """Things that were logged. Only scalars carry their value; the rest stay in their files."""
 
-    row: Array
-    """The row of the index, which stands for a source and a series."""
+    segment: Array
+    """A row of the `Selection` that they were read from."""
     position: Array
     step: Array
     wall_time: Array
@@ -29,7 +29,7 @@ class Points(NamedTuple):
     @property
     def size(self) -> int:
         """The number of points."""
-        return len(self.row)
+        return len(self.segment)
 
     def take(self, which: Array | slice) -> "Points":
         """Pick points by index, mask or slice."""

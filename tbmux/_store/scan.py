@@ -6,8 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
 from tbmux._format import notes
-from tbmux._store import select, slices
-from tbmux._store.decode import Decoded, Decoder, Piece
+from tbmux._store import slices, streaming
+from tbmux._store.decode import Decoded, Piece
 from tbmux._store.index import Index, StaleError
 from tbmux._store.inventory import Inventory
 from tbmux._store.problems import problems_of
@@ -25,7 +25,6 @@ class Scanner:
 
     def __init__(self, index: Index, inventory: Inventory) -> None:
         self.index, self.inventory = index, inventory
-        self.decoder = Decoder(index.catalog, index.sources)
         self.tracker = Tracker(index, inventory, self._has_waited)
         self._waiting: dict[tuple[str, int], float] = {}
         self._patient = False
@@ -45,9 +44,7 @@ class Scanner:
         cursors = {number: sources[number].cursor for number in queues}
         self._read(queues, progress)
         moved = [number for number, cursor in cursors.items() if sources[number].cursor != cursor]
-        self.index.apply_launches(moved)
-        if moved:
-            self.index.mark()
+        self.index.end_refresh(moved)
         self.tracker.drop_finished()
         return bool(moved)
 
@@ -75,17 +72,17 @@ class Scanner:
             remaining = sum(left.values())
             if progress:
                 progress(total - remaining, total)
-            budget = select.slice_size(len(left), total - remaining, points)
+            budget = streaming.slice_size(len(left), total - remaining, points)
             shares = {
                 n: max(budget * len(left) * size // remaining, budget // 4)
                 for n, size in left.items()
             }
             pieces = (p for n, share in shares.items() for p in self._next(queues[n], share, left))
-            for decoded in self.decoder.decode(pieces):
+            for decoded in self.index.decoder().decode(pieces):
                 self._absorb(decoded)
                 points += decoded.points.size
-            if left := {number: max(size, 1) for number, size in left.items() if queues[number]}:
-                self.index.mark()
+            self.index.end_round()
+            left = {number: max(size, 1) for number, size in left.items() if queues[number]}
 
     def _next(self, files: deque[File], budget: int, left: dict[int, int]) -> Iterator[Piece]:
         """Read about `budget` bytes of one source, and take them off what is `left`."""
@@ -134,16 +131,16 @@ class Scanner:
         self.index.file_changed(file, trouble=True)
 
     def _absorb(self, decoded: Decoded) -> None:
-        index, points = self.index, decoded.points
+        index, points, source = self.index, decoded.points, decoded.source
         for number, at, wall_time, note in decoded.notes:
             if "purge_step" in note:
-                before = (points.row >> 32 == number) & (points.position < at)
+                before = (source == number) & (points.position < at)
                 if before.any():
-                    index.absorb(points.take(before))
-                    points = points.take(~before)
+                    index.absorb(points.take(before), source[before])
+                    points, source = points.take(~before), source[~before]
                 index.purge(number, at, note["purge_step"])
             index.take_note(number, at, wall_time, note)
-        index.absorb(points)
+        index.absorb(points, source)
         for number, at, size, fault in decoded.invalid:
             part, offset = notes.locate(at)
             if file := index.sources[number].file(part):

@@ -5,11 +5,23 @@ the 30, as in TensorBoard. The points that are left, 10 and the second 20, are *
 points of a segment never fall in step, and can be streamed in order straight from the file.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tbmux._format.arrays import Array
 from tbmux._format.table import Table, column
 from tbmux._store.points import ALWAYS, NEVER
+
+
+class Preemptions(NamedTuple):
+    """Where a segment went back, and to which step. Both rise.
+
+    A point is not valid if the first preemption after it is at or below its step.
+    """
+
+    positions: Array
+    steps: Array
 
 
 class Segments(Table):
@@ -45,10 +57,10 @@ class Segments(Table):
     # What has happened since the index was last saved:
     changed_from: Array = column("i8", NEVER, saved=False)
     """Points from this step on have come or gone."""
-    fresh_low: Array = column("i8", NEVER)
     new_position: Array = column("i8", NEVER, saved=False)
     """Where the new points begin."""
-    settled_last: Array = column("i8", ALWAYS)
+    new_from: Array = column("i8", NEVER, saved=False)
+    """Every valid point from this step on is new."""
 
     def max_step(self) -> Array:
         """Return for each segment a step above which no point is valid; ALWAYS if none is."""

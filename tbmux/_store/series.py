@@ -1,31 +1,27 @@
 """What a series is, and which kind of series a summary value belongs to."""
 
-import base64
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tbmux._format import events
 from tbmux._format.arrays import Array
+from tbmux._kinds import once
+from tbmux._kinds.audio import CLIPS
+from tbmux._kinds.images import IMAGES
+from tbmux._kinds.kind import Kind
+from tbmux._kinds.lines import LINES
+from tbmux._kinds.registry import kind_named
+from tbmux._kinds.scalars import SCALARS
 
-# A kind is the name of the TensorBoard plugin that shows it, or one of tbmux's own.
-SCALARS, IMAGES, AUDIO, HISTOGRAMS, MESH = "scalars", "images", "audio", "histograms", "mesh"
-HPARAMS, LAYOUT = "hparams", "custom_scalars"
-GRAPH, META_GRAPH, RUN_METADATA = "graph_def", "meta_graph_def", "tagged_run_metadata"
-EMBEDDING, LINES = events.EMBEDDING_PLUGIN, "tbmux_lines"
-
-WHOLE_EVENTS = frozenset({GRAPH, META_GRAPH, RUN_METADATA})
-ONCE = WHOLE_EVENTS | {
-    HPARAMS,
-    LAYOUT,
-    "graph_keras_model",
-    "graph_run_metadata",
-    "graph_run_metadata_graph",
+_KIND_OF_FIELD = {
+    "simple_value": SCALARS.name,
+    "image": IMAGES.name,
+    "audio": CLIPS.name,
+    "histo": "histograms",
 }
-"""Kinds that a run shows once, whichever ranks log them."""
-
-_KIND_OF_FIELD = {"simple_value": SCALARS, "image": IMAGES, "audio": AUDIO, "histo": HISTOGRAMS}
+WHOLE_EVENTS = frozenset(kind.name for kind in once.WHOLE_EVENTS)
 
 
 class Series(NamedTuple):
@@ -34,7 +30,12 @@ class Series(NamedTuple):
     sub_run: str
     """The sub-run's directory relative to the run, or the empty string."""
     tag: str
-    kind: str
+    kind_name: str
+
+    @property
+    def kind(self) -> Kind:
+        """How it is treated."""
+        return kind_named(self.kind_name)
 
 
 class Catalog:
@@ -43,15 +44,18 @@ class Catalog:
     def __init__(self) -> None:
         self.series: list[Series] = []
         self.timers: set[int] = set()
-        self.described: dict[int, str] = {}
-        """The SummaryMetadata, in base64, of scalars that have a description or display name."""
+        self.described: dict[int, bytes] = {}
+        """The SummaryMetadata of scalars that have a description or display name."""
         self._numbers: dict[Series, int] = {}
+        self._lock = threading.Lock()
 
     def number(self, series: Series) -> int:
         """Return the number of a series, giving it one if it is new."""
         if series not in self._numbers:
-            self._numbers[series] = len(self.series)
-            self.series.append(series)
+            with self._lock:  # each thread that reads has a decoder of its own
+                if series not in self._numbers:
+                    self.series.append(series)
+                    self._numbers[series] = len(self.series) - 1
         return self._numbers[series]
 
     def where(self, numbers: Array, test: Callable[[Series], bool]) -> Array:
@@ -69,8 +73,8 @@ def tag_of(value: Any) -> str:
     return str(value.tag or value.node_name)
 
 
-def kind_of(value: Any, remembered: dict[str, str] | None) -> str | None:
-    """Return the kind of a `Summary.Value`, or None if it holds nothing.
+def kind_of(value: Any, remembered: dict[str, bytes] | None) -> str | None:
+    """Name the kind of a `Summary.Value`, or return None if it holds nothing.
 
     TensorFlow writes metadata only with a tag's first value in a file. `remembered` carries it
     over, and it is filled in on the value.
@@ -81,12 +85,10 @@ def kind_of(value: Any, remembered: dict[str, str] | None) -> str | None:
     if remembered is not None:
         tag = tag_of(value)
         if value.HasField("metadata"):
-            remembered.setdefault(
-                tag, base64.b64encode(value.metadata.SerializeToString()).decode()
-            )
+            remembered.setdefault(tag, value.metadata.SerializeToString())
         elif tag in remembered:
-            value.metadata.ParseFromString(base64.b64decode(remembered[tag]))
+            value.metadata.ParseFromString(remembered[tag])
     plugin = str(value.metadata.plugin_data.plugin_name)
-    if field is None and plugin != HPARAMS:
+    if field is None and plugin != once.HPARAMS.name:
         return None
-    return "" if plugin in WHOLE_EVENTS or plugin == LINES else plugin
+    return "" if plugin in WHOLE_EVENTS or plugin == LINES.name else plugin

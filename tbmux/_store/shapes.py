@@ -90,16 +90,26 @@ class Shapes:
         self._remembered += len(payload)
         return shape
 
-    def decode(self, data: bytes, starts: Array, shapes: Array) -> Points:
-        """Decode matched payloads. `row` holds the series, and `position` the payload's index."""
+    def decode(
+        self, data: bytes, starts: Array, shapes: Array, wanted: Array | None = None
+    ) -> Points:
+        """Decode matched payloads: all their values, or those of the series that `wanted` marks.
+
+        In the result, `segment` holds the series, and `position` the payload's index.
+        """
         if self._tables is None:
             self._tables = (
                 np.array(self._shapes, np.int64).reshape(-1, 8).T.copy(),
                 np.array(self._values, np.int64).reshape(-1, 2).T.copy(),
             )
-        first, counts, reduction, wall_at, step_at, width, weight_at, exact_at = self._tables[0][
-            :, shapes
-        ]
+        first, counts, reduction, wall_at, step_at, width, weight_at, exact_at = (
+            column[shapes] for column in self._tables[0]
+        )
+        series, value_at = self._tables[1]
+        if wanted is not None and not (keep := wanted.take(series, mode="clip")).all():
+            before = np.append(0, np.cumsum(keep))
+            first, counts = before[first], before[first + counts] - before[first]
+            series, value_at = series[keep], value_at[keep]
         octets, doubles = np.frombuffer(data, np.uint8), unaligned(data, "<f8")
         steps = np.zeros(len(shapes), np.int64)
         for index in range(width.max(initial=0)):
@@ -110,14 +120,13 @@ class Shapes:
 
         event = np.repeat(np.arange(len(shapes)), counts)
         slot = np.repeat(first, counts) + ramps(counts)
-        series, value_at = self._tables[1]
         with np.errstate(invalid="ignore"):
             values = unaligned(data, "<f4")[starts[event] + value_at[slot]].astype(np.float64)
         if (exact_at != layouts.ABSENT).any():
             exact = (exact_at != layouts.ABSENT)[event]
             values[exact] = doubles[(starts + exact_at)[event[exact]]]
         return Points(
-            row=series[slot],
+            segment=series[slot],
             position=event,
             step=steps[event],
             wall_time=wall_times[event],

@@ -66,8 +66,8 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     idle: float = 0.0
     open_timers: list[str] = []
     dropped: int = 0
-    metadata: dict[str, str] = {}
-    """For another writer's file: each tag's first SummaryMetadata, in base64."""
+    metadata: dict[str, bytes] = {}
+    """For another writer's file: each tag's first SummaryMetadata."""
 
     @property
     def precedence(self) -> tuple[bool, int, float, str]:

@@ -76,6 +76,10 @@ class Tracker:
                     unread[file] = ahead
         return unread
 
+    def number_of(self, sub_run: str, source_id: str) -> int:
+        """Return a source's number. Raises KeyError if there is no such source."""
+        return self._numbers[sub_run, source_id]
+
     def drop_finished(self) -> None:
         """Stop watching the files to which nobody will add."""
         self.watched -= {file for file in self.watched if file.gone or self._is_finished(file)}

@@ -49,7 +49,7 @@ def decode(data):
     pieces = [Piece(0, 0, Slice(0, data, frames.intact_records(data)))]
     # The second time, the shapes are known.
     found = points.concatenate([d.points for _ in range(2) for d in decoder.decode(pieces)])
-    names = [catalog.series[number] for number in found.row]
+    names = [catalog.series[number] for number in found.segment]
     return [repr(point) for point in zip(names, *(c.tolist() for c in found[1:]), strict=True)]
 
 

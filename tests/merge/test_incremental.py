@@ -7,17 +7,16 @@ import subprocess
 import pytest
 
 import tbmux
-from tbmux._merge import pacing
 from tbmux._merge.merger import Merger
-from tbmux._storage import local
-from tbmux._store import select
+from tbmux._storage import local, processes
+from tbmux._store import streaming
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, eventually
 from tests.support.ranks import RankFile, curve
 
 
 def test_a_merge_reads_what_is_new_and_not_the_run(run, monkeypatch):
-    monkeypatch.setattr(select, "_MEDIA_ROUND_BYTES", 2**13)
+    monkeypatch.setattr(streaming, "_MEDIA_ROUND_BYTES", 2**13)
     files = [
         RankFile(run, rank).curve("epoch", [0]).curve("x", range(4000 + rank)).write()
         for rank in range(2)
@@ -37,40 +36,6 @@ def test_a_merge_reads_what_is_new_and_not_the_run(run, monkeypatch):
     tbmux.merge(run)
     assert sum(amounts) < size / 5
     assert streams.shown(run)["x"][-2:] == [(4000, 4005), (4001, 4011)]
-
-
-def test_a_reduction_waits_for_a_lagging_rank_but_not_for_long(run, monkeypatch):
-    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1000)
-    fast, slow = (
-        RankFile(run, 0).curve("x", range(5)).write(),
-        RankFile(run, 1).curve("x", [0], 2).write(),
-    )
-    RankFile(run, 2).curve("other", [0]).write()
-    merger = Merger(str(run))
-    merger.merge(live=True)
-    assert streams.shown(run)["workers/x/rank0"] == curve(range(5))
-    assert streams.shown(run)["x"] == curve([0], 1)
-    slow.curve("x", [1], 2).write()
-    merger.merge(live=True)
-    assert streams.shown(run)["x"] == curve([0, 1], 1)
-
-    monkeypatch.setattr(pacing, "WAIT_SECONDS", 0)
-    merger.merge(live=True)
-    assert streams.shown(run)["x"] == curve([0, 1], 1) + curve([2, 3, 4])
-    slow.curve("x", [2], 2).write()
-    fast.curve("x", [5]).write()
-    merger.merge(live=True)
-    assert streams.shown(run)["x"] == curve([0, 1, 2], 1) + curve([3, 4, 5])
-    assert len(streams.streams(run)) == 1
-    assert not merger.merge(live=True)
-
-
-def test_a_rank_that_has_closed_holds_nothing_back(run, monkeypatch):
-    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1000)
-    RankFile(run, 0).curve("x", range(3)).write()
-    RankFile(run, 1).curve("x", [0]).close()
-    Merger(str(run)).merge(live=True)
-    assert streams.shown(run)["x"] == curve(range(3))
 
 
 def test_logging_one_step_again_and_again_does_not_grow_the_state(run):
@@ -160,9 +125,9 @@ def test_follow_finds_what_appears_adopts_options_and_stops_on_ctrl_c(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with background(*TBMUX, "merge", root, "--follow", **pipes) as follower:
         assert "waiting" in follower.stderr.readline()
-        first = RankFile(root / "a", 0).curve("x", [1]).write()
+        first = RankFile(root / "a", 0, process=processes.token()).curve("x", [1]).write()
         eventually(lambda: streams.shown(root / "a")["x"] == curve([1]))
-        RankFile(root / "a", 1).curve("x", [1], 2).scalars({"y": 1.0}, 1, run="sub").write()
+        RankFile(root / "a", 1).curve("x", [1], 2).scalars({"y": 1.0}, 1, run="sub").close()
         RankFile(root / "b", 0, world_size=1).curve("z", [1]).write()
         eventually(lambda: streams.shown(root / "a")["x"] == curve([1], 1))
         eventually(

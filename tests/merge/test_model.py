@@ -9,7 +9,7 @@ import pytest
 import tbmux
 from tbmux._merge import pacing
 from tbmux._merge.merger import Merger
-from tbmux._store import select
+from tbmux._store import streaming
 from tests.support import streams
 from tests.support.model import Watcher, launches, model, scalars_of
 from tests.support.quick import QUICK
@@ -27,7 +27,7 @@ def test_any_history_of_merges_gives_the_one_answer(seed, run, tmp_path, monkeyp
             "_MEDIA_ROUND_BYTES": 1,
             "_MIN_SLICE": 150,
         }.items():
-            monkeypatch.setattr(select, name, value)
+            monkeypatch.setattr(streaming, name, value)
     monkeypatch.setattr(pacing, "WAIT_SECONDS", dice.choice([0, 0.01, 100]))
     monkeypatch.setattr(pacing, "CORRECTED_STEPS_PER_SECOND", dice.choice([1e9, 1e-3]))
     everyone, watcher, mergers = [], Watcher(run), [Merger(str(run)), Merger(str(run))]

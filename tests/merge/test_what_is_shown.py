@@ -6,7 +6,7 @@ import torch
 import torch.utils.tensorboard
 
 import tbmux
-from tbmux._store import select
+from tbmux._store import streaming
 from tests.support import streams
 from tests.support.processes import eventually
 from tests.support.ranks import RankFile, curve
@@ -102,14 +102,14 @@ def test_options_are_saved_with_the_run(run):
     assert streams.shown(run)["{x}"] == [(1, 2), (2, 2)]
 
 
-@pytest.mark.parametrize("buffer", [select.BUFFER_POINTS, 512])
+@pytest.mark.parametrize("buffer", [streaming.BUFFER_POINTS, 512])
 def test_the_stream_is_in_step_order(run, monkeypatch, buffer):
     for name, value in {
         "BUFFER_POINTS": buffer,
         "_MEDIA_ROUND_BYTES": 1,
         "_MIN_SLICE": 1000,
     }.items():
-        monkeypatch.setattr(select, name, value)
+        monkeypatch.setattr(streaming, name, value)
     for rank in range(3):
         file = RankFile(run, rank)
         for step in range(400):
@@ -118,8 +118,10 @@ def test_the_stream_is_in_step_order(run, monkeypatch, buffer):
                 file.media("audio", "clip", step, bytes(500 * rank))
         file.write()
     sizes = []
-    sort = select._Sorter.__call__
-    monkeypatch.setattr(select._Sorter, "__call__", lambda s, p: sizes.append(p.size) or sort(s, p))
+    sort = streaming._Sorter.__call__
+    monkeypatch.setattr(
+        streaming._Sorter, "__call__", lambda s, p: sizes.append(p.size) or sort(s, p)
+    )
     tbmux.merge(run)
     steps = [
         event.step for event in streams.events(streams.stream(run)) if event.HasField("summary")

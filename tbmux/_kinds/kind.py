@@ -1,0 +1,82 @@
+"""How the reader and the merge treat a kind of data. Each kind's module says how it differs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from tbmux._format import events, wire
+from tbmux._format.media import media_head
+from tbmux._format.notes import Note
+
+Rename = Callable[[str], str]
+"""Turns a tag, or a name that goes with one, into that of one rank."""
+
+
+class Item(Protocol):
+    """A point in a rank file, which is read and taken apart only as far as it is asked for."""
+
+    @property
+    def payload(self) -> bytes:
+        """The serialised event."""
+
+    @property
+    def value(self) -> Any:
+        """The `Summary.Value`."""
+
+    @property
+    def note(self) -> Note:
+        """What tbmux has added to the event."""
+
+
+class Kind:
+    """The defaults suit text, histograms, PR curves and the tensors of any other plugin."""
+
+    counted_as: Literal["points", "clips", "images", "others"] | None = "others"
+    """Its field in a `MergeSummary`."""
+    once = False
+    """Whether a run shows it once, whichever ranks log it, and not for each rank."""
+    first_counts = False
+    """Whether that is the first one logged, and not the last."""
+    replaceable = True
+    """Whether it follows the steps of training, so that going back or a resume replaces it."""
+    accumulates = False
+    """Whether all its points at one step are shown together. Otherwise the last one counts."""
+    can_be_cut = False
+    """Whether TensorBoard bears it that points are dropped with no new one in their place."""
+    in_side_files = False
+    """Whether TensorBoard reads it from files of its own, and not from the stream."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        """That of the TensorBoard plugin that shows it, or one of tbmux's own."""
+
+    def for_rank(self, text: str, rank: int) -> str:
+        """Name one rank's series, unless the user has chosen another tag format."""
+        return f"{text}/rank{rank}"
+
+    def shown_tag(self, tag: str, rename: Rename) -> str:
+        """Return the tag under which one rank's series is shown."""
+        return rename(tag)
+
+    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+        """Return, in pieces, the `Summary.Value` that shows one step under a new tag."""
+        value = items[0].value
+        value.tag = tag
+        value.ClearField("node_name")
+        if value.metadata.display_name:
+            value.metadata.display_name = rename(value.metadata.display_name)
+        return [value.SerializeToString()]
+
+    def files(self, value: Any) -> list[bytes]:  # noqa: ARG002
+        """Return the content of each file that a `Summary.Value` stands for."""
+        return []
+
+
+class LargeKind(Kind):
+    """A kind whose bytes are worth passing on without parsing them."""
+
+    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+        """Put the new tag in front of the rest of the value, if the event is of the plain form."""
+        payload = items[0].payload
+        if head := media_head(payload, len(payload)):
+            return [wire.delimited(events.TAG, events.utf8(tag)), payload[head.content_start :]]
+        return super().shown_value(items, tag, rename)

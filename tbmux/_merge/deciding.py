@@ -1,0 +1,111 @@
+"""The first half of a pass: gather what the plan depends on, and make it. This writes nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tbmux._format.arrays import Array, least_by
+from tbmux._merge import plan as planning
+from tbmux._merge import provisional
+from tbmux._merge.compose import Work
+from tbmux._merge.pacing import Pacer
+from tbmux._merge.plan import Pace, Plan
+from tbmux._merge.state import REDUCED, Outputs, StreamState
+from tbmux._store import NEVER, RunReader, Selection
+
+
+class Timing(NamedTuple):
+    """What a pass may put off until a later one."""
+
+    pacer: Pacer | None = None
+    """With one, reductions wait for ranks that lag."""
+    job_is_running: bool = False
+    """Then what is provisional is rationed."""
+
+
+class Decision(NamedTuple):
+    """A pass's work, and what it has put off."""
+
+    work: Work
+    complete_blocks: Array
+    """For each output: printed lines above this step are provisional."""
+    refusals: list[str]
+    """Why some reductions cannot be corrected."""
+
+
+def decide(
+    reader: RunReader, state: StreamState, changed: Selection, changed_from: Array, timing: Timing
+) -> Decision:
+    """Plan a pass, given the segments that have changed and from which step each has."""
+    outputs = planning.outputs_to_visit(changed, state.outputs, state.pending)
+    news = planning.least_for_outputs(outputs, planning.links(changed, outputs), changed_from)
+    earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
+    selection = reader.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
+    to = planning.links(selection, outputs)
+    max_step = -planning.least_for_outputs(outputs, to, -selection.segments.max_step())
+
+    pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
+    if timing.job_is_running:
+        complete = provisional.complete_blocks(
+            selection, to.own, len(outputs), reader.open_sources()
+        )
+        if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
+            pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
+    if timing.pacer:
+        reduced = np.flatnonzero(outputs.rank == REDUCED)
+        reduced = reduced[np.argsort(outputs.series[reduced])]
+        series, writers = outputs.series[reduced], reader.open_sources()
+        pace.horizon[reduced] = timing.pacer.horizons(series, max_step[reduced], selection, writers)
+        pace.may_correct[reduced] = timing.pacer.may_correct(series)
+
+    plan, refusals = planning.make_plan(outputs, news, max_step, pace), []
+    if gone := reader.gone_files():
+        lacking = _lacking_points(Work(outputs, plan, selection, to))
+        tags = {selection.series[number].tag for number in outputs.series[lacking].tolist()}
+        refusals = [
+            f"{tag!r} has to be corrected, but that would lose points that were merged from files "
+            f"that are gone, such as {gone[0].path}. It stays as it was. Put them back, or give up "
+            "their data by deleting the events.out.tfevents.tbmux.* files."
+            for tag in sorted(tags)
+        ]
+        plan = planning.make_plan(
+            outputs, news, max_step, Pace(pace.horizon, pace.may_correct & ~lacking)
+        )
+    return Decision(Work(outputs, plan, selection, to), complete, refusals)
+
+
+def _lacking_points(work: Work) -> Array:
+    """Mark the outputs whose correction would need a file that is gone."""
+    outputs, plan, selection, to = work
+    correct_from = np.append(np.where(plan.start <= outputs.last_step, plan.start, NEVER), NEVER)
+    lacking = np.zeros(len(outputs), bool)
+    for output in to:
+        lacking[output[selection.needs_gone_file(correct_from[output])]] = True
+    return lacking
+
+
+def replaced_points(reader: RunReader, outputs: Outputs, plan: Plan) -> tuple[Array, Array]:
+    """Return for each output the first published step that a plan replaces, and how many points.
+
+    The step matters for images and the like. If a resume takes back all from step 1,001 on, and the
+    only such image is at 1,200, a new image at 1,200 can still take its place.
+    """
+    start = np.where(
+        (outputs.first_step != NEVER) & (plan.start <= outputs.last_step), plan.start, NEVER
+    )
+    counted = reader.catalog.where(
+        outputs.series, lambda logged: logged.kind.counted_as is not None
+    )
+    of_a_rank = np.where(counted & (outputs.rank > REDUCED), start, NEVER)
+    first, count = np.where(of_a_rank == NEVER, start, NEVER), np.zeros(len(outputs), np.int64)
+    if (of_a_rank != NEVER).any():
+        steps = least_by(outputs.series, of_a_rank, len(reader.catalog.series), NEVER)
+        saved = reader.select_from(steps, as_saved=True)
+        own = planning.links(saved, outputs).own
+        from_step = np.append(of_a_rank, NEVER)[own]
+        for points in saved.batches(from_step):
+            np.minimum.at(first, own[points.segment], points.step)
+            count += np.bincount(own[points.segment], minlength=len(outputs))
+        unknown = own[saved.needs_gone_file(from_step)]
+        first[unknown] = start[unknown]
+    return first, count

@@ -1,0 +1,108 @@
+"""Take points that are already published out of TensorBoard, by appending to the stream.
+
+The stream begins with `brain.Event:1`. Under that version both of TensorBoard's loaders drop a
+tag's points from step s on when they meet `rewind(s)` and then an event of that tag at s. If that
+event has only the tag and no value, the points are *cut*.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from tbmux._format import events, wire
+from tbmux._format.arrays import Array
+from tbmux._merge.naming import Naming
+from tbmux._merge.state import Outputs
+from tbmux._storage.local import Buffer
+from tbmux._store import ALWAYS, NEVER
+
+_REWIND_ONLY = NEVER - 1
+
+Sink = Callable[[str, Buffer], None]
+"""Takes a sub-run, and the next bytes of its stream."""
+
+
+def rewind(wall_time: float, step: int) -> bytes:
+    """Return the record that lets the next one replace its tags' points from `step` on."""
+    return events.summary_record(wall_time, step + 1, b"")
+
+
+def cut(step: int, tags: Iterable[str]) -> bytes:
+    """Return records that drop some tags' points from `step` on. See `Kind.can_be_cut`."""
+    values = (
+        wire.delimited(events.VALUE, wire.delimited(events.TAG, events.utf8(t))) for t in tags
+    )
+    return rewind(time.time(), step) + events.summary_record(time.time(), step, b"".join(values))
+
+
+class Rewinds:
+    """Knows what TensorBoard still has to drop, of each output of one pass."""
+
+    def __init__(
+        self, outputs: Outputs, replaced_from: Array, naming: Naming, sink: Sink, *, inherited: bool
+    ) -> None:
+        """`replaced_from` has for each output its first published step that this pass replaces."""
+        self._outputs, self._naming, self._sink = outputs, naming, sink
+        self._is_news = replaced_from != NEVER
+        self.is_defined = outputs.peak_step != ALWAYS
+        """Whether the stream had a point of the output's tag before this pass."""
+        self._drop_from = np.where(
+            ~self.is_defined & inherited,
+            _REWIND_ONLY,
+            np.minimum(outputs.stale_from, replaced_from),
+        )
+        in_side_files = naming.catalog.where(outputs.series, lambda s: s.kind.in_side_files)
+        self._drop_from[in_side_files | (outputs.tag_hash == 0)] = NEVER
+
+    def inherit(self, output: int, step: int) -> None:
+        """Note that an earlier generation has published an output's tag from this step on."""
+        self._drop_from[output] = step
+
+    def first_values(self, output: Array, step: Array) -> tuple[Array, Array]:
+        """Among scalars that are about to be written, find each one that has to drop others.
+
+        Returns their indices: those that do it with a rewind, and those that come too late for
+        that, and need `cut_before`.
+        """
+        waiting = self._drop_from != NEVER
+        flagged = np.flatnonzero(waiting[output]) if waiting.any() else np.zeros(0, np.int64)
+        outputs, first = np.unique(output[flagged], return_index=True)
+        too_late = self._drop_from[outputs] < step[flagged[first]]
+        self._drop_from[outputs[~too_late]] = NEVER
+        return flagged[first[~too_late]], flagged[first[too_late]]
+
+    def needs_rewind(self, output: int, step: int) -> bool:
+        """Prepare for a clip, an image or the like, and tell whether a rewind must go before it."""
+        drop_from = self._drop_from[output]
+        if step <= drop_from:
+            self._drop_from[output] = NEVER
+        elif self._can_be_cut(output):
+            self.cut_before([output])
+            return False
+        return bool(drop_from != NEVER)
+
+    def cut_before(self, outputs: list[int]) -> None:
+        """Cut the replaced points of some outputs now."""
+        tags = defaultdict(list)
+        for output in outputs:
+            series, rank = int(self._outputs.series[output]), int(self._outputs.rank[output])
+            place = self._naming.catalog.series[series].sub_run, int(self._drop_from[output])
+            tags[place].append(self._naming.tag(series, rank))
+        for (sub_run, step), group in tags.items():
+            self._sink(sub_run, cut(step, group))
+        self._drop_from[outputs] = NEVER
+
+    def finish(self) -> Array:
+        """Cut what no new point has replaced, where that can be done. Returns `stale_from`."""
+        left = (self._drop_from < _REWIND_ONLY) & self.is_defined
+        stale_from = np.where(left, self._drop_from, NEVER)
+        cuts = [n for n in np.flatnonzero(left & self._is_news).tolist() if self._can_be_cut(n)]
+        self.cut_before(cuts)
+        # A tag that has lost all its points lingers as an empty card.
+        stale_from[[n for n in cuts if self._outputs.first_step[n] != NEVER]] = NEVER
+        return stale_from
+
+    def _can_be_cut(self, output: int) -> bool:
+        return self._naming.catalog.series[int(self._outputs.series[output])].kind.can_be_cut

@@ -1,0 +1,46 @@
+"""Read one point that is not a scalar, such as a clip."""
+
+import functools
+from typing import Any
+
+from tbmux._format import notes
+from tbmux._format.notes import Note
+from tbmux._store import decode, slices
+from tbmux._store.series import Series
+from tbmux._store.sources import Source
+
+
+class Item:
+    """A point's record. It is read, and taken apart, only when that is asked for."""
+
+    def __init__(self, series: Series, source: Source, position: int) -> None:
+        self._series, self._source, self._position = series, source, position
+
+    @functools.cached_property
+    def payload(self) -> bytes:
+        """The serialised event. Raises OSError if the file no longer has it."""
+        part, offset = notes.locate(self._position)
+        file = self._source.file(part)
+        payload = file and slices.read_payload(file.path, offset)
+        if not payload:
+            raise OSError(f"{self._source.files[0].path} changed while it was being read")
+        return payload
+
+    @functools.cached_property
+    def _parsed(self) -> tuple[Any, notes.Extras]:
+        return decode.parse(self.payload)
+
+    @property
+    def event(self) -> Any:
+        """The `Event`."""
+        return self._parsed[0]
+
+    @property
+    def note(self) -> Note:
+        """What tbmux has added to the event."""
+        return self._parsed[1].note
+
+    @functools.cached_property
+    def value(self) -> Any:
+        """The `Summary.Value`, or None for a graph or printed lines."""
+        return dict(decode.contents(self.event, self.note, self._source)).get(self._series)

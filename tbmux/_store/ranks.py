@@ -1,0 +1,191 @@
+"""What each rank of the latest launch is doing."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tbmux._format.names import TIMER_PREFIX
+from tbmux._kinds.scalars import SCALARS
+from tbmux._storage import processes
+from tbmux._storage.presence import SILENT_SECONDS
+from tbmux._store.points import ALWAYS
+from tbmux._store.selection import Selection
+from tbmux._store.sources import Source
+
+RUNNING, FINISHED, STALLED, DEAD, MISSING = "running", "finished", "stalled", "dead", "missing"
+
+MAX_WORLD_SIZE = 2**20
+
+
+class Place(NamedTuple):
+    """A scalar at a step."""
+
+    tag: str
+    step: int
+
+
+@dataclass
+class RankState:
+    """One rank. What is unknown is None."""
+
+    rank: int
+    state: str = MISSING
+    host: str | None = None
+    step: int | None = None
+    steps_per_second: float | None = None
+    first_nonfinite: Place | None = None
+    still_nonfinite: Place | None = None
+    """A scalar whose latest value is not finite."""
+    idle_seconds: float | None = None
+    open_timer: str | None = None
+    furthest: int = field(default=ALWAYS, repr=False)
+    """The highest step of anything, timers included."""
+    elapsed: float = field(default=0.0, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the public fields."""
+        fields = {
+            name: value for name, value in vars(self).items() if name not in ("furthest", "elapsed")
+        }
+        return {name: v._asdict() if isinstance(v, Place) else v for name, v in fields.items()}
+
+
+def file_time(sources: Sequence[Source]) -> float:
+    """Return the time now. Files are stamped by the file server, whose clock may be ahead."""
+    return max([time.time(), *(source.files[-1].mtime for source in sources)])
+
+
+def is_alive(source: Source, now: float) -> bool:
+    """Tell whether a source's writer is still open. `now` comes from `file_time`."""
+    if source.end or source.foreign:
+        return False
+    alive = processes.is_alive(source.header.process)
+    if alive is None:
+        silence = min(now - source.files[-1].mtime, abs(time.time() - source.last_time))
+        return silence < SILENT_SECONDS
+    return alive
+
+
+def rank_states(selection: Selection, stall_after: float) -> list[RankState]:
+    """Describe each rank, given all segments that follow the steps of training."""
+    sources: dict[int, list[Source]] = defaultdict(list)
+    for source in selection.sources:
+        if not source.superseded:
+            sources[source.header.rank].append(source)
+    segments: dict[int, list[_Segment]] = defaultdict(list)
+    useful = selection.segments.max_step() != ALWAYS
+    chosen = selection.segments.columns(useful)
+    columns = (chosen[name].tolist() for name in _Segment._fields)
+    for rank, segment in zip(selection.rank[useful].tolist(), map(_Segment, *columns), strict=True):
+        segments[rank].append(segment)
+
+    world_size = max(selection.sources, key=Source.recency).header.world_size or 0
+    observer = _Observer(selection, stall_after)
+    return [
+        observer.judge(rank, sources[rank], segments[rank]) if rank in sources else RankState(rank)
+        for rank in sorted({*sources, *range(min(world_size, MAX_WORLD_SIZE))})
+    ]
+
+
+class _Segment(NamedTuple):
+    source: int
+    series: int
+    count: int  # type: ignore[assignment]
+    last_step: int
+    replaced_from: int
+    last_value: float
+    last_time: float
+    since_step: int
+    since_time: float
+    nonfinite_step: int
+    nonfinite_time: float
+
+
+class _Observer:
+    """Judges sources at one moment."""
+
+    def __init__(self, selection: Selection, stall_after: float) -> None:
+        self._selection, self._stall_after = selection, stall_after
+        self._now = file_time(selection.sources)
+
+    def _silence(self, source: Source) -> float:
+        return self._now - source.files[-1].mtime
+
+    def _idle(self, source: Source) -> float:
+        return self._silence(source) + (source.idle if source.last_note > source.last_point else 0)
+
+    def judge(self, rank: int, sources: list[Source], segments: list[_Segment]) -> RankState:
+        """Describe a rank from its current sources, and its segments in all sources."""
+        main = max(sources, key=Source.recency)
+        found = RankState(rank, host=main.header.host or None)
+        found.elapsed = max(main.last_time - main.header.started, 0.0)
+        if is_alive(main, self._now):
+            idle = min(self._idle(source) for source in sources if source is main or not source.end)
+            found.state = STALLED if idle >= self._stall_after else RUNNING
+            found.idle_seconds = round(idle, 1)
+            found.elapsed += self._silence(main)
+        else:
+            found.state = FINISHED if main.foreign or main.end in ("closed", "exited") else DEAD
+        if found.state != FINISHED and main.open_timers and main.last_note > main.last_point:
+            found.open_timer = main.open_timers[-1]
+        self._add_progress(
+            found, [r for r in segments if self._selection.sources[r.source] is main] or segments
+        )
+        self._add_nonfinite(found, segments)
+        return found
+
+    def _add_progress(self, found: RankState, segments: list[_Segment]) -> None:
+        """Go by the scalar that is logged most often: others may count epochs or tokens."""
+        catalog = self._selection.series
+
+        def weight(segment: _Segment) -> tuple[bool, bool, bool, int, int]:
+            logged, samples = (
+                catalog[segment.series],
+                min(segment.count, segment.last_step - segment.since_step + 1),
+            )
+            timer = logged.tag.startswith(TIMER_PREFIX)
+            return logged.kind is SCALARS, samples > 1, not timer, samples, segment.last_step
+
+        if not segments:
+            return
+        segment = max(segments, key=weight)
+        found.step, found.furthest = (
+            segment.last_step,
+            max(segment.last_step for segment in segments),
+        )
+        seconds = segment.last_time - segment.since_time
+        found.elapsed = max(found.elapsed, seconds)
+        if seconds > 0 and segment.last_step > segment.since_step:
+            found.steps_per_second = float(
+                f"{(segment.last_step - segment.since_step) / seconds:.4g}"
+            )
+
+    def _add_nonfinite(self, found: RankState, segments: list[_Segment]) -> None:
+        catalog = self._selection.series
+        if bad := [
+            segment for segment in segments if segment.nonfinite_step < segment.replaced_from
+        ]:
+            first = min(
+                bad,
+                key=lambda segment: (
+                    segment.nonfinite_time,
+                    segment.nonfinite_step,
+                    segment.series,
+                ),
+            )
+            found.first_nonfinite = Place(catalog[first.series].tag, first.nonfinite_step)
+        latest = {
+            segment.series: segment
+            for segment in sorted(
+                segments, key=lambda segment: min(segment.last_step, segment.replaced_from - 1)
+            )
+        }
+        for segment in latest.values():
+            if segment.last_step < segment.replaced_from and not np.isfinite(segment.last_value):
+                found.still_nonfinite = found.still_nonfinite or Place(
+                    catalog[segment.series].tag, segment.last_step
+                )

@@ -1,0 +1,133 @@
+"""Some of a run's segments at one moment, and the way to their points."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tbmux._format import notes
+from tbmux._format.arrays import Array, pair
+from tbmux._store import points, seek, streaming
+from tbmux._store.index import Index
+from tbmux._store.items import Item
+from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.seek import Span
+from tbmux._store.segments import Preemptions, Segments
+from tbmux._store.series import Series
+from tbmux._store.sources import Source
+
+SOLO = -1
+"""Stands for the rank of a one-process job, whose tags are shown as they are."""
+
+Steps = Array | int
+"""A step for each segment, or one for all."""
+
+
+class Selection:
+    """Holds a copy of its segments. So it needs no lock, and later refreshes leave it as it is."""
+
+    def __init__(
+        self,
+        index: Index,
+        segments: Segments,
+        preemptions: Mapping[int, Preemptions],
+        spans: Sequence[Span],
+    ) -> None:
+        self.segments = segments
+        self.series: Sequence[Series] = index.catalog.series
+        """All of the run's, by the numbers in `segments.series`."""
+        self.sources: Sequence[Source] = index.sources
+        """Likewise."""
+        self._index, self._spans = index, spans
+        keys = pair(segments.source, segments.series)[segments.preempted_at >= 0].tolist()
+        self._preemptions = {key: preemptions[key] for key in keys}
+
+    def __len__(self) -> int:
+        return len(self.segments)
+
+    def take(self, which: Array) -> "Selection":
+        """Return the segments that an index or a mask picks."""
+        return Selection(self._index, self.segments.take(which), self._preemptions, self._spans)
+
+    def where(self, test: Callable[[Series], bool]) -> Array:
+        """Mark the segments whose series passes a test."""
+        return self._index.catalog.where(self.segments.series, test)
+
+    def of_source(self, fact: Callable[[Source], float], dtype: str = "?") -> Array:
+        """Return something about each segment's source."""
+        numbers, which = self._sources_present
+        facts: Array = np.array([fact(self.sources[number]) for number in numbers], dtype)[which]
+        return facts
+
+    @functools.cached_property
+    def _sources_present(self) -> tuple[list[int], Array]:
+        numbers, which = np.unique(self.segments.source, return_inverse=True)
+        return numbers.tolist(), which
+
+    @functools.cached_property
+    def rank(self) -> Array:
+        """Each segment's rank."""
+        return self.of_source(lambda source: source.header.rank, "i8")
+
+    @functools.cached_property
+    def shown_rank(self) -> Array:
+        """The same, but SOLO in a one-process job."""
+        return np.where(self.of_source(lambda source: source.header.distributed), self.rank, SOLO)
+
+    def batches(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Iterator[Points]:
+        """Yield the valid points between two steps, both included, in bounded memory.
+
+        A batch is sorted by step, series and rank, and has all points of each of its steps and
+        series. Where processes share a rank, one point counts at each step.
+        """
+        if request := self._request(from_step, to_step):
+            yield from streaming.in_batches(request, self._index.decoder())
+
+    def points(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Points:
+        """Return the same as one batch."""
+        request = self._request(from_step, to_step)
+        return (
+            streaming.at_once(request, self._index.decoder()) if request else points.concatenate([])
+        )
+
+    def as_logged(self) -> Iterator[Points]:
+        """Yield all points, replaced or not, source after source as they were logged."""
+        return streaming.as_logged(self.segments, self.sources, self._index.decoder())
+
+    def item(self, segment: int, position: int) -> Item:
+        """Return a point that is not a scalar."""
+        source, number = self.segments.source[segment], self.segments.series[segment]
+        return Item(self.series[number], self.sources[source], position)
+
+    def needs_gone_file(self, from_step: Steps) -> Array:
+        """Mark the segments whose points from a step on may have been in a deleted file."""
+        ends = {file.source: file for file in self._index.gone_files()}
+        request = self._request(from_step, NEVER) if ends else None
+        if request is None:
+            return np.zeros(len(self), bool)
+        end = np.zeros(len(self.sources), np.int64)
+        for number, file in ends.items():
+            end[number] = notes.position(file.part, file.offset)
+        needs: Array = (request.from_step != NEVER) & (request.start < end[self.segments.source])
+        return needs
+
+    def _request(self, from_step: Steps, to_step: Steps) -> streaming.Request | None:
+        segments = self.segments
+        max_step = np.minimum(segments.max_step(), to_step)
+        wanted = np.where((from_step <= max_step) & (max_step != ALWAYS), from_step, NEVER)
+        if (wanted == NEVER).all():
+            return None
+        keeps_all = self.where(lambda logged: logged.kind.accumulates)
+        # The usual case is that only new points are wanted, and where they begin is known.
+        only_new = (wanted - keeps_all >= segments.new_from) & (segments.new_position != NEVER)
+        start = np.where(only_new, segments.new_position, segments.first_position)
+        rest = np.flatnonzero(~only_new & (wanted != NEVER) & (wanted > segments.min_step))
+        if len(rest):
+            found = seek.starts(
+                self._spans, segments.source[rest], segments.series[rest], wanted[rest]
+            )
+            start[rest] = np.maximum(start[rest], found)
+        shown_as = pair(segments.series, self.shown_rank)
+        return streaming.Request(
+            segments, self.sources, self._preemptions, wanted, max_step, start, shown_as, keeps_all
+        )

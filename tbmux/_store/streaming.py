@@ -1,0 +1,222 @@
+"""Stream valid points in step order, without holding a run in memory.
+
+All sources are read side by side, a slice of each in a round. The valid points of a segment never
+fall in step, so each has a `next_step` below which it can bring nothing more. Whatever is below the
+`next_step` of every segment of its series is complete, and is sorted and passed on.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tbmux._format import notes
+from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, pair
+from tbmux._store import points, slices
+from tbmux._store.decode import Decoder, Piece
+from tbmux._store.points import NEVER, Points
+from tbmux._store.segments import Preemptions, Segments
+from tbmux._store.sources import Source
+
+BUFFER_POINTS = 2**16
+"""Up to this many points are sorted together. More come in order as far as their files allow."""
+
+_ROUND_BYTES, _MEDIA_ROUND_BYTES, _MIN_SLICE = 2**21, 2**23, 2**12
+
+
+def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
+    """Return how much to read of each source in a round. Media takes more bytes for a point."""
+    wanted = BUFFER_POINTS * bytes_read // max(points_read, 1)
+    # Each read has a fixed cost, so with many sources a round may grow too.
+    wanted = max(wanted, _ROUND_BYTES, 4 * _MIN_SLICE * sources)
+    return max(min(wanted, _MEDIA_ROUND_BYTES) // sources, _MIN_SLICE)
+
+
+class Request(NamedTuple):
+    """What to read. The arrays run along the segments."""
+
+    segments: Segments
+    sources: Sequence[Source]
+    preemptions: Mapping[int, Preemptions]
+    from_step: Array
+    """NEVER for a segment that is not wanted."""
+    max_step: Array
+    start: Array
+    """A position at or before the first point that is wanted."""
+    shown_as: Array
+    """Of the points that share this key and a step, only the last counts."""
+    keeps_all: Array
+    """Marks the segments for which that is not so."""
+
+
+def next_piece(source: Source, at: int, budget: int, *, skim: bool) -> tuple[Piece | None, int]:
+    """Read the first records at or after a position. Also return the position after them."""
+    part, offset = notes.locate(at)
+    for file in map(source.files.__getitem__, range(source.index_of(part), len(source.files))):
+        if file.gone:
+            continue
+        start, path = offset if file.part == part else 0, file.path
+        # The scan has checked every record outside the holes, and an `Item` checks it again.
+        if skim and not file.holes and (skimmed := slices.skim(path, start, file.offset)):
+            return Piece(file.source, file.part, skimmed[0]), notes.position(file.part, skimmed[1])
+        for found in slices.walk_file(path, start, file.offset, budget):
+            if isinstance(found, slices.Slice):
+                return Piece(file.source, file.part, found), notes.position(file.part, found.end)
+    return None, NEVER
+
+
+class _Cursors:
+    """How far each source has been read, and which steps each segment can still bring."""
+
+    def __init__(self, request: Request, decoder: Decoder) -> None:
+        self._request, self._decoder, segments = request, decoder, request.segments
+        chosen = request.from_step != NEVER
+        numbers, self.source_of = np.unique(segments.source, return_inverse=True)
+        self._sources = [request.sources[number] for number in numbers.tolist()]
+        source = self.source_of[chosen]
+        self._at = least_by(source, request.start[chosen], len(numbers), NEVER)
+        self._last = greatest_by(source, segments.last_position[chosen], len(numbers), -1)
+        # The decoder works on one sub-run at a time.
+        self._order = np.argsort([source.sub_run for source in self._sources], kind="stable")
+        self._series = np.zeros(segments.series.max() + 2, bool)
+        self._series[segments.series[chosen]] = True
+        self._bytes = self._points = 0
+        self._has_large_records = np.ones(len(numbers), bool)
+        self.next_step = np.where(chosen, np.maximum(request.from_step, segments.min_step), NEVER)
+
+    def unfinished(self) -> Array:
+        unfinished: Array = self._at <= self._last
+        return unfinished
+
+    def _pieces(self, which: Array, budget: int) -> Iterator[Piece]:
+        for number in self._order[which[self._order]].tolist():
+            source, last, left = self._sources[number], int(self._last[number]), budget
+            while left > budget // 2 and (at := int(self._at[number])) <= last:
+                size, skim = min(left, last - at + _MIN_SLICE), self._has_large_records[number]
+                piece, self._at[number] = next_piece(source, at, size, skim=skim)
+                if piece:
+                    length = int(self._at[number]) - at
+                    self._has_large_records[number] = (
+                        length > _MIN_SLICE * len(piece.slice.bounds) // 2
+                    )
+                    self._bytes += len(piece.slice.data)
+                    left -= max(len(piece.slice.data), _MIN_SLICE)
+                    yield piece
+
+    def advance(self, which: Array, budget: int | None = None) -> Iterator[Points]:
+        """Read on in some sources, and yield their wanted points."""
+        request, segments = self._request, self._request.segments
+        budget = budget or slice_size(int(which.sum()), self._bytes, self._points)
+        for decoded in self._decoder.decode(self._pieces(which, budget), self._series):
+            self._points += decoded.points.size
+            row = segments.find(decoded.source, decoded.points.segment)
+            found = decoded.points._replace(segment=row).take(row >= 0)
+            row, step = found.segment, found.step
+            wanted = (step >= request.from_step[row]) & (
+                found.position <= segments.last_position[row]
+            )
+            wanted &= (step < segments.replaced_from[row]) & ~self._preempted(found)
+            np.maximum.at(self.next_step, row[wanted], (step + ~segments.repeats[row])[wanted])
+            yield found.take(wanted & ((step <= request.max_step[row]) | request.keeps_all[row]))
+        passed = self._at[self.source_of] > segments.last_position
+        self.next_step[passed | ((self.next_step > request.max_step) & ~request.keeps_all)] = NEVER
+        self._last[least_by(self.source_of, self.next_step, len(self._last), NEVER) == NEVER] = -1
+
+    def _preempted(self, found: Points) -> Array:
+        segments, preempted = self._request.segments, np.zeros(found.size, bool)
+        if not self._request.preemptions:
+            return preempted
+        doubtful = np.flatnonzero(found.position < segments.preempted_at[found.segment])
+        doubtful = doubtful[order_by(found.segment[doubtful])]
+        for group in np.split(doubtful, np.flatnonzero(changes(found.segment[doubtful])))[1:]:
+            row = found.segment[group[0]]
+            key = int(pair(segments.source[row], segments.series[row]))
+            positions, steps = self._request.preemptions[key]
+            following = np.searchsorted(positions, found.position[group], side="right")
+            preempted[group] = found.step[group] >= steps[following]
+        return preempted
+
+
+class _Sorter:
+    """Puts points in order, and keeps the one that counts at each step."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        numbers, source_of = np.unique(request.segments.source, return_inverse=True)
+        keys = [request.sources[number].precedence for number in numbers.tolist()]
+        precedence = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+        order = np.lexsort((precedence[source_of], request.shown_as))
+        self._place = np.argsort(order)
+        shared = not changes(request.shown_as[order]).all()
+        self._may_collide = shared or request.segments.repeats.any()
+
+    def __call__(self, found: Points) -> Points:
+        order = order_by(found.step, self._place[found.segment])
+        if self._may_collide:
+            row = found.segment[order]
+            is_last = np.roll(changes(found.step[order], self._request.shown_as[row]), -1)
+            order = order[is_last | self._request.keeps_all[row]]
+        return found.take(order)
+
+
+def at_once(request: Request, decoder: Decoder) -> Points:
+    """Return all the points as one batch. That is quicker than `in_batches`."""
+    cursors, found = _Cursors(request, decoder), list[Points]()
+    while (which := cursors.unfinished()).any():
+        found += cursors.advance(which, _ROUND_BYTES)
+    return _Sorter(request)(points.concatenate(found))
+
+
+def in_batches(request: Request, decoder: Decoder) -> Iterator[Points]:
+    """Yield the points, each batch sorted by step and `shown_as`.
+
+    A batch holds all points of each of its steps and series, and within a series, later batches
+    have higher steps.
+    """
+    cursors, sort = _Cursors(request, decoder), _Sorter(request)
+    numbers, series_of = np.unique(request.segments.series, return_inverse=True)
+    held: list[Points] = []
+    which = cursors.unfinished()
+    while which.any():
+        held += cursors.advance(which)
+        which = cursors.unfinished()
+        if not which.any() or sum(batch.size for batch in held) < BUFFER_POINTS:
+            continue
+        found = points.concatenate(held)
+        of = series_of[found.segment]
+        complete_below = least_by(series_of, cursors.next_step, len(numbers), NEVER)
+        ready = found.step < complete_below[of]
+        # Series that are ahead wait for the busiest one, as long as there is room for them.
+        in_order = ready & (found.step < complete_below[np.bincount(of).argmax()])
+        if ready.sum() - in_order.sum() < BUFFER_POINTS // 2:
+            ready = in_order
+        held = [found.take(~ready)]
+        if ready.any():
+            yield sort(found.take(ready))
+        if held[0].size >= BUFFER_POINTS // 2:
+            # Some sources are far ahead. Read only those for which their points are waiting.
+            of = series_of[held[0].segment]
+            busiest = np.bincount(of).argmax()
+            middle = np.sort(held[0].step[of == busiest])[np.count_nonzero(of == busiest) // 2]
+            behind = cursors.source_of[(series_of == busiest) & (cursors.next_step <= middle)]
+            if len(behind):
+                which = np.isin(np.arange(len(which)), behind)
+    if (found := points.concatenate(held)).size:
+        yield sort(found)
+
+
+def as_logged(segments: Segments, sources: Sequence[Source], decoder: Decoder) -> Iterator[Points]:
+    """Yield all points, valid or not, source after source."""
+
+    def pieces(source: Source) -> Iterator[Piece]:
+        piece, at = next_piece(source, 0, _ROUND_BYTES, skim=True)
+        while piece:
+            yield piece
+            piece, at = next_piece(source, at, _ROUND_BYTES, skim=True)
+
+    chosen = [sources[number] for number in np.unique(segments.source).tolist()]
+    for source in sorted(chosen, key=lambda source: (source.header.rank, source.precedence)):
+        for decoded in decoder.decode(pieces(source)):
+            row = segments.find(decoded.source, decoded.points.segment)
+            known = (row >= 0) & (decoded.points.position <= segments.last_position[row])
+            yield decoded.points._replace(segment=row).take(known)
