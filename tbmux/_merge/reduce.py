@@ -24,7 +24,14 @@ class Reduced(NamedTuple):
 
 
 def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
-    """Reduce points that are sorted by step, series and rank. The arrays run along the points."""
+    """Reduce points that are sorted by step, series and rank. The arrays run along the points.
+
+    A rank's point of weight 0 is a placeholder, and takes no part. One in a job of one process
+    stays, since the reduction is the only curve that such a job has.
+    """
+    if not points.weight.all():
+        counts = (points.weight != 0.0) | ~distributed
+        points, output, distributed = points.take(counts), output[counts], distributed[counts]
     first = np.flatnonzero(changes(points.step, output))
     values, weights = points.value, points.weight
     if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
@@ -36,9 +43,8 @@ def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
         mean = total / run_lengths(first, points.size)
         if (weights != 1.0).any():
             weight = np.add.reduceat(weights, first)
-            # A weight of zero takes a rank out, unless its value is NaN.
-            terms = np.where((weights == 0.0) & np.isinf(values), 0.0, values * weights)
-            mean = np.where(weight == 0.0, mean, np.add.reduceat(terms, first) / weight)
+            weighted = np.add.reduceat(values * weights, first) / weight
+            mean = np.where(weight == 0.0, mean, weighted)
         lowest, highest = np.minimum.reduceat(values, first), np.maximum.reduceat(values, first)
     asked = points.reduction
     return Reduced(

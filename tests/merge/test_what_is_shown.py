@@ -36,7 +36,6 @@ def test_each_reduction(run, reduce, expected):
     ("values", "weights", "expected"),
     [
         ((1, 5), (3, 1), 2),
-        ((1, 5), (0, 0), 3),
         ((1, math.inf), (1, 0), 1),
         ((1, 5), (torch.tensor(1), 1), 3),
     ],
@@ -48,10 +47,26 @@ def test_a_mean_is_weighted(run, values, weights, expected):
 
 @pytest.mark.parametrize("reduce", ["mean", "sum", "min", "max"])
 def test_nan_on_any_rank_makes_the_reduction_nan(run, reduce):
-    log_on_ranks(run, logging(1.0, reduce=reduce), logging(math.nan, reduce=reduce, weight=0))
+    log_on_ranks(run, logging(1.0, reduce=reduce), logging(math.nan, reduce=reduce))
     assert all(
         math.isnan(streams.shown(run)[t][0][1]) for t in ("x", "workers/x/min", "workers/x/max")
     )
+
+
+@pytest.mark.parametrize("placeholder", [-1.0, math.nan])
+@pytest.mark.parametrize(("reduce", "expected"), [("mean", 3), ("sum", 6), ("min", 2), ("max", 4)])
+def test_a_point_of_weight_zero_takes_no_part_in_any_reduction(run, reduce, expected, placeholder):
+    nothing = logging(placeholder, weight=0)
+    summary = log_on_ranks(run, nothing, logging(2.0, reduce=reduce), logging(4.0, reduce=reduce))
+    shown = streams.shown(run)
+    assert [shown[tag][0][1] for tag in ("x", "workers/x/min", "workers/x/max")] == [expected, 2, 4]
+    assert (repr(shown["workers/x/rank0"]), summary.warnings) == (repr([(1, placeholder)]), ())
+
+
+@pytest.mark.parametrize(("ranks", "expected"), [(1, [(1, -1)]), (2, None)])
+def test_where_all_weights_are_zero_only_the_ranks_own_curves_have_the_step(run, ranks, expected):
+    log_on_ranks(run, *[logging(-1.0, weight=0)] * ranks)
+    assert streams.shown(run).get("x") == expected
 
 
 def test_ranks_that_disagree_on_the_reduction_get_a_warning(run):
