@@ -160,6 +160,10 @@ class Decoder:
             if extras.note and not event.HasField("summary") and "lines" not in extras.note:
                 decoded.notes.append((source, at, wall_time, extras.note))
             step = max(-events.MAX_STEP, min(event.step, events.MAX_STEP))
+            if (
+                event.session_log.status == event_pb2.SessionLog.START
+            ):  # a stock writer's purge_step
+                decoded.notes.append((source, at, wall_time, {"purge_step": step}))
             reduction = events.REDUCTIONS.index(extras.note.get("reduce", "mean"))
             plain += [
                 (number, index, step, wall_time, value, extras.weight, reduction)

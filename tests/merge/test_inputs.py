@@ -6,6 +6,7 @@ import os
 import shutil
 
 import pytest
+import torch.utils.tensorboard
 
 import tbmux
 from tbmux._format import events, frames, notes
@@ -49,6 +50,15 @@ def test_files_in_one_directory_are_launches_unless_each_is_a_rank(tmp_path, run
     tbmux.merge(tmp_path / "old", out=run, each_file=True)
     assert streams.shown(run)["x"] == curve([0, 1]) + curve([2, 3], 5) + curve([4], 10)
     assert streams.snapshot(tmp_path / "old") == before
+
+
+def test_a_stock_writers_purge_step_also_ends_the_tags_that_it_does_not_log_again(tmp_path, run):
+    stock(tmp_path / "old", range(5))
+    tbmux.merge(tmp_path / "old", out=run)
+    with torch.utils.tensorboard.SummaryWriter(tmp_path / "old", purge_step=2) as writer:
+        writer.add_scalar("y", 7, 7)
+    tbmux.merge(run)
+    assert streams.shown(run) == {"x": curve([0, 1]), "y": curve([7])}
 
 
 def test_a_run_made_with_out_remembers_its_inputs(tmp_path, run):
