@@ -109,9 +109,10 @@ class Job:
         if summary:
             self.summaries.append(summary)
         elif not follow:
+            cause = "".join(f" {problem}" for problem in merger.problems()[:1])
             raise TbmuxError(
                 f"nothing to merge into {merger.out}: no input holds a readable record. "
-                "Any merged stream there is unchanged."
+                f"Any merged stream there is unchanged.{cause}"
             )
 
     def _find(self) -> list[Merger]:

@@ -82,7 +82,7 @@ class Merger:
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
-        return any(not file.gone for source in self._reader.sources() for file in source.files)
+        return any(f.offset and not f.gone for s in self._reader.sources() for f in s.files)
 
     def problems(self) -> list[str]:
         """Return what the user should know, as far as that takes no looking."""

@@ -49,6 +49,8 @@ def read_header(entry: Entry) -> Verdict:
                 continue
             if not event.HasField("file_version"):
                 return _from_name(entry)
+        if isinstance(found, slices.Gap) and found.reason == slices.LFS_POINTER:
+            return Verdict(None, f"{entry.path} was skipped: {found.reason}. {slices.LFS_ADVICE}")
         cut_off = isinstance(found, slices.Slice) or found.reason == slices.TORN
     if cut_off:
         problem = f"is {'cut off in its header' if entry.size else 'empty'} and was skipped"

@@ -40,6 +40,8 @@ def _of_file(file: File) -> Iterator[str]:
     elif file.tail_fault:
         if file.tail_fault == slices.TORN:
             advice = slices.TORN_ADVICE
+        elif file.tail_fault == slices.LFS_POINTER:
+            advice = slices.LFS_ADVICE
         elif file.offset == 0:
             advice = "It does not look like an event file; move it away to silence this."
         else:

@@ -12,9 +12,12 @@ from tbmux._format.arrays import Array
 from tbmux._format.media import media_head
 
 _CHUNK = 2**20
+_LFS_START = b"version https://git-lfs"
 _SKIM_BYTES, _LARGE_RECORD = 2**10, 2**15
 
 TORN = "the record is cut off"
+LFS_POINTER = "it is a Git LFS pointer, and not the file itself"
+LFS_ADVICE = "Run `git lfs pull` to fetch the file."
 TORN_ADVICE = "That is normal if the job was killed or is still writing."
 
 
@@ -55,6 +58,8 @@ def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"
     if len(data) < frames.HEAD:
         return Gap(offset, TORN)
     length = frames.payload_length(data[: frames.HEAD])
+    if length is None and not offset and storage.read(path, 0, len(_LFS_START)) == _LFS_START:
+        return Gap(offset, LFS_POINTER)
     if length is None:
         zeros = not any(data[: frames.HEAD])
         return Gap(offset, "there are only NUL bytes" if zeros else "no record begins here")

@@ -194,6 +194,18 @@ def test_files_that_cannot_be_merged_are_named_and_the_rest_is_kept(run, monkeyp
     assert streams.snapshot(run / "ranks") == before
 
 
+@pytest.mark.parametrize("name", ["events.out.tfevents.1.host", "ranks/0000/rank0.tbmux"])
+def test_inputs_that_are_only_git_lfs_pointers_fail_and_are_named(tmp_path, run, name):
+    pointer = tmp_path / "clone" / name
+    pointer.parent.mkdir(parents=True)
+    pointer.write_text(
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    )
+    with pytest.raises(tbmux.TbmuxError, match=r"Git LFS pointer.*git lfs pull"):
+        tbmux.merge(tmp_path / "clone", out=run)
+    assert not streams.streams(run)
+
+
 def test_nobody_is_told_to_remove_a_file_whose_header_is_being_written(run):
     RankFile(run, 0).curve("x", [1]).write()
     starting = RankFile(run, 1)
