@@ -61,6 +61,36 @@ def test_a_stock_writers_purge_step_also_ends_the_tags_that_it_does_not_log_agai
     assert streams.shown(run) == {"x": curve([0, 1]), "y": curve([7])}
 
 
+def stock_at(directory, times, first_step=0):
+    with torch.utils.tensorboard.SummaryWriter(directory) as writer:
+        for step, time in enumerate(times, first_step):
+            writer.add_scalar("x", 1.0, step, walltime=1e9 + time)
+    return directory
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "warns"),
+    [("gpu", 86_400, True), ("version_", 30, True), ("gpu", 30, False), ("version_", 5, False)],
+)
+def test_directories_written_one_after_the_other_may_be_no_ranks(tmp_path, run, name, later, warns):
+    paths = [stock_at(tmp_path / f"{name}{n}", [n * later, n * later + 10]) for n in range(2)]
+    warnings = tbmux.merge(*paths, out=run)[0].warnings
+    assert ["--successive" in warning for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    ("times", "first_step", "warns"),
+    [([20, 120], 5, True), ([2, 3], 0, True), ([200, 300], 0, False), ([200, 300], 1, False)],
+)
+def test_files_written_side_by_side_may_be_ranks(tmp_path, run, times, first_step, warns):
+    stock_at(tmp_path / "old", [0, 1] if times[0] < 10 else [0, 100])
+    stock_at(tmp_path / "old", times, first_step)
+    warnings = tbmux.merge(tmp_path / "old", out=run)[0].warnings
+    assert ["--each-file" in warning for warning in warnings] == [True] * warns
+    if times[0] < 200:
+        assert tbmux.merge(tmp_path / "old", out=run, each_file=True)[0].warnings == ()
+
+
 def test_a_run_made_with_out_remembers_its_inputs(tmp_path, run):
     file = RankFile(tmp_path / "node", 0).curve("x", [1]).write()
     tbmux.merge(tmp_path / "node", out=run)

@@ -1,0 +1,76 @@
+"""Notice other writers' files that were taken for ranks and are launches, or the other way round.
+
+A stock event file says neither, so all there is to go by is when its points were logged.
+"""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from tbmux._store import RunReader, Source
+
+_APART_SECONDS, _TOGETHER_SECONDS = 60.0, 10.0
+_VERSION_DIRECTORY = re.compile(r"version_[0-9]+")
+
+
+class _File(NamedTuple):
+    began: float
+    ended: float
+    first_steps: set[tuple[int, int]]
+    """Each series, with the step at which it begins."""
+    source: Source
+
+
+def mixups(reader: RunReader) -> list[str]:
+    """Return the warnings."""
+    selection = reader.select(lambda logged: logged.kind.replaceable)
+    segments = selection.take(selection.of_source(lambda source: source.foreign)).segments
+    columns = (
+        segments.source,
+        segments.series,
+        segments.min_step,
+        segments.since_time,
+        segments.last_time,
+    )
+    files: dict[int, _File] = {}
+    for number, series, step, began, ended in zip(*(c.tolist() for c in columns), strict=True):
+        file = files.get(number) or _File(began, ended, set(), selection.sources[number])
+        file.first_steps.add((series, step))
+        files[number] = file._replace(began=min(began, file.began), ended=max(ended, file.ended))
+    ranks: dict[int, list[_File]] = defaultdict(list)
+    for file in sorted(files.values(), key=lambda file: file.began):
+        ranks[file.source.header.rank].append(file)
+    return _launches_as_ranks(list(ranks.values())) + _ranks_as_launches(list(ranks.values()))
+
+
+def _launches_as_ranks(ranks: list[list[_File]]) -> list[str]:
+    """Look for ranks of which each began only after the one before had ended."""
+    directories = [os.path.dirname(files[0].source.files[0].path) for files in ranks]
+    versions = all(_VERSION_DIRECTORY.fullmatch(os.path.basename(d)) for d in directories)
+    gaps = [b[0].began - max(file.ended for file in a) for a, b in itertools.pairwise(ranks)]
+    if not gaps or min(gaps) < (0 if versions else _APART_SECONDS):
+        return []
+    return [
+        f"{directories[0]} and {directories[1]} were averaged as ranks, although one was written "
+        "after the other. If they are one job and its resume, they need --successive, which this "
+        "version does not have yet: copy their event files into one directory, and merge that."
+    ]
+
+
+def _ranks_as_launches(ranks: list[list[_File]]) -> list[str]:
+    """Look for files of one directory that logged the same tag at the same time."""
+    for files in ranks:
+        for a, b in itertools.pairwise(sorted(files, key=lambda f: (f.source.sub_run, f.began))):
+            shared = {series for series, _ in a.first_steps} & {
+                series for series, _ in b.first_steps
+            }
+            alike = b.began - a.began < _TOGETHER_SECONDS and a.first_steps == b.first_steps
+            if shared and (b.began < a.ended or alike):
+                return [
+                    f"{a.source.files[0].path} and {b.source.files[0].path} logged the same tags "
+                    "at the same time, and one has replaced the other's points. If they are "
+                    "different ranks, merge with --each-file."
+                ]
+    return []
