@@ -9,6 +9,10 @@ class UsageError(TbmuxError, ValueError):
     """An option has a value that can never work."""
 
 
+class UndoneError(TbmuxError):
+    """A merge has published what it could, and the rest needs the user."""
+
+
 def missing_extra(purpose: str, package: str, extra: str) -> str:
     """Word the error for an optional dependency that is not installed."""
     return (

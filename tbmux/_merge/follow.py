@@ -1,12 +1,13 @@
 """Keep runs merged while their jobs are writing."""
 
-import functools
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from tbmux._errors import TbmuxError
 from tbmux._merge.merger import Merger
+from tbmux._merge.rebuilds import NoRoomError
+from tbmux._storage import local
 from tbmux._warnings import Warnings
 
 BUSY_SECONDS, IDLE_SECONDS = 0.4, 1.5
@@ -16,6 +17,7 @@ _CPU_SHARE, _CHORE_SHARE = 0.15, 0.005
 _MAX_LAG_SECONDS = 3.0
 _REVIEW_SECONDS = 10.0
 _STOP_POLL_SECONDS = 0.1
+_MAX_SETBACK_SECONDS = 120.0
 
 T = TypeVar("T")
 
@@ -37,7 +39,11 @@ class _Chore:
 class Follower:
     """Runs live passes, and gives each warning once."""
 
-    def __init__(self, find: Callable[[], list[Merger]]) -> None:
+    def __init__(
+        self, find: Callable[[], list[Merger]], alert: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`alert` also gets whatever keeps a stream from being right until the user acts."""
+        self._alert, self._setbacks = alert, dict[Merger, tuple[float, float]]()
         self._find, self._mergers = find, list[Merger]()
         self._search, self._review = _Chore(0.0), _Chore(_REVIEW_SECONDS)
         self.warnings = Warnings()
@@ -47,11 +53,34 @@ class Follower:
         found = self._attempt(lambda: self._search.run(self._find))
         self._mergers = found or self._mergers
         for merger in self._mergers:
-            busy |= bool(self._attempt(functools.partial(merger.merge, live=True)))
+            busy |= self._merge(merger)
             for problem in merger.problems():
                 self.warnings.once(problem)
         self._attempt(lambda: self._review.run(self._warn_of_everything))
         return busy
+
+    def _merge(self, merger: Merger) -> bool:
+        """Make a pass. One that has filled the disk, or was refused, is not repeated at once."""
+        pause, retry_at = self._setbacks.get(merger, (BUSY_SECONDS, 0.0))
+        if time.monotonic() < retry_at:
+            return False
+        try:
+            busy = merger.merge(live=True)
+        except (OSError, TbmuxError) as error:
+            self._complain(error)
+            if isinstance(error, TbmuxError) or error.errno in local.NO_ROOM:
+                pause = min(2 * pause, _MAX_SETBACK_SECONDS)
+                self._setbacks[merger] = pause, time.monotonic() + pause
+                self._alert(str(error))
+            return False
+        self._setbacks.pop(merger, None)
+        for problem in merger.undone():
+            self._alert(problem)
+        return busy
+
+    def _complain(self, error: Exception) -> None:
+        text = f"{str(error).rstrip('.')}. Trying again."
+        self.warnings.once(text, topic="room" if isinstance(error, NoRoomError) else text)
 
     def _warn_of_everything(self) -> None:
         for merger in self._mergers:
@@ -62,7 +91,7 @@ class Follower:
         try:
             return action()
         except (OSError, TbmuxError) as error:
-            self.warnings.once(f"{str(error).rstrip('.')}. Trying again.")
+            self._complain(error)
             return None
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> None:

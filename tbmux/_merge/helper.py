@@ -3,13 +3,15 @@
 A writer takes the helper lock and then starts this process with the lock's key.
 """
 
+import contextlib
 import os
 import sys
 
 from tbmux._errors import TbmuxError
-from tbmux._format import names
+from tbmux._format import events, names
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger
+from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Watcher
 from tbmux._warnings import warn
@@ -25,10 +27,14 @@ def main(run: str, key: str) -> None:
         except OSError:
             return False
 
-    merger = Merger(run, automatic=True)
+    def tell_the_job(text: str) -> None:
+        with contextlib.suppress(OSError):
+            local.create(alert, events.utf8(text))
+
+    merger, alert = Merger(run, automatic=True), f"{run}/{names.HELPER_ALERT}"
     with lock.held():
         os.nice(5)
-        Follower(lambda: [merger]).run(job_is_over)
+        Follower(lambda: [merger], tell_the_job).run(job_is_over)
         try:
             if lock.is_mine():  # otherwise the run has been deleted, or has another helper
                 merger.merge()

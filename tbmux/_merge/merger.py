@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tbmux._errors import TbmuxError
+from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names, packing
 from tbmux._merge import embeddings, publish, rebuilds
 from tbmux._merge.deciding import Timing
@@ -57,6 +57,7 @@ class Merger:
         self._options = Options()
         self._pacer, self._schedule = Pacer(), rebuilds.Schedule()
         self._refusals: list[str] = []
+        self._obstacle: str | None = None
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()
         self._adopt([])
 
@@ -76,17 +77,21 @@ class Merger:
         except BaseException:
             self._journal.forget()  # memory may be ahead of the disk
             raise
-        if self._refusals and not live:
-            raise TbmuxError("\n".join(self._refusals))
+        if not live and (undone := self.undone()):
+            raise UndoneError("\n".join(undone))
         return busy
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
         return any(f.offset and not f.gone for s in self._reader.sources() for f in s.files)
 
+    def undone(self) -> list[str]:
+        """Say what the streams lack that only the user can bring about."""
+        return [*self._refusals, *filter(None, [self._obstacle])]
+
     def problems(self) -> list[str]:
         """Return what the user should know, as far as that takes no looking."""
-        return self._reader.problems() + self._refusals + self._naming.problems()
+        return self._reader.problems() + self.undone() + self._naming.problems()
 
     def warnings(self) -> list[str]:
         """Return all that the user should know."""
@@ -143,7 +148,7 @@ class Merger:
             self._state, self._pacer = None, Pacer()
         if (state := self._state) is None:
             return self.has_data()
-        self._schedule.note(is_stale=state.shows_what_is_replaced(), has_more=False)
+        self._schedule.note(is_stale=state.shows_what_is_replaced())
         return (
             self._has_news(live=live)
             or bool(len(state.pending))
@@ -193,17 +198,35 @@ class Merger:
     def _publish(self, *, live: bool) -> bool:
         # An automatic merge makes a pass that is not live only once no writer is open.
         running = (live or not self._automatic) and self._reader.is_running()
-        timing, busy = Timing(self._pacer if live else None, running), True
-        if self._state:
+        timing = Timing(self._pacer if live else None, running)
+        if state := self._state:
             with contextlib.suppress(RebuildError):
-                busy = self._append(self._state, timing)
-                if not self._should_rebuild(self._state, live=live):
-                    return busy
-        self._begin_generation(timing)
+                busy = self._append(state, timing)
+                return (
+                    self._should_rebuild(state, live=live) and self._try_rebuild(timing)
+                ) or busy
+        self._commit(*self._stage_generation(timing), whole=True)
         return True
 
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
-        return state.shows_what_is_replaced() and (not live or self._schedule.is_due())
+        if live and not self._schedule.may_try():
+            return False
+        return state.shows_what_is_replaced() and (not live or self._schedule.has_settled())
+
+    def _try_rebuild(self, timing: Timing) -> bool:
+        """Write a new generation if that can be done. If not, appending to this one goes on."""
+        try:
+            state, staged = self._stage_generation(timing)
+        except (TbmuxError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
+                raise
+            self._schedule.failed()
+            self._obstacle = (
+                f"TensorBoard gets all new points, but still shows some that were replaced: {error}"
+            )
+            return False
+        self._commit(state, staged, whole=True)
+        return True
 
     def _append(self, state: StreamState, timing: Timing) -> bool:
         has_news = self._has_news(live=timing.pacer is not None)
@@ -218,18 +241,20 @@ class Merger:
         )
         return has_news or state.waits_for_a_rank()
 
-    def _begin_generation(self, timing: Timing) -> None:
+    def _stage_generation(self, timing: Timing) -> tuple[StreamState, Staged]:
+        beside_job = self._automatic or timing.pacer is not None
+        if self._state:  # before the streams are read, which takes long
+            size = sum(self._state.published.files.sizes.values())
+            rebuilds.check_room(self.out, size, beside_job=beside_job)
         old = Predecessors(self.out)
         old.read(self._reader)
+        rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
         number = old.next_generation(self._state.generation.number if self._state else 0)
         state = StreamState(Generation(number, self._options.to_json(), inherited=old.exist))
         naming = Naming(self._reader.catalog, self._options, {})
         with self._staging():
             # A curve that TensorBoard is showing must not shrink while its last steps wait.
-            staged = self._pass(state, naming).stage(Timing() if old.streams else timing, old)
-        self._commit(state, staged, whole=True)
-        self._refusals = []
-        self._schedule.note(is_stale=False, has_more=False)
+            return state, self._pass(state, naming).stage(Timing() if old.streams else timing, old)
 
     def _pass(self, state: StreamState, naming: Naming) -> Pass:
         return Pass(self._reader, state, naming, functools.partial(self._progress, "Writing"))
@@ -257,7 +282,10 @@ class Merger:
         else:
             self._journal.append(Entry(self._reader.unsaved(), packing.pack(staged.update)))
         self._reader.mark_saved()
-        self._state, self._naming = state, staged.naming
+        self._state, self._naming, self._refusals = state, staged.naming, staged.refusals
+        if not state.shows_what_is_replaced():
+            self._schedule.note(is_stale=False)
+            self._obstacle = None
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()
         self._lock.check()
         try:

@@ -1,12 +1,31 @@
 """When to write a new generation, if appending has left the streams less than right."""
 
+import shutil
 import time
+
+from tbmux._errors import TbmuxError
 
 SETTLE_SECONDS = 30.0
 """A live merge waits until nothing more has gone stale for this long. After a resume, the ranks
 log their images again over several passes, and each can take the place of a stale one."""
+RETRY_SECONDS = 60.0
 
-_MAX_SETTLE_SECONDS = 600.0
+_MAX_SETTLE_SECONDS, _MAX_RETRY_SECONDS = 600.0, 3600.0
+
+
+class NoRoomError(TbmuxError):
+    """The disk cannot hold a second stream."""
+
+
+def check_room(out: str, size: int, *, beside_job: bool) -> None:
+    """Raise unless a stream of `size` bytes fits. Beside a job, as much again has to stay free."""
+    needed = size * (2 if beside_job else 1)
+    if (free := shutil.disk_usage(out).free) < needed:
+        raise NoRoomError(
+            f"{out} has to be rebuilt, which needs {needed / 1e6:,.0f} MB of free space"
+            f"{' so as to leave room for the job' * beside_job}, and there are "
+            f"{free / 1e6:,.0f} MB. Nothing is lost. Make room, and merge again."
+        )
 
 
 class Schedule:
@@ -14,9 +33,10 @@ class Schedule:
 
     def __init__(self) -> None:
         self._first: float | None = None
-        self._latest = 0.0
+        self._latest = self._retry_at = 0.0
+        self._failures = 0
 
-    def note(self, *, is_stale: bool, has_more: bool) -> None:
+    def note(self, *, is_stale: bool, has_more: bool = False) -> None:
         """Take the news of a pass."""
         now = time.monotonic()
         if not is_stale:
@@ -26,10 +46,18 @@ class Schedule:
         elif has_more:
             self._latest = now
 
-    def is_due(self) -> bool:
-        """Tell whether a live merge should rebuild now."""
+    def failed(self) -> None:
+        """Try again later, ever more rarely."""
+        pause = min(RETRY_SECONDS * 2 ** min(self._failures, 16), _MAX_RETRY_SECONDS)
+        self._retry_at, self._failures = time.monotonic() + pause, self._failures + 1
+
+    def may_try(self) -> bool:
+        """Tell whether the last failure is long enough ago."""
+        return time.monotonic() >= self._retry_at
+
+    def has_settled(self) -> bool:
+        """Tell whether stale points have waited long enough for others to take their place."""
         if self._first is None:
             return False
-        return time.monotonic() >= min(
-            self._latest + SETTLE_SECONDS, self._first + _MAX_SETTLE_SECONDS
-        )
+        due = min(self._latest + SETTLE_SECONDS, self._first + _MAX_SETTLE_SECONDS)
+        return time.monotonic() >= due

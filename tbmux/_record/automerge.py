@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from tbmux._errors import TbmuxError
+from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
 from tbmux._job import family
 from tbmux._process import forks, threads
@@ -65,6 +65,16 @@ class AutoMerge:
             self._next_check = now + _CHECK_SECONDS * turns
             self._failures = 0 if running else self._failures
             self._ensure_helper()
+            if running:
+                self._pass_on_alert()
+
+    def _pass_on_alert(self) -> None:
+        """Nobody reads the helper's log, so the process that started it says what cannot wait."""
+        with contextlib.suppress(OSError):
+            if text := local.read_all(f"{self._run}/{names.HELPER_ALERT}"):
+                self._warn(
+                    f"the automatic merge says: {text.decode(errors='replace')}", topic="alert"
+                )
 
     def reap(self) -> bool:
         """Collect a helper that this process started, and tell whether it is still running."""
@@ -103,7 +113,9 @@ class AutoMerge:
 
     def warn_unfinished(self, cause: object) -> None:
         """Tell the user to merge by hand."""
-        if self._failures < 2:
+        if isinstance(cause, UndoneError):
+            self._warn(f"the automatic merge says: {cause}", topic="alert")
+        elif self._failures < 2:
             self._warn(
                 f"the automatic merge did not finish ({str(cause).rstrip('.')}). Nothing is lost. "
                 f"Run: {self._command(cause)}",
@@ -144,6 +156,7 @@ class AutoMerge:
                 raise FileNotFoundError("there is no Python interpreter to start")
             local.make_inside(self._run, names.STATE)
             if lock.try_acquire():
+                local.remove(f"{self._run}/{names.HELPER_ALERT}")
                 self._helper = self._start_helper()
                 self._helper_lock = Lock(lock.path)  # the key is the helper's now
                 lock.hand_to(self._helper.pid)

@@ -209,7 +209,7 @@ class Tracker:
 
     def _is_shorter_copy(self, path: str, found: Input, file: File) -> bool:
         other = self._inventory.inputs.get(file.path)
-        if other is None:
+        if other is None or file.gone:
             return False
         ours, theirs = (
             found.entry or local.fresh_stat(path),
