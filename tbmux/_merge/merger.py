@@ -203,7 +203,7 @@ class Merger:
             with contextlib.suppress(RebuildError):
                 busy = self._append(state, timing)
                 return (
-                    self._should_rebuild(state, live=live) and self._try_rebuild(timing)
+                    self._should_rebuild(state, live=live) and self._try_rebuild(state, timing)
                 ) or busy
         self._commit(*self._stage_generation(timing), whole=True)
         return True
@@ -211,9 +211,12 @@ class Merger:
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
         if live and not self._schedule.may_try():
             return False
-        return state.shows_what_is_replaced() and (not live or self._schedule.has_settled())
+        if state.shows_what_is_replaced() and (not live or self._schedule.has_settled()):
+            return True
+        only_once = live or self._automatic
+        return bool(rebuilds.launch_to_clean_after(self._reader, state, only_once=only_once))
 
-    def _try_rebuild(self, timing: Timing) -> bool:
+    def _try_rebuild(self, old: StreamState, timing: Timing) -> bool:
         """Write a new generation if that can be done. If not, appending to this one goes on."""
         try:
             state, staged = self._stage_generation(timing)
@@ -221,10 +224,14 @@ class Merger:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
             self._schedule.failed()
-            self._obstacle = (
-                f"TensorBoard gets all new points, but still shows some that were replaced: {error}"
-            )
+            if old.shows_what_is_replaced():
+                self._obstacle = (
+                    f"new points are merged, but some replaced ones still show: {error}"
+                )
             return False
+        state.generation.cleaned_after = rebuilds.launch_to_clean_after(
+            self._reader, old, only_once=False
+        )
         self._commit(state, staged, whole=True)
         return True
 

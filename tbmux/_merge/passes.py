@@ -16,7 +16,7 @@ from tbmux._merge.deciding import Timing
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
-from tbmux._merge.plan import least_for_segments
+from tbmux._merge.plan import has_late_points, least_for_segments
 from tbmux._merge.publish import Batch
 from tbmux._merge.rewinds import Rewinds
 from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
@@ -66,7 +66,7 @@ class Pass:
                 f for s in sources for f in s.files if notes.position(f.part, 0) <= s.last_point
             ]
         else:
-            changed, begun, _ = reader.changes()
+            changed, begun, _ = changes = reader.changes()
             sources, changed_from = [], changed.segments.changed_from
         work, complete_blocks, refusals = deciding.decide(
             reader, self._state, changed, changed_from, timing
@@ -92,6 +92,7 @@ class Pass:
             self._state.generation.retired = old.hand_over(self._first_steps(outputs), batch)
         else:
             self._update_layouts(changed, before, outputs, timing)
+            draft.has_late_corrections |= has_late_points(changes, before)
         batch.seal()
 
         draft.disputed |= composer.disputed

@@ -12,7 +12,7 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import NEVER, SOLO, Selection
+from tbmux._store import ALWAYS, NEVER, SOLO, Changes, Selection
 
 
 class Pace(NamedTuple):
@@ -112,3 +112,21 @@ def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace
         owed_from=np.where(owed_from <= max_step, owed_from, NEVER),
         wrong_from=np.where(correcting, NEVER, wrong_from),
     )
+
+
+def has_late_points(changes: Changes, outputs: Outputs) -> bool:
+    """Tell whether a rank has come to a step for the first time, after its reduction was published.
+
+    The first points of a resumed rank, or of a writer that was closed, are no sign of that: nothing
+    could have known that they would come.
+    """
+    changed, segments = changes.segments, changes.segments.segments
+    if not len(outputs):
+        return False
+    to = links(changed, outputs)
+    peak, reduced_through = outputs.peak_step[to.own], outputs.last_step[to.reduced]
+    late = (to.reduced >= 0) & (peak < segments.changed_from)
+    late &= segments.changed_from <= reduced_through
+    late &= (peak == ALWAYS) | (segments.new_position != segments.first_position)
+    late &= ~np.isin(segments.source, list(changes.reopened))
+    return bool(late.any() and (late & ~changed.of_source(lambda s: s.header.worker)).any())

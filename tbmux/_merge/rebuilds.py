@@ -4,11 +4,16 @@ import shutil
 import time
 
 from tbmux._errors import TbmuxError
+from tbmux._merge.state import StreamState
+from tbmux._merge.warnings import missing_ranks
+from tbmux._store import RunReader, Source
 
 SETTLE_SECONDS = 30.0
 """A live merge waits until nothing more has gone stale for this long. After a resume, the ranks
 log their images again over several passes, and each can take the place of a stale one."""
 RETRY_SECONDS = 60.0
+CLEAN_BYTES = 256 * 10**6
+"""A larger stream takes too long to be written again just to be rid of its corrections."""
 
 _MAX_SETTLE_SECONDS, _MAX_RETRY_SECONDS = 600.0, 3600.0
 
@@ -26,6 +31,22 @@ def check_room(out: str, size: int, *, beside_job: bool) -> None:
             f"{' so as to leave room for the job' * beside_job}, and there are "
             f"{free / 1e6:,.0f} MB. Nothing is lost. Make room, and merge again."
         )
+
+
+def launch_to_clean_after(reader: RunReader, state: StreamState, *, only_once: bool) -> str | None:
+    """Name the launch that has just ended, if its late ranks' corrections are worth a rebuild.
+
+    TensorBoard shows a corrected step once. Other tools that read the stream see it twice.
+    """
+    published = state.published
+    if not published.has_late_corrections or sum(published.files.sizes.values()) > CLEAN_BYTES:
+        return None
+    if reader.is_running() or reader.gone_files() or missing_ranks(sources := reader.sources()):
+        return None
+    # A job that closes its writers after each epoch seems to end each time.
+    latest = max(sources, key=Source.recency).header
+    launch = latest.launch or latest.id
+    return None if only_once and launch == state.generation.cleaned_after else launch
 
 
 class Schedule:

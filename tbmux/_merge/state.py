@@ -66,6 +66,8 @@ class Generation(_Typed):
     generation. Then each tag's first point has to rewind."""
     retired: dict[str, set[str]] = {}
     """For each directory, the tags that this generation has hidden for good."""
+    cleaned_after: str | None = None
+    """The launch at whose end this generation was written, to be rid of corrections."""
 
 
 class InstallStep(NamedTuple):
@@ -138,6 +140,8 @@ class Published(_Typed):
     disputed: set[int] = set()
     """The series on whose reduction the ranks disagree."""
     provisional_line_bytes: int = 0
+    has_late_corrections: bool = False
+    """Whether a reduction is in the stream twice because a rank was late."""
 
     def draft(self) -> "Published":
         """Return a copy that shares nothing with this."""

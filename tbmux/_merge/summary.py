@@ -49,6 +49,11 @@ def summarise(reader: RunReader, state: StreamState, warnings: list[str]) -> Mer
         for path, warning in stock_files(reader, state)
         if not warning
     ]
+    if state.published.has_late_corrections:
+        notes.append(
+            "late ranks have left corrected steps in the stream twice. TensorBoard shows them "
+            "right; for other tools, `tbmux merge --rebuild` writes it clean"
+        )
     if len(state.pending) or state.published.layouts.is_due:
         notes.append("the job is still running, so its latest printed lines or band charts wait")
     return MergeSummary(

@@ -134,3 +134,56 @@ def test_a_late_point_is_not_averaged_without_what_a_deleted_file_gave(run):
     files[1].path.write_bytes(content)
     assert tbmux.merge(run)[0].warnings == ()
     assert streams.shown(run)["x"] == [(1, 30), (2, 5)]
+
+
+def values_of(run, tag):
+    values = (v for event in streams.events(streams.stream(run)) for v in event.summary.value)
+    return [value.simple_value for value in values if value.tag == tag]
+
+
+def with_a_late_rank(run):
+    files = [RankFile(run, 0).curve("x", range(3)).write(), RankFile(run, 1).write()]
+    for step in range(3):
+        tbmux.merge(run)
+        files[1].curve("x", [step], 2).write()
+    return files
+
+
+def test_the_jobs_end_writes_a_stream_with_late_corrections_clean_once(run):
+    files, merger = with_a_late_rank(run), Merger(str(run), automatic=True)
+    files[0].close()
+    merger.merge()
+    assert (len(values_of(run, "x")), len(streams.streams(run))) == (9, 1)
+    files[1].close()
+    for _ in range(2):
+        merger.merge()
+        assert (values_of(run, "x"), len(streams.streams(run))) == ([1, 2, 3], 2)
+    assert tbmux.merge(run)[0].notes == ()
+
+
+def test_for_a_large_stream_the_merge_names_the_flag_instead(run, monkeypatch):
+    monkeypatch.setattr(rebuilds, "CLEAN_BYTES", 100)
+    for file in with_a_late_rank(run):
+        file.close()
+    assert "--rebuild" in cli("merge", run).stdout
+    assert len(streams.streams(run)) == 1
+
+
+def test_a_resume_whose_ranks_come_a_pass_apart_is_not_written_clean(run):
+    old = [RankFile(run, rank).curve("x", range(5)).close() for rank in range(2)]
+    tbmux.merge(run)
+    for rank, first in enumerate([3, 5]):
+        RankFile(run, rank, launch="two", after=[old[rank]]).curve("x", range(first, 9)).close()
+        tbmux.merge(run)
+    assert (streams.shown(run)["x"], len(streams.streams(run))) == (curve(range(9)), 1)
+
+
+def test_writers_that_are_reopened_each_epoch_are_not_written_clean(run):
+    writers = [tbmux.SummaryWriter(run, rank=rank, world_size=2) for rank in range(2)]
+    for epoch in range(3):
+        for writer in writers:
+            writer.add_scalar("x", float(epoch), epoch)
+            writer.flush() if epoch == 0 else writer.close()
+        for writer in writers:
+            writer.close()
+    assert (streams.shown(run)["x"], len(streams.streams(run))) == (curve(range(3)), 1)
