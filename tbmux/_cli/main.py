@@ -240,16 +240,13 @@ def export(
     """
     from tbmux._report import tables
     from tbmux._report.media import write_media
-    from tbmux._report.reading import readable
-    from tbmux._store import Query, RankSet, RunReader
+    from tbmux._report.reading import open_for_export, readable
+    from tbmux._store import Query, RankSet
 
     RankSet(rank)
     if file is not None:
         tables.check_format(file)
-    with readable(run):
-        reader, query, counts = RunReader.open(run), Query(tags, rank, replaced=replaced), []
-    for problem in reader.problems():
-        warn(problem)
+    reader, query, counts = open_for_export(run), Query(tags, rank, replaced=replaced), []
     with readable("the export"):
         if file:
             counts.append(tables.write_table(reader, query, file))

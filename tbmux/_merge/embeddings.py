@@ -24,6 +24,7 @@ from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"
 _ROWS_AT_A_TIME = 256
+_ARCHIVED = -(2**32)  # the key of no output
 
 
 def foreign_digest(inventory: Inventory) -> int:
@@ -84,6 +85,17 @@ class Embeddings:
             info.sprite.single_image_dim.extend(embedding.thumbnail)
         self._list(output, sub_run, step, info)
 
+    def keep_archived(self, sub_run: str) -> None:
+        """Go on listing the embeddings of an archive, unless the run has logged them again."""
+        content = (
+            local.read_all(f"{self._batch.directory(sub_run)}/{names.PROJECTOR_CONFIG}") or b""
+        )
+        if content.startswith(_SIGNATURE):
+            for info in text_format.Parse(
+                content, projector_config_pb2.ProjectorConfig()
+            ).embeddings:
+                self._list(_ARCHIVED, sub_run, 0, info)
+
     def copy_foreign(self, inventory: Inventory, naming: Naming) -> None:
         """Copy other writers' embeddings, if their configs have changed."""
         digest = foreign_digest(inventory)
@@ -126,14 +138,16 @@ class Embeddings:
         if self._projector.embeddings == self._before and not new_sub_runs:
             return
         configs: dict[str, Any] = defaultdict(projector_config_pb2.ProjectorConfig)
-        infos = [
-            (e, projector_config_pb2.EmbeddingInfo.FromString(e.info))
-            for e in self._projector.embeddings
-        ]
-        for entry, info in sorted(
-            infos, key=lambda e: (e[0].step, names.natural_key(e[1].tensor_name))
-        ):
-            configs[entry.sub_run].embeddings.append(info)
+        infos = {}
+        for entry in self._projector.embeddings:
+            info = projector_config_pb2.EmbeddingInfo.FromString(entry.info)
+            infos[entry.sub_run, info.tensor_name] = (
+                entry.step,
+                names.natural_key(info.tensor_name),
+                info,
+            )
+        for (sub_run, _), (*_, info) in sorted(infos.items(), key=lambda item: item[1][:2]):
+            configs[sub_run].embeddings.append(info)
         for sub_run in {*configs, *self._projector.digests, *new_sub_runs}:
             self._write_config(sub_run, configs[sub_run])
 

@@ -14,7 +14,7 @@ from tbmux._format import events, names
 from tbmux._merge import publish, rewinds
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
-from tbmux._store import NEVER, File, RunReader, survey
+from tbmux._store import NEVER, File, RunReader, Survey, survey
 
 
 def _input_key(reader: RunReader, file: File) -> str:
@@ -46,6 +46,7 @@ class Predecessors:
         self.exist = bool(self._latest) or any(names.is_stock_file(e.name) for e in entries)
         streams = (local.fresh_stat(e.path) for e in entries if names.generation_of(e.name))
         self.streams: list[Entry] = [stream for stream in streams if stream.size]
+        self.has_archive = False
         self.scalars: dict[str, dict[str, int]] = defaultdict(dict)
         """For each directory and scalar tag, its lowest step. `read` fills this in."""
 
@@ -54,20 +55,39 @@ class Predecessors:
         return max(self._latest + 1, current + 1, int(time.time()))
 
     def read(self, reader: RunReader) -> None:
-        """Read the streams. Raises TbmuxError if they hold the only copy of something."""
+        """Read the streams. Raises TbmuxError if they hold the only copy of a part of the run.
+
+        A generation of which no input is left is an *archive*: someone has kept only the merged
+        stream. It stays as it is, like a stock writer's file, and the new one continues it.
+        """
         files = (file for source in reader.sources() for file in source.files)
         present = {_input_key(reader, file) for file in files if not file.gone}
+        in_place = reader.inventory.is_in_place()
+
+        def is_lost(key: str, path: str) -> bool:
+            # The path of a run that was copied here names the original, which does not count.
+            elsewhere = in_place and not path.startswith(f"{self._out}/")
+            return key not in present and (elsewhere or not storage.stat(path))
+
+        generations: dict[str, dict[Entry, Survey]] = defaultdict(dict)
         for stream in self.streams:
-            scalars, inputs = survey(stream)
-            gone = [p for key, p in inputs.items() if key not in present and not storage.stat(p)]
-            if gone:
+            generations[stream.name][stream] = survey(stream)
+        for surveys in generations.values():
+            inputs = {key: path for found in surveys.values() for key, path in found.inputs.items()}
+            lost = [path for key, path in inputs.items() if is_lost(key, path)]
+            if in_place and 0 < len(lost) == len(inputs):
+                self.streams = [stream for stream in self.streams if stream not in surveys]
+                self.has_archive = True
+            elif lost:
                 raise TbmuxError(
-                    f"{self._out} has to be rebuilt, but {len(gone)} of the files that it was "
-                    f"merged from are gone, such as {gone[0]}. The merged stream is kept. Put them "
+                    f"{self._out} has to be rebuilt, but {len(lost)} of the files that it was "
+                    f"merged from are gone, such as {lost[0]}. The merged stream is kept. Put them "
                     "back, or give up their data by deleting the events.out.tfevents.tbmux.* files."
                 )
-            lowest = self.scalars[os.path.dirname(self._relative(stream))]
-            lowest |= {tag: min(step, lowest.get(tag, NEVER)) for tag, step in scalars.items()}
+            else:
+                for stream, (scalars, _) in surveys.items():
+                    lowest = self.scalars[os.path.dirname(self._relative(stream))]
+                    lowest |= {tag: min(s, lowest.get(tag, NEVER)) for tag, s in scalars.items()}
 
     def hand_over(
         self, first_steps: dict[tuple[str, str], int], batch: Batch

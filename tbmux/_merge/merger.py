@@ -25,7 +25,7 @@ from tbmux._merge.warnings import warnings_about
 from tbmux._storage import local
 from tbmux._storage.journal import Entry, Journal
 from tbmux._storage.lock import Lock
-from tbmux._store import Options, RunReader
+from tbmux._store import Inventory, Options, RunReader
 
 _LOCK_POLL_SECONDS = 0.02
 _SAVE_NOTES_SECONDS = 60.0
@@ -110,13 +110,14 @@ class Merger:
     def _adopt(self, saved: list[Entry]) -> None:
         """Start from a saved state, or from nothing if that is of no use."""
         self._state: StreamState | None = None
+        inventory = Inventory(self.out, self._options)
         with contextlib.suppress(ValueError):
             state = StreamState.restore([entry.published for entry in saved])
             if state.generation.options == self._options.to_json() and not self._rebuild:
-                self._reader = RunReader(self.out, self._options, [entry.read for entry in saved])
+                self._reader = RunReader(inventory, [entry.read for entry in saved])
                 self._state = state
         if self._state is None:
-            self._reader = RunReader(self.out, self._options)
+            self._reader = RunReader(inventory)
         renamed = self._state.published.renamed if self._state else {}
         self._naming = Naming(self._reader.catalog, self._options, renamed)
         self._pacer = Pacer()

@@ -85,6 +85,8 @@ class Pass:
                 changed.segments.series[valid & (changed.shown_rank != SOLO)], timing
             )
         embeddings = Embeddings(draft.projector, batch)
+        if old and old.has_archive:
+            embeddings.keep_archived("")
         composer = self._write_points(work, embeddings, old)
         embeddings.copy_foreign(reader.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])

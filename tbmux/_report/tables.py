@@ -13,10 +13,9 @@ import numpy as np
 
 from tbmux._errors import TbmuxError, UsageError, missing_extra
 from tbmux._format.arrays import Array
-from tbmux._report.reading import readable
+from tbmux._report.reading import open_for_export, readable
 from tbmux._storage import local
 from tbmux._store import Query, RunReader
-from tbmux._warnings import warn
 
 if TYPE_CHECKING:
     import pandas
@@ -121,11 +120,9 @@ def read_scalars(run: str | os.PathLike[str]) -> "pandas.DataFrame":
         TbmuxError: The run has nothing to read, or pandas is not installed.
     """
     module = _optional("pandas", "read_scalars")
-    with readable(os.fspath(run)):
-        reader = RunReader.open(run)
+    reader = open_for_export(run)
+    with readable(reader.run):
         found = reader.scalars()
-    for problem in reader.problems():
-        warn(problem)
     tags = module.Series(found.tags, dtype=str).array.take(found.tag)
     columns = tags, found.rank, found.step, found.wall_time, found.value
     return module.DataFrame(dict(zip(COLUMNS, columns, strict=True)), copy=False)

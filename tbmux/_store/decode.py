@@ -38,6 +38,15 @@ class Piece(NamedTuple):
     slice: Slice
 
 
+class Purge(NamedTuple):
+    """A source takes back what it has logged so far from a step on: of some tags, or of all."""
+
+    source: int
+    position: int
+    step: int
+    tags: frozenset[str] | None = None
+
+
 class Decoded(NamedTuple):
     """The content of some pieces, each source's in the order in which it was written."""
 
@@ -47,6 +56,7 @@ class Decoded(NamedTuple):
     """The number of each point's source."""
     notes: list[tuple[int, int, float, Note]]
     """Source, position, wall time and content."""
+    purges: list[Purge]
     invalid: list[tuple[int, int, int, str]]
     """Source, position, size and fault of records whose frame is intact around something else."""
 
@@ -78,6 +88,14 @@ def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
     run = note.get("run", "")
     return Series(
         (run and names.sub_run(parent, run)) or parent, events.logged_tag(run, stored), kind
+    )
+
+
+def _cut_tags(event: Any) -> frozenset[str]:
+    """Return the tags whose points a merged stream drops here, by values that have only a tag."""
+    values = event.summary.value
+    return frozenset(
+        v.tag for v in values if not v.WhichOneof("value") and not v.HasField("metadata")
     )
 
 
@@ -148,7 +166,7 @@ class Decoder:
         found = found._replace(position=fast[found.position])
 
         plain: list[tuple[float, ...]] = []
-        decoded = Decoded(found, sources, [], [])
+        decoded = Decoded(found, sources, [], [], [])
         for index in np.flatnonzero(shapes == UNKNOWN).tolist():
             source, at, start = int(sources[index]), int(positions[index]), int(starts[index])
             try:
@@ -164,6 +182,10 @@ class Decoder:
                 event.session_log.status == event_pb2.SessionLog.START
             ):  # a stock writer's purge_step
                 decoded.notes.append((source, at, wall_time, {"purge_step": step}))
+            if "purge_step" in extras.note:
+                decoded.purges.append(Purge(source, at, extras.note["purge_step"]))
+            elif self._sources[source].is_stream and (cut := _cut_tags(event)):
+                decoded.purges.append(Purge(source, at, step, cut))
             reduction = events.REDUCTIONS.index(extras.note.get("reduce", "mean"))
             plain += [
                 (number, index, step, wall_time, value, extras.weight, reduction)

@@ -13,7 +13,7 @@ from tbmux._format import notes
 from tbmux._format.arrays import Array, changes, greatest_by, order_by, pair, run_lengths
 from tbmux._format.notes import Note
 from tbmux._store import launches, resumes, seek, series
-from tbmux._store.decode import Decoder
+from tbmux._store.decode import Decoder, Purge
 from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.seek import Span
 from tbmux._store.segments import Preemptions, Segments
@@ -216,13 +216,15 @@ class Index:
         segments.preempted_at[row] = positions[-1]
         self._end_lower.append(segments.series[row : row + 1])
 
-    def purge(self, source: int, position: int, step: int) -> None:
+    def purge(self, purge: Purge) -> None:
         """Remove what a source has logged so far, from a step on."""
-        segments = self.segments
+        segments, (source, position, step, tags) = self.segments, purge
         if self.sources[source].last_point < 0:
             return
         rows = np.flatnonzero((segments.source == source) & (segments.last_step >= step))
         rows = rows[self.catalog.where(segments.series[rows], _is_replaceable)]
+        if tags is not None:
+            rows = rows[self.catalog.where(segments.series[rows], lambda s: s.tag in tags)]
         self._will_change(rows)
         for row in rows.tolist():
             self._preempt(row, Preemptions(np.array([position]), np.array([step])))

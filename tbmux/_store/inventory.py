@@ -13,6 +13,7 @@ from tbmux._storage.tree import Tree
 from tbmux._store import foreign
 from tbmux._store.discover import is_open_to_search, run_of
 from tbmux._store.options import Options
+from tbmux._store.sources import STREAM
 
 
 class Input(NamedTuple):
@@ -73,7 +74,7 @@ class Inventory:
         def is_own(inner: str) -> bool:
             return f"{inner}/".startswith(f"{run}/{names.RANKS}/") and is_open_to_search(inner)
 
-        self._each_file = options.each_file
+        self.run, self._each_file = run, options.each_file
         self._places = [_Place(run, is_own, own=True)] + [
             _Place(path, lambda inner: inner != run and is_open_to_search(inner), own=False)
             for path in options.inputs
@@ -105,6 +106,10 @@ class Inventory:
                 self.inputs.pop(path, None)
             self.inputs |= found
             self.foreign, self.changes = found, self.changes + 1
+
+    def is_in_place(self) -> bool:
+        """Tell whether the run has only its own rank files, and no PATHs."""
+        return len(self._places) == 1
 
     def covers(self, path: str) -> bool:
         """Tell whether a rank file at this path would be an input."""
@@ -170,6 +175,32 @@ class Inventory:
             # With --each-file, ranks that share a directory have only one config.
             if config and all(config.path != known.entry.path for known in self.projectors):
                 self.projectors.append(Projector(config, run, header))
+
+
+class StreamInventory(Inventory):
+    """The merged streams of a run that has nothing else, each as the file of a lone process."""
+
+    def __init__(self, run: str) -> None:
+        super().__init__(run, Options())
+
+    def is_one_run(self) -> bool:
+        """Tell whether there is a stream at the top, and not only in directories below."""
+        return any(not found.sub_run for found in self.inputs.values())
+
+    def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
+        for change in Tree(self.run, is_open_to_search).refresh(thorough=True):
+            sub_run = names.sub_run("", change.directory[len(self.run) :])
+            for path, listed in change.files.items():
+                generation = names.generation_of(os.path.basename(path))
+                if generation and (entry := listed or local.stat(path)) and entry.size:
+                    header = Header(
+                        names.digest(path),
+                        0,
+                        distributed=False,
+                        rank_source=STREAM,
+                        sequence=generation,
+                    )
+                    yield path, Input(sub_run, header, listed)
 
 
 def _parts_from(directory: str, first: int) -> Iterator[Entry]:

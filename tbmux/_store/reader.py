@@ -21,7 +21,7 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._storage.journal import Journal
 from tbmux._store import discover, lines, queries, ranks, saving
 from tbmux._store.index import Index, StaleError
-from tbmux._store.inventory import Inventory
+from tbmux._store.inventory import Inventory, StreamInventory
 from tbmux._store.items import Item
 from tbmux._store.options import Options, RankSet
 from tbmux._store.points import NEVER
@@ -55,19 +55,21 @@ class RunReader:
     few facts that it needs, and reads the files without it.
     """
 
-    def __init__(self, run: str, options: Options, saved: Sequence[bytes] = ()) -> None:
+    def __init__(self, inventory: Inventory, saved: Sequence[bytes] = ()) -> None:
         """Go on from what `snapshot` and `unsaved` returned. Raises ValueError if that is bad."""
-        self.run = run
-        self.inventory = Inventory(run, options)
+        self.run, self.inventory = inventory.run, inventory
         self.has_restarted = False
         """Whether what was saved has turned out wrong, so that everything was read again."""
         self._lock = threading.RLock()
         self._scanner = Scanner(saving.restore(saved), self.inventory)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, patient: bool = False) -> "RunReader":
+    def open(
+        cls, path: str | os.PathLike[str], *, patient: bool = False, or_streams: bool = False
+    ) -> "RunReader":
         """Read the run at a path or URL, or the only run under it, from where its merge left off.
 
+        With `or_streams`, a run of which only the merged streams are left is read from those.
         Raises TbmuxError if there is nothing to read.
         """
         if not os.fspath(path):
@@ -76,6 +78,10 @@ class RunReader:
             )
         reader = cls._resume(storage.locate(path))
         reader.inventory.refresh(thorough=True)
+        if or_streams and not reader.inventory.inputs:
+            streams = StreamInventory(reader.run)
+            streams.refresh(thorough=True)
+            reader = cls(streams) if streams.is_one_run() else reader
         if not reader.inventory.inputs:
             reader = cls._resume(discover.only_run_in(reader.run))
         reader.refresh(patient=patient)
@@ -88,11 +94,11 @@ class RunReader:
     @classmethod
     def _resume(cls, run: str) -> "RunReader":
         if storage.is_url(run):
-            return cls(run, Options())
-        options = Options.load(run)
+            return cls(Inventory(run, Options()))
+        inventory = Inventory(run, Options.load(run))
         with contextlib.suppress(ValueError):
-            return cls(run, options, [entry.read for entry in Journal(run).read()])
-        return cls(run, options)
+            return cls(inventory, [entry.read for entry in Journal(run).read()])
+        return cls(inventory)
 
     @property
     def _index(self) -> Index:

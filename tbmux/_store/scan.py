@@ -132,14 +132,14 @@ class Scanner:
 
     def _absorb(self, decoded: Decoded) -> None:
         index, points, source = self.index, decoded.points, decoded.source
-        for number, at, wall_time, note in decoded.notes:
-            if "purge_step" in note:
-                before = (source == number) & (points.position < at)
-                if before.any():
-                    index.absorb(points.take(before), source[before])
-                    points, source = points.take(~before), source[~before]
-                index.purge(number, at, note["purge_step"])
-            index.take_note(number, at, wall_time, note)
+        for purge in decoded.purges:
+            before = (source == purge.source) & (points.position < purge.position)
+            if before.any():
+                index.absorb(points.take(before), source[before])
+                points, source = points.take(~before), source[~before]
+            index.purge(purge)
+        for note in decoded.notes:
+            index.take_note(*note)
         index.absorb(points, source)
         for number, at, size, fault in decoded.invalid:
             part, offset = notes.locate(at)

@@ -8,6 +8,8 @@ import msgspec
 
 from tbmux._format.notes import Header, Note
 
+STREAM = "stream"
+
 
 class Hole(NamedTuple):
     """Damaged bytes that were skipped. If their checksum changes, they may have healed."""
@@ -68,6 +70,11 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     dropped: int = 0
     metadata: dict[str, bytes] = {}
     """For another writer's file: each tag's first SummaryMetadata."""
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it is a merged stream that is being read for lack of anything else."""
+        return self.header.rank_source == STREAM
 
     @property
     def precedence(self) -> tuple[bool, int, float, str]:

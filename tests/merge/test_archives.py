@@ -1,0 +1,70 @@
+"""Runs of which someone has kept only the merged stream."""
+
+import shutil
+
+import pytest
+import torch
+
+import tbmux
+from tests.support import streams
+from tests.support.processes import cli
+from tests.support.ranks import RankFile, curve
+
+
+def table(run):
+    points = tbmux.read_scalars(run).groupby("tag")
+    return {tag: list(zip(found.step, found.value, strict=True)) for tag, found in points}
+
+
+@pytest.fixture(params=["copied", "copied with its state", "rank files deleted"])
+def archive(request, run, tmp_path):
+    """A run whose stream has a correction, a cut and a sub-run."""
+    old = [RankFile(run, rank).curve("x", range(6), 2 * rank) for rank in range(2)]
+    old[0].scalars({"y": 7.0}, 1, run="sub").media("audio", "clip", 1, b"RIFF")
+    for file in old:
+        file.close()
+    tbmux.merge(run)
+    RankFile(run, 0, launch="two", after=old[:1]).curve("x", [4], 50).close()
+    tbmux.merge(run)
+    if request.param == "rank files deleted":
+        shutil.rmtree(run / "ranks")
+        return run
+    left_out = ["ranks"] + [".tbmux"] * (request.param == "copied")
+    return shutil.copytree(run, tmp_path / "kept", ignore=shutil.ignore_patterns(*left_out))
+
+
+def test_it_exports_under_its_shown_tags(archive, tmp_path):
+    scalars = {tag: points for tag, points in streams.shown(archive).items() if "x" in tag}
+    assert scalars["workers/x/rank1"] == curve(range(4), 2)
+    inner = {f"sub/{tag}": points for tag, points in streams.shown(archive / "sub").items()}
+    assert (table(archive), inner["sub/y"]) == (scalars | inner, [(1, 7)])
+    result = cli("export", archive, "--media", tmp_path / "media")
+    assert "its merged stream is read" in result.stderr
+    assert [path.read_bytes() for path in tmp_path.glob("media/clip_rank0-*/*")] == [b"RIFF"]
+
+
+def test_a_resume_continues_it(archive):
+    kept = streams.stream(archive).read_bytes()
+    for rank in range(2):
+        new = RankFile(archive, rank, launch="three", started=5000.0)
+        new.curve("x", [3, 4, 5], 100 + 2 * rank).close()
+    tbmux.merge(archive)
+    shown = streams.shown(archive)
+    assert shown["x"] == curve(range(3), 1) + curve([3, 4, 5], 101)
+    assert (shown["clip/rank0"], streams.shown(archive / "sub")["y"]) == ([(1, b"RIFF")], [(1, 7)])
+    assert streams.streams(archive)[0].read_bytes().startswith(kept)
+
+
+def test_it_outlasts_rebuilds_with_its_embeddings_and_export_says_where_it_is(run):
+    for step in (1, 2):
+        with tbmux.SummaryWriter(run) as writer:
+            writer.add_scalar("x", float(step), step)
+            writer.add_embedding(torch.ones(2, 2), global_step=step)
+        if step == 1:
+            shutil.rmtree(run / "ranks")
+            shutil.rmtree(run / ".tbmux")
+    tbmux.merge(run, rebuild=True)
+    assert streams.shown(run)["x"] == curve([1, 2])
+    assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 2
+    assert f"{streams.streams(run)[0]} is an earlier stream" in cli("export", run).stderr
+    assert table(streams.streams(run)[0]) == {"x": curve([1])}
