@@ -36,7 +36,8 @@ class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """Save a record, with its traceback."""
         try:
-            self._deliver(Line(record.created, record.levelno, record.name, self.format(record)))
+            text = self.format(record)  # one from makeLogRecord may have no name and no level
+            self._deliver(Line(record.created, record.levelno or 0, record.name or "", text))
         except Exception:  # noqa: BLE001 - as in every handler, a bad format string is only reported
             self.handleError(record)
 

@@ -144,3 +144,10 @@ def test_the_text_tab_shows_blocks_of_literal_text_that_a_resume_keeps(run, serv
         assert re.findall("<[^>]*>", first) == ["<pre>", "<code>", "</code>", "</pre>"]
         assert "INFO # &lt;b&gt;*a*&lt;/b&gt; ```\n" in first
         assert ("&lt;script&gt;" in first, "INFO c" in second) == (True, True)
+
+
+def test_a_record_with_no_name_and_no_level_is_kept(run):
+    handler = tbmux.LogHandler(run)
+    handler.handle(logging.makeLogRecord({"msg": "from another process"}))
+    handler.flush()
+    assert saved(run)[0].endswith("from another process")
