@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import following, merging, writing
+from benchmarks import ageing, following, merging, object_store, reading, writing
 
 GROUPS = {
     "scalars": writing.scalars,
@@ -19,6 +19,14 @@ GROUPS = {
     "merge": merging.scalars,
     "media": merging.media,
     "growth": merging.growth,
+    "launches": ageing.ageing(ageing.launches, 200, "launches of 64 ranks"),
+    "files": ageing.ageing(ageing.files, 8640, "files of one rank"),
+    "workers": ageing.ageing(ageing.workers, 9600, "finished workers"),
+    "tags": ageing.ageing(ageing.tags, 2000, "tags on 512 ranks"),
+    "bytes": ageing.stream_bytes,
+    "object-store": object_store.a_day,
+    "read": reading.questions,
+    "10000": following.ten_thousand_ranks,
     "follow": following.many_ranks,
     "latency": following.latency,
 }

@@ -1,5 +1,6 @@
 """Following a job while it writes."""
 
+import contextlib
 import json
 import os
 import resource
@@ -9,11 +10,16 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import tbmux
-from benchmarks.measure import TBMUX, Row, duration, events, merged_files
+from benchmarks.measure import TBMUX, Row, check_values, duration, events, merged_files
+from benchmarks.simulated import TAGS as SIMULATED
+from benchmarks.simulated import Writer, scalars
+from tbmux._merge.merger import Merger
 
 RANKS, TAGS, WARM_UP, SECONDS = 1024, 10, 15, 60
 
@@ -81,6 +87,68 @@ def many_ranks(scratch: Path) -> Iterator[Row]:
     ours = f"{share:.0%} of a core, {megabytes:.0f} MB"
     holds = share <= 0.25 and megabytes < 500 and lag < 5
     yield Row(work, ours, "", f"{duration(lag)} behind", "25%, 500 MB, 5 s", holds)
+
+
+def ten_thousand_ranks(scratch: Path) -> Iterator[Row]:
+    """One process appends to all rank files, as 10,000 writers on other hosts would."""
+    run, ranks = scratch / "run", 10_000
+    writers = [Writer(run, rank, ranks).write(scalars([0])) for rank in range(ranks)]
+    line = [*TBMUX, "merge", str(run), "--follow", "--ranks", "0-7"]
+    written, lags, step = {0: time.monotonic()}, [], 0
+
+    def latest_mean() -> int:
+        found = (
+            e.step
+            for e in events(merged_files(run))
+            for v in e.summary.value
+            if v.tag == SIMULATED[0]
+        )
+        return max(found, default=0)
+
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as follower:
+        try:
+            for step in range(1, WARM_UP + SECONDS):
+                written[step], records = time.monotonic(), scalars([step])
+                if step == WARM_UP:
+                    cpu, clock = _cpu_seconds(follower.pid), written[step]
+                if step > WARM_UP:  # how long the oldest step that does not show has been waiting
+                    lags.append(written[step] - written[latest_mean() + 1])
+                for writer in writers:
+                    writer.write(records)
+                time.sleep(max(written[step] + 1 - time.monotonic(), 0))
+            share = (_cpu_seconds(follower.pid) - cpu) / (time.monotonic() - clock)
+            _wait(lambda: latest_mean() == step)
+            megabytes = _peak_megabytes(follower.pid)
+        finally:
+            follower.kill()
+    check_values(merged_files(run), (8 + 3) * TAGS * (step + 1) + 1)  # so no mean was corrected
+    work = "`--follow --ranks 0-7`, 10,000 ranks of 10 scalars a second"
+    cells = (
+        f"{share:.0%} of a core, {megabytes:.0f} MB",
+        "",
+        f"at worst {duration(max(lags))} behind",
+    )
+    yield Row(
+        work, *cells, "a core, 500 MB, 10 s", share <= 1 and megabytes < 500 and max(lags) < 10
+    )
+    calls = _file_system_calls(run, writers, step + 1)
+    listed = ", ".join(f"{count / ranks:.1f} {name}" for name, count in calls.items())
+    yield Row(
+        "… file system calls for each rank and pass", f"{calls.total() / ranks:.1f}", "", listed
+    )
+
+
+def _file_system_calls(run: Path, writers: list[Writer], step: int) -> Counter[str]:
+    merger, calls = Merger(str(run)), Counter[str]()
+    for number in range(2):
+        for writer in writers:
+            writer.write(scalars([step + number]))
+        with contextlib.ExitStack() as stack:
+            for name in ("open", "fstat", "pread", "close", "stat", "scandir") * number:
+                spy = stack.enter_context(mock.patch.object(os, name, wraps=getattr(os, name)))
+                stack.callback(lambda name=name, spy=spy: calls.update({name: spy.call_count}))
+            merger.merge(live=True)
+    return calls
 
 
 def latency(scratch: Path) -> Iterator[Row]:

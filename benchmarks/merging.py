@@ -82,7 +82,9 @@ def scalars(scratch: Path) -> Iterator[Row]:
     large, small = merge_scalars(run, 8, 10, 62_500), merge_scalars(scratch / "small", 8, 10, 6250)
     # The peer gets a smaller run, and is not charged for its start-up.
     peer = reduce_with_peer(scratch / "peer", 5001) - reduce_with_peer(scratch / "tiny", 1)
-    yield faster(f"{work}, a point", large.seconds / 5e6, "tensorboard-reducer", peer / 400_000, 50)
+    yield faster(
+        f"{work}, a point", large.seconds / 5e6, "tensorboard-reducer", peer / 400_000, 100
+    )
     yield memory(work, large, small)
 
     write_scalars(scratch / "one", 1, 1, 1)
