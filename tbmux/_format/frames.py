@@ -15,7 +15,9 @@ MAX_PAYLOAD = 512 * 2**20
 """No larger record is written or read. It holds 45 minutes of 48 kHz stereo audio."""
 
 _MASK_DELTA = 0xA282EAD8
-_COMMON_SIZES, _WORTH_NUMPY = 6, 64
+_COMMON_SIZES, _WORTH_NUMPY, _FEW = 6, 64, 16
+_ZERO_REGISTER = 0xFFFFFFFF  # a CRC is its register inverted
+_FROM_ZERO_TO_START = struct.pack("<QI", 0, 0x641F6454)
 
 
 def _masked(crc: int) -> bytes:
@@ -68,31 +70,51 @@ def checksums(data: bytes | bytearray, bounds: Array) -> Array:
 
 def intact_records(data: bytes) -> Array:
     """Return the bounds of the whole, undamaged records with which `data` begins."""
-    edges = [0]
-    at, size, previous, repeats = 0, len(data), 0, 0
+    bounds = _announced_bounds(data)
+    if len(bounds) < _FEW:
+        for count, (start, end) in enumerate(itertools.pairwise(bounds.tolist()), 1):
+            if tail(data[start + HEAD : end - TAIL]) != data[end - TAIL : end]:
+                return bounds[:count]
+        return bounds
+    if _are_all_intact(data, bounds):
+        return bounds
+    wrong = checksums(data, bounds) != unaligned(data, "<u4")[bounds[1:] - TAIL]
+    return bounds[: wrong.argmax() + 1]
+
+
+def _announced_bounds(data: bytes) -> Array:
+    """Go from header to header, as far as there are whole records."""
+    strides, counts = [0], [1]
+    at, size = 0, len(data)
     while (length := payload_length(data[at : at + HEAD])) is not None:
-        stride = HEAD + length + TAIL
+        stride, count = HEAD + length + TAIL, 1
         if at + stride > size:
             break
-        repeats, previous = repeats + 1 if stride == previous else 0, stride
-        count = 1
-        if repeats >= _WORTH_NUMPY // 4:  # see at a glance how many more have this very header
-            heads = np.ndarray(
-                (min((size - at) // stride, 4096), HEAD), "u1", data, at, (stride, 1)
-            )
-            differs = (heads != heads[0]).ravel()
-            count = int(differs.argmax()) // HEAD if differs.any() else len(heads)
-            edges += range(at + stride, at + stride * count, stride)
+        if stride != strides[-1]:
+            strides.append(stride)
+            counts.append(0)
+        elif counts[-1] >= _FEW // 2:  # see at a glance how many more have this very header
+            shape = (min((size - at) // stride, 64 * counts[-1]),)
+            heads = np.ndarray(shape, f"S{HEAD}", data, at, (stride,))
+            count = int((heads != heads[:1]).argmax()) or len(heads)
+        counts[-1] += count
         at += stride * count
-        edges.append(at)
-    if len(edges) < _WORTH_NUMPY // 4:
-        for count, (start, end) in enumerate(itertools.pairwise(edges), 1):
-            if tail(data[start + HEAD : end - TAIL]) != data[end - TAIL : end]:
-                return np.array(edges[:count])
-        return np.array(edges)
-    bounds = np.array(edges)
-    wrong = checksums(data, bounds) != unaligned(data, "<u4")[bounds[1:] - TAIL]
-    return bounds[: wrong.argmax() + 1] if wrong.any() else bounds
+    return np.array(strides).repeat(counts).cumsum()
+
+
+def _are_all_intact(data: bytes, bounds: Array) -> bool:
+    """Check many records with one checksum, which is ten times as fast as one for each.
+
+    A CRC's register falls to zero when it is fed its own value. So in a copy, each tail becomes
+    what the register should hold after that payload, and each header the bytes that take a register
+    of zero to its starting value. If every payload is right, the register ends at zero.
+    """
+    copy, ends = bytearray(memoryview(data)[: bounds[-1]]), bounds[1:] - TAIL
+    words = unaligned(copy, "<u4")
+    rotated = words[ends] - np.uint32(_MASK_DELTA)
+    words[ends] = ~(rotated << 15 | rotated >> 17)
+    unaligned(copy, f"S{HEAD}")[bounds[:-1]] = _FROM_ZERO_TO_START
+    return bool(google_crc32c.extend(_ZERO_REGISTER, bytes(copy)) == _ZERO_REGISTER)
 
 
 def find_head(data: bytes) -> int | None:

@@ -117,3 +117,9 @@ def test_long_runs_of_equal_records_end_at_the_first_damaged_one(runs, data):
     at = data.draw(st.integers(0, len(content) - 1))
     content[at] ^= 1
     assert frames.intact_records(bytes(content)).tolist() == [b for b in bounds if b <= at]
+
+
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=30))
+def test_one_checksum_is_enough_for_records_that_are_intact(payloads):
+    data = b"".join(map(frames.frame, payloads))
+    assert frames._are_all_intact(data, frames._announced_bounds(data))
