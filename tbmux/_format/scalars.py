@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format import events, frames, wire
-from tbmux._format.arrays import Array, unaligned
+from tbmux._format.arrays import Array, ramps, unaligned
 
 _WALL_AT = frames.HEAD + 1
 _STEP_AT = _WALL_AT + 9
 _VARINT_LIMITS = np.array([1 << 7 * width for width in range(1, 10)], np.uint64)
+_BLANK_TAIL = "\0" * frames.TAIL
+_SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 class Encoded(NamedTuple):
@@ -35,17 +37,17 @@ class Pieces:
     They are held as Latin-1 text, because joining text is several times faster than joining bytes.
     """
 
-    def __init__(self, pieces: list[bytes]) -> None:
+    def __init__(self, pieces: list[bytes] | list[str]) -> None:
         self.content = np.empty(len(pieces), object)
-        self.content[:] = [piece.decode("latin-1") for piece in pieces]
+        self.content[:] = [p if isinstance(p, str) else p.decode("latin-1") for p in pieces]
         self.sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
 
 
 @functools.lru_cache(maxsize=4096)
-def _event_template(summary_size: int, added_size: int, step_width: int) -> bytes:
+def _event_start(summary_size: int, added_size: int, step_width: int) -> str:
     start = events.stamp(0.0, 0) + bytes(step_width - 1)
     start += wire.opening(events.SUMMARY, summary_size)
-    return frames.head(len(start) + summary_size + added_size) + start
+    return (frames.head(len(start) + summary_size + added_size) + start).decode("latin-1")
 
 
 def encode(
@@ -66,28 +68,18 @@ def encode(
     endings, ending_of = added or (Pieces([b""]), np.zeros(len(steps), np.int64))
     unsigned = steps.astype(np.int64).view(np.uint64)
     widths = np.searchsorted(_VARINT_LIMITS, unsigned, side="right") + 1
-    value_ends = np.concatenate([[0], np.cumsum(templates.sizes[picks])])
+    # Most events repeat an earlier one with other numbers, so each form is put together only once.
     first = np.cumsum(counts) - counts
-    summary_sizes = value_ends[first + counts] - value_ends[first]
-    added_sizes = endings.sizes[ending_of]
+    models, form_of, model_value = _forms(counts, first, picks, ending_of << 4 | widths)
+    model_picks = picks[np.repeat(first[models], counts[models]) + ramps(counts[models])]
+    forms, places = _blank_events(
+        counts[models], templates, model_picks, endings, ending_of[models], widths[models]
+    )
+    bounds = np.concatenate([[0], np.cumsum(forms.sizes[form_of])])
+    data = bytearray("".join(forms.content[form_of].tolist()), "latin-1")
 
-    forms, form_of = np.unique(summary_sizes << 32 | added_sizes << 4 | widths, return_inverse=True)
-    starts = Pieces([_event_template(f >> 32, f >> 4 & 2**28 - 1, f & 15) for f in forms.tolist()])
-    start_sizes = starts.sizes[form_of]
-    sizes = start_sizes + summary_sizes + added_sizes + frames.TAIL
-    bounds = np.concatenate([[0], np.cumsum(sizes)])
-
-    gaps = 2 * np.arange(len(steps))
-    pieces = np.empty(len(picks) + 2 * len(steps), object)
-    pieces[first + gaps] = starts.content[form_of]
-    pieces[np.arange(len(picks)) + np.repeat(gaps + 1, counts)] = templates.content[picks]
-    tails = np.array([ending + "\1" * frames.TAIL for ending in endings.content], object)
-    pieces[first + counts + gaps + 1] = tails[ending_of]
-    data = bytearray("".join(pieces.tolist()), "latin-1")
-
-    shift = bounds[:-1] + start_sizes - value_ends[first] - 4
     with np.errstate(over="ignore", invalid="ignore"):
-        unaligned(data, "<f4")[value_ends[1:] + np.repeat(shift, counts)] = values
+        unaligned(data, "<f4")[np.repeat(bounds[:-1], counts) + places[model_value]] = values
     unaligned(data, "<f8")[bounds[:-1] + _WALL_AT] = wall_times
     octets = np.frombuffer(data, np.uint8)
     for index in range(widths.max(initial=0)):
@@ -97,3 +89,39 @@ def encode(
         octets[bounds[:-1][wide] + _STEP_AT + index] = septets.astype(np.uint8) | more
     unaligned(data, "<u4")[bounds[1:] - frames.TAIL] = frames.checksums(data, bounds)
     return Encoded(data, bounds)
+
+
+def _forms(counts: Array, first: Array, picks: Array, rest: Array) -> tuple[Array, Array, Array]:
+    """Group the events that have the same templates in the same order, and the same `rest`.
+
+    Returns one event of each group, the group of each event, and for each value its place among
+    the values of those models.
+    """
+    within = np.arange(len(picks)) - np.repeat(first, counts)
+    sums = np.append(0, np.cumsum((picks + 1) * (picks + (within + 1) * _SCRAMBLE)))
+    hashes = (sums[first + counts] - sums[first] + counts) * _SCRAMBLE + rest
+    _, models, form_of = np.unique(hashes, return_index=True, return_inverse=True)
+    model = models[form_of]
+    alike = np.array_equal(counts, counts[model]) and np.array_equal(rest, rest[model])
+    if not (alike and np.array_equal(picks, picks[np.repeat(first[model], counts) + within])):
+        models = form_of = np.arange(len(counts))  # two forms have the same hash
+    model_first = np.cumsum(counts[models]) - counts[models]
+    return models, form_of, np.repeat(model_first[form_of], counts) + within
+
+
+def _blank_events(
+    counts: Array, templates: Pieces, picks: Array, endings: Pieces, ending_of: Array, widths: Array
+) -> tuple[Pieces, Array]:
+    """Return events without numbers or checksum, and where in its event each value goes."""
+    texts, value_ends = templates.content[picks].tolist(), np.cumsum(templates.sizes[picks])
+    first = np.cumsum(counts) - counts
+    before = np.append(0, value_ends)
+    sizes = (before[first + counts] - before[first]).tolist()
+    starts = list(map(_event_start, sizes, endings.sizes[ending_of].tolist(), widths.tolist()))
+    parts = starts, first.tolist(), (first + counts).tolist(), endings.content[ending_of].tolist()
+    blanks = [
+        "".join([start, *texts[a:b], ending, _BLANK_TAIL])
+        for start, a, b, ending in zip(*parts, strict=True)
+    ]
+    shift = np.fromiter(map(len, starts), np.int64, len(starts)) - before[first] - 4
+    return Pieces(blanks), value_ends + np.repeat(shift, counts)

@@ -29,6 +29,8 @@ def varint(number: int) -> bytes:
 
 def opening(number: int, length: int) -> bytes:
     """Encode what precedes the content of a length-delimited field."""
+    if number < 16 and length < 128:
+        return bytes((number << 3 | BYTES, length))
     return varint(number << 3 | BYTES) + varint(length)
 
 

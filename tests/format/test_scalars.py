@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tbmux._format import events, frames
+from tbmux._format import events, frames, scalars
 from tbmux._format.notes import Header
 from tbmux._kinds.scalars import Key, ScalarEncoder
 from tbmux._store import points, shapes
@@ -123,3 +123,12 @@ def test_long_runs_of_equal_records_end_at_the_first_damaged_one(runs, data):
 def test_one_checksum_is_enough_for_records_that_are_intact(payloads):
     data = b"".join(map(frames.frame, payloads))
     assert frames._are_all_intact(data, frames._announced_bounds(data))
+
+
+def test_events_whose_forms_have_one_hash_are_still_told_apart(monkeypatch):
+    items = [
+        (tag, float(step), step, 5.0) for step, tags in enumerate(["ab", "ba"]) for tag in tags
+    ]
+    expected = encode(items)
+    monkeypatch.setattr(scalars, "_SCRAMBLE", 0)
+    assert encode(items) == expected
