@@ -72,3 +72,12 @@ def greatest_by(group: Array, values: Array, size: int, empty: int) -> Array:
 def padded(values: Array, size: int, fill: float) -> Array:
     """Return a copy of `values`, lengthened to `size`."""
     return np.concatenate([values, np.full(size - len(values), fill, values.dtype)])
+
+
+def reuse_freed_memory() -> None:
+    """Keep glibc from returning each batch's arrays to the kernel, only to fault them in again.
+
+    That took a quarter of a merge's time. Once glibc has seen a block of up to 32 MiB freed, it
+    keeps twice that much for reuse. This block is never touched, so it costs no memory.
+    """
+    np.empty(24 * 2**20, np.uint8)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
-from tbmux._format.arrays import Array, padded
+from tbmux._format.arrays import Array, padded, reuse_freed_memory
 from tbmux._format.notes import Line
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
@@ -57,6 +57,7 @@ class RunReader:
 
     def __init__(self, inventory: Inventory, saved: Sequence[bytes] = ()) -> None:
         """Go on from what `snapshot` and `unsaved` returned. Raises ValueError if that is bad."""
+        reuse_freed_memory()
         self.run, self.inventory = inventory.run, inventory
         self.has_restarted = False
         """Whether what was saved has turned out wrong, so that everything was read again."""
