@@ -144,7 +144,7 @@ class Decoder:
         return number
 
     def _decode(self, batch: list[Piece], run: str, wanted: Array | None) -> Decoded:
-        data = b"".join(piece.slice.data for piece in batch)
+        data = b"".join([*(piece.slice.data for piece in batch), bytes(8)])  # room to read a word
         counts = [len(piece.slice.bounds) - 1 for piece in batch]
         local = np.concatenate([piece.slice.bounds[:-1] for piece in batch])
         sizes = np.concatenate([piece.slice.bounds[1:] for piece in batch]) - local

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._format import events, layouts, notes
-from tbmux._format.arrays import Array, changes, ramps, unaligned
+from tbmux._format.arrays import Array, changes, unaligned
 from tbmux._format.notes import Note
 from tbmux._store.points import Points
 
@@ -45,23 +45,21 @@ class Shapes:
         return shapes
 
     def _match_equal_sizes(self, payloads: Array) -> Array:
-        count, size = payloads.shape
-        masks = self._known.setdefault(size, {})
-        shapes = np.full(count, UNKNOWN)
-        rest = np.arange(count)
-        for mask, known in masks.items():
-            masked = (payloads if len(rest) == count else payloads[rest]) & np.frombuffer(
-                mask, "u1"
-            )
-            if (masked == masked[0]).all():
-                shapes[rest] = known.get(masked[0].tobytes(), UNKNOWN)
-            else:
-                shapes[rest] = [
-                    known.get(k, UNKNOWN) for k in masked.view(f"V{size}")[:, 0].tolist()
-                ]
-            rest = rest[shapes[rest] == UNKNOWN]
+        masks = self._known.setdefault(payloads.shape[1], {})
+        shapes = np.full(len(payloads), UNKNOWN)
+        shapes[0] = self._match_one(payloads[0], masks)  # which is most often that of all
+        varying = np.bitwise_or.reduce(payloads) ^ np.bitwise_and.reduce(payloads)
+        rest = np.arange(1, len(payloads))
+        for packed, known in masks.items():
             if not len(rest):
                 break
+            mask = np.frombuffer(packed, np.uint8)
+            if (varying & mask).any():
+                masked = (payloads[rest] & mask).view(f"V{len(mask)}")[:, 0].tolist()
+                shapes[rest] = [known.get(payload, UNKNOWN) for payload in masked]
+            else:
+                shapes[rest] = known.get((payloads[0] & mask).tobytes(), UNKNOWN)
+            rest = rest[shapes[rest] == UNKNOWN]
         for index in rest.tolist():
             shapes[index] = self._match_one(payloads[index], masks)
         return shapes
@@ -110,16 +108,16 @@ class Shapes:
             before = np.append(0, np.cumsum(keep))
             first, counts = before[first], before[first + counts] - before[first]
             series, value_at = series[keep], value_at[keep]
-        octets, doubles = np.frombuffer(data, np.uint8), unaligned(data, "<f8")
-        steps = np.zeros(len(shapes), np.int64)
-        for index in range(width.max(initial=0)):
-            septets = octets[starts + np.where(width > index, step_at + index, 0)] & 0x7F
-            steps |= np.where(width > index, septets.astype(np.int64) << 7 * index, 0)
-        wall_times = np.nan_to_num(doubles[starts + wall_at], posinf=0.0, neginf=0.0)
-        weights = np.where(weight_at == layouts.ABSENT, 1.0, doubles[starts + weight_at])
+        doubles = unaligned(data, "<f8")
+        steps = _varints(unaligned(data, "<u8")[starts + step_at], width)
+        wall_times = doubles[starts + wall_at]
+        wall_times[~np.isfinite(wall_times)] = 0.0
+        weights = np.ones(len(shapes))
+        weighted = np.flatnonzero(weight_at != layouts.ABSENT)
+        weights[weighted] = doubles[starts[weighted] + weight_at[weighted]]
 
         event = np.repeat(np.arange(len(shapes)), counts)
-        slot = np.repeat(first, counts) + ramps(counts)
+        slot = np.arange(len(event)) + (first - np.cumsum(counts) + counts)[event]
         with np.errstate(invalid="ignore"):
             values = unaligned(data, "<f4")[starts[event] + value_at[slot]].astype(np.float64)
         if (exact_at != layouts.ABSENT).any():
@@ -134,3 +132,12 @@ class Shapes:
             weight=weights[event],
             reduction=reduction.astype(np.int8)[event],
         )
+
+
+def _varints(words: Array, width: Array) -> Array:
+    """Decode varints of up to 8 bytes, given the 8 bytes with which each begins."""
+    numbers = np.zeros(len(words), np.uint64)
+    for index in range(width.max(initial=0)):
+        numbers |= words >> np.uint64(index) & np.uint64(0x7F << 7 * index)
+    result: Array = numbers.view(np.int64) & (1 << 7 * width) - 1
+    return result

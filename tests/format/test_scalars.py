@@ -95,7 +95,9 @@ def test_the_fast_decoder_takes_a_stock_writers_events():
         data += frames.frame(event.SerializeToString())
     bounds = frames.intact_records(data)
     matcher, starts = shapes.Shapes(lambda note, tag: 7), bounds[:-1] + frames.HEAD
-    found = matcher.decode(data, starts, matcher.match(data, starts, np.diff(bounds) - 16))
+    found = matcher.decode(
+        data + bytes(8), starts, matcher.match(data, starts, np.diff(bounds) - 16)
+    )
     assert found.step.tolist() == (found.value * 4).tolist() == [0, 1, 127, 128, 2**40]
     assert set(found.wall_time) == {math.pi}
 
