@@ -91,7 +91,9 @@ class Pass:
         embeddings.copy_foreign(reader.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
-            self._state.generation.retired = old.hand_over(self._first_steps(outputs), batch)
+            self._state.generation.retired = old.hand_over(
+                self._first_steps(outputs) if old.scalars else {}, batch
+            )
         else:
             self._update_layouts(changed, before, outputs, timing)
             draft.has_late_corrections |= has_late_points(changes, before)

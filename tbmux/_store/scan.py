@@ -17,6 +17,8 @@ from tbmux._store.tracker import FINGERPRINT_BYTES, Tracker, fingerprint_at
 HEAL_SECONDS = 10.0
 """How long a patient scan waits for damage to heal. NFS can show NULs that it fills in later."""
 
+_MIN_SLICE = 2**15  # a scan keeps nothing of what it reads, so many sources need no small slices
+
 Progress = Callable[[int, int], None]
 
 
@@ -72,7 +74,7 @@ class Scanner:
             remaining = sum(left.values())
             if progress:
                 progress(total - remaining, total)
-            budget = streaming.slice_size(len(left), total - remaining, points)
+            budget = max(streaming.slice_size(len(left), total - remaining, points), _MIN_SLICE)
             shares = {
                 n: max(budget * len(left) * size // remaining, budget // 4)
                 for n, size in left.items()

@@ -22,6 +22,7 @@ BUFFER_POINTS = 2**16
 """Up to this many points are sorted together. More come in order as far as their files allow."""
 
 _ROUND_BYTES, _MEDIA_ROUND_BYTES, _MIN_SLICE = 2**21, 2**23, 2**12
+_SOURCES_AT_A_TIME = 256
 
 
 def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
@@ -77,16 +78,33 @@ class _Cursors:
         self._at = least_by(source, request.start[chosen], len(numbers), NEVER)
         self._last = greatest_by(source, segments.last_position[chosen], len(numbers), -1)
         # The decoder works on one sub-run at a time.
-        self._order = np.argsort([source.sub_run for source in self._sources], kind="stable")
+        self._order = np.array(sorted(range(len(numbers)), key=self._turn), np.int64)
         self._series = np.zeros(segments.series.max() + 2, bool)
         self._series[segments.series[chosen]] = True
         self._bytes = self._points = 0
         self._has_large_records = np.ones(len(numbers), bool)
         self.next_step = np.where(chosen, np.maximum(request.from_step, segments.min_step), NEVER)
 
+    def _turn(self, number: int) -> tuple[str, int]:
+        return self._sources[number].sub_run, self._sources[number].header.sequence
+
     def unfinished(self) -> Array:
         unfinished: Array = self._at <= self._last
         return unfinished
+
+    def due(self) -> Array:
+        """Mark the sources to read now. Most of 200 launches can wait for the first to end."""
+        unfinished = self.unfinished()
+        if unfinished.sum() <= _SOURCES_AT_A_TIME:
+            return unfinished
+        series, open_ones = self._request.segments.series, self.next_step != NEVER
+        ends = least_by(
+            series[open_ones], self._request.max_step[open_ones], len(self._series), NEVER
+        )
+        due = np.zeros(len(unfinished), bool)
+        due[self.source_of[open_ones & (self.next_step <= ends[series])]] = True
+        due[self._order[unfinished[self._order]][:_SOURCES_AT_A_TIME]] = True
+        return due & unfinished
 
     def _pieces(self, which: Array, budget: int) -> Iterator[Piece]:
         for number in self._order[which[self._order]].tolist():
@@ -176,10 +194,10 @@ def in_batches(request: Request, decoder: Decoder) -> Iterator[Points]:
     cursors, sort = _Cursors(request, decoder), _Sorter(request)
     numbers, series_of = np.unique(request.segments.series, return_inverse=True)
     held: list[Points] = []
-    which = cursors.unfinished()
+    which = cursors.due()
     while which.any():
         held += cursors.advance(which)
-        which = cursors.unfinished()
+        which = cursors.due()
         if not which.any() or sum(batch.size for batch in held) < BUFFER_POINTS:
             continue
         found = points.concatenate(held)

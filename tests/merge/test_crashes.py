@@ -18,7 +18,7 @@ from tbmux._storage import local
 from tests.support import streams
 from tests.support.disks import filled
 from tests.support.model import Watcher
-from tests.support.processes import background, cli, script
+from tests.support.processes import background, cli, eventually, script
 from tests.support.quick import QUICK, STRIDE
 from tests.support.ranks import RankFile
 
@@ -144,7 +144,7 @@ def test_two_rival_mergers_that_keep_being_killed(run, tmp_path):
     steps, command = [0, 0, 0], [*script(RIVAL), run]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with background(*command, **pipes) as one, background(*command, **pipes) as two:
-        for _ in range(KILLS // 2):
+        for number in range(KILLS // 2):
             rivals = []
             for parent in (one, two):
                 print(file=parent.stdin, flush=True)
@@ -156,10 +156,11 @@ def test_two_rival_mergers_that_keep_being_killed(run, tmp_path):
                     files[rank].media("audio", "a", steps[rank], dice.randbytes(20000)).write()
                     steps[rank] += 5
                     time.sleep(dice.random() / 100)
+                if number == 1:  # or a busy machine might kill them all before their first pass
+                    eventually(lambda: bool(streams.shown(run)))
                 os.kill(pid, signal.SIGKILL)
                 assert int(parent.stdout.readline()) == signal.SIGKILL  # it had not failed
             watcher.reload()
-    assert streams.shown(run), "the rivals never published anything"
     cli("merge", run)
     watcher.reload()
     shutil.copytree(run / "ranks", tmp_path / "scratch" / "ranks")

@@ -9,7 +9,7 @@ import pytest
 import tbmux
 from tbmux._merge.merger import Merger
 from tbmux._storage import local, processes
-from tbmux._store import streaming
+from tbmux._store import scan, streaming
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, eventually
 from tests.support.ranks import RankFile, curve
@@ -17,6 +17,7 @@ from tests.support.ranks import RankFile, curve
 
 def test_a_merge_reads_what_is_new_and_not_the_run(run, monkeypatch):
     monkeypatch.setattr(streaming, "_MEDIA_ROUND_BYTES", 2**13)
+    monkeypatch.setattr(scan, "_MIN_SLICE", 2**12)
     files = [
         RankFile(run, rank).curve("epoch", [0]).curve("x", range(4000 + rank)).write()
         for rank in range(2)

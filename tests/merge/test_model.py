@@ -9,7 +9,7 @@ import pytest
 import tbmux
 from tbmux._merge import pacing
 from tbmux._merge.merger import Merger
-from tbmux._store import streaming
+from tbmux._store import scan, streaming
 from tests.support import streams
 from tests.support.model import Watcher, launches, model, scalars_of
 from tests.support.quick import QUICK
@@ -26,8 +26,10 @@ def test_any_history_of_merges_gives_the_one_answer(seed, run, tmp_path, monkeyp
             "_ROUND_BYTES": 1,
             "_MEDIA_ROUND_BYTES": 1,
             "_MIN_SLICE": 150,
+            "_SOURCES_AT_A_TIME": 1,
         }.items():
             monkeypatch.setattr(streaming, name, value)
+        monkeypatch.setattr(scan, "_MIN_SLICE", 150)
     monkeypatch.setattr(pacing, "WAIT_SECONDS", dice.choice([0, 0.01, 100]))
     monkeypatch.setattr(pacing, "CORRECTED_STEPS_PER_SECOND", dice.choice([1e9, 1e-3]))
     everyone, watcher, mergers = [], Watcher(run), [Merger(str(run)), Merger(str(run))]
