@@ -83,8 +83,10 @@ class Judge:
         """Tell whether `a` began before `b`, by the best evidence there is."""
         if a.foreign or b.foreign:
             return a.precedence < b.precedence
-        if a.header.id in b.header.seen or b.header.id in a.header.seen:
-            return a.header.id in b.header.seen
+        if a.saw(b):
+            return False
+        if b.saw(a):
+            return True
         if self._launch_is_earlier(a, b) != self._launch_is_earlier(b, a):
             return self._launch_is_earlier(a, b)
         return (a.header.started, a.header.id) < (b.header.started, b.header.id)
@@ -93,8 +95,8 @@ class Judge:
         """Tell whether `a`, which began first, had ended when `b` began."""
         if a.foreign:
             return Evidence.CLOCKS_SAY_EARLIER
-        if a.header.id in b.header.seen:
-            end, alive = b.header.seen[a.header.id]
+        if seen := b.saw(a):
+            end, alive = seen
             lingered = a.cursor > end or (alive and not a.end)
             ended = a.last_point < end and (not lingered or _named_apart(a, b))
         elif a.header.host == b.header.host:

@@ -61,8 +61,9 @@ class Order:
 
     def superseded(self) -> Array:
         """Mark the sources whose place a later attempt or launch has taken."""
-        replaced = np.isin(self.places.launch, [earlier for earlier, _ in self.successions])
-        superseded: Array = replaced | (self.places.successor != NO_PLACE)
+        replaced = np.zeros(self.places.launch.max(initial=0) + 2, bool)  # the last is for none
+        replaced[[earlier for earlier, _ in self.successions]] = True
+        superseded: Array = replaced[self.places.launch] | (self.places.successor != NO_PLACE)
         return superseded
 
     def add_worker(self, sources: Sequence[Source], number: int) -> bool:

@@ -1,7 +1,7 @@
 """What is known about each input: its files, how far they have been read, and its notes."""
 
 import bisect
-import os
+import sys
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from tbmux._format.notes import Header, Note
 
 STREAM = "stream"
+_PATH_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Hole(NamedTuple):
@@ -41,7 +42,7 @@ class File(msgspec.Struct, eq=False, gc=False, array_like=True):
     @property
     def path(self) -> str:
         """Where it is."""
-        return os.fsdecode(self.location)
+        return self.location.decode(*_PATH_ENCODING)
 
 
 class Source(msgspec.Struct, gc=False, array_like=True):
@@ -51,6 +52,8 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     sub_run: str
     """Where its series go, relative to the merged run."""
     foreign: bool = False
+    seen: str = ""
+    """The header's, as one string, since a long job's dicts would be slow to load."""
     files: list[File] = []
     """In the order of their parts."""
     cursor: int = 0
@@ -70,6 +73,18 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     dropped: int = 0
     metadata: dict[str, bytes] = {}
     """For another writer's file: each tag's first SummaryMetadata."""
+
+    @classmethod
+    def begun_by(cls, header: Header, sub_run: str, *, foreign: bool) -> "Source":
+        """Return a source of which only the header has been read."""
+        seen = "".join(f";{name},{end},{alive}" for name, (end, alive) in header.seen.items())
+        return cls(msgspec.structs.replace(header, seen={}), sub_run, foreign, seen=seen)
+
+    def saw(self, other: "Source") -> tuple[int, bool] | None:
+        """Return the end of another source when this one began, and whether its process lived."""
+        _, found, rest = self.seen.partition(f";{other.header.id},")
+        end, _, alive = rest.partition(",")
+        return (int(end), alive[0] != "0") if found and end.isdecimal() else None
 
     @property
     def is_stream(self) -> bool:

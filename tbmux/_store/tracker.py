@@ -38,7 +38,7 @@ class Tracker:
         sources = index.sources
         self._numbers = {(s.sub_run, s.header.id): number for number, s in enumerate(sources)}
         files = [file for source in sources for file in source.files if not file.gone]
-        self._known = {file.path: file for file in files if not self._is_uploaded_part(file)}
+        self._known = {f.path: f for f in files if not (f.part and self._is_uploaded_part(f))}
         self._newest = max((file.mtime for file in files), default=0.0)
         self.watched = {file for file in files if not self._is_finished(file)}
         self._unmatched: dict[str, Header | None] = {}
@@ -105,7 +105,7 @@ class Tracker:
 
     def _is_uploaded_part(self, file: File) -> bool:
         """Tell whether a file comes from `Inventory.new_parts`, and so is listed only once."""
-        if not file.part or b"://" not in file.location:
+        if b"://" not in file.location:
             return False
         return f"-{self._index.sources[file.source].header.id}/" in file.path
 
@@ -204,7 +204,7 @@ class Tracker:
         sources = self._index.sources
         number = self._numbers.setdefault((found.sub_run, header.id), len(sources))
         if number == len(sources):
-            sources.append(Source(header, found.sub_run, foreign=found.header is not None))
+            sources.append(Source.begun_by(header, found.sub_run, foreign=found.header is not None))
         return sources[number]
 
     def _is_shorter_copy(self, path: str, found: Input, file: File) -> bool:
