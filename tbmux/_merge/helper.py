@@ -11,7 +11,7 @@ from tbmux._errors import TbmuxError
 from tbmux._format import events, names
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger
-from tbmux._storage import local
+from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Watcher
 from tbmux._warnings import warn
@@ -38,6 +38,7 @@ def main(run: str, key: str) -> None:
         try:
             if lock.is_mine():  # otherwise the run has been deleted, or has another helper
                 merger.merge()
+                receipt.leave(run, writers.seen, merger.warnings())
         except (OSError, TbmuxError) as error:
             warn(str(error))
 

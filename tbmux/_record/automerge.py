@@ -13,7 +13,7 @@ from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
 from tbmux._job import family
 from tbmux._process import forks, threads
-from tbmux._storage import local
+from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Marker, Watcher
 from tbmux._warnings import Warnings
@@ -104,9 +104,11 @@ class AutoMerge:
         A rank that has `failed` cannot count on the others: its launcher is about to kill them.
         """
         try:
+            # A helper on another host may see an old listing, so its receipt does not count.
+            marker = self._marker.name if self._marker and self._helper_lock.is_taken_here() else ""
             self._leave()
             if merge and self._has_rank_files():
-                self._merge_if_last(deadline, failed=failed)
+                self._merge_if_last(marker, deadline, failed=failed)
         except Exception as error:  # noqa: BLE001 - nothing about the merge may end training
             if merge:
                 self.warn_unfinished(error)
@@ -186,7 +188,7 @@ class AutoMerge:
                 start_new_session=True,
             )
 
-    def _merge_if_last(self, deadline: float, *, failed: bool) -> None:
+    def _merge_if_last(self, marker: str, deadline: float, *, failed: bool) -> None:
         writers = Watcher(self._run)
         # The script that spawned the ranks may have a writer open until long after they end.
         if writers.anyone_open(besides=family.name() if family.spawn_index() is not None else None):
@@ -196,7 +198,8 @@ class AutoMerge:
         # A helper on this machine sees at once that the job is over, and has the run in memory.
         # Merging beside its last pass would read everything new a second time.
         self._wait_for_helper(writers, deadline, self._helper_lock.is_taken_here)
-        for problem in self._merge(deadline):
+        problems = receipt.warnings_for(self._run, marker)
+        for problem in self._merge(deadline) if problems is None else problems:
             self._warn(problem)
         patience = min(deadline, time.monotonic() + _HELPER_EXIT_SECONDS)
         self._wait_for_helper(

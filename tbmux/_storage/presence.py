@@ -43,10 +43,13 @@ class Watcher:
         self._directory = f"{run}/{names.OPEN_WRITERS}"
         self._patient = patient
         self._heard: dict[str, tuple[float, float]] = {}
+        self.seen: list[str] = []
+        """The markers of the latest look that found any."""
 
     def anyone_open(self, besides: str | None = None) -> bool:
         """Tell whether any live process, `besides` one, has a writer open. Clears dead ones."""
         markers = [n for n in local.names(self._directory) if n.partition(".")[2] != besides]
+        self.seen = markers or self.seen
         if self._patient:
             now = time.monotonic()
             self._heard = {name: self._heard.get(name, (0.0, now)) for name in markers}

@@ -220,3 +220,16 @@ def test_a_run_that_is_renamed_is_merged_in_both_places(run, monkeypatch, caplog
     assert streams.shown(baseline) == {"x": curve([0, 1])}
     assert streams.shown(run) == {"x": curve([2])} if goes_on else not run.exists()
     assert [f"until now is in {baseline}." in message for message in caplog.messages] == [True]
+
+
+def test_the_last_close_takes_the_helpers_word_and_its_warnings(run, monkeypatch, caplog):
+    writers = [tbmux.SummaryWriter(run, rank=rank, world_size=2) for rank in range(2)]
+    for writer, reduce in zip(writers, ["sum", "mean"], strict=True):
+        writer.add_scalar("x", 1.0, 1, reduce=reduce)
+    eventually(lambda: streams.shown(run)["x"] == [(1, 2)])
+    monkeypatch.setattr(automerge.AutoMerge, "_merge", None)
+    for writer in writers:
+        writer.add_scalar("y", 1.0, 1)
+        writer.close()
+    assert streams.shown(run)["y"] == [(1, 1)]
+    assert ["different reductions" in message for message in caplog.messages] == [True]
