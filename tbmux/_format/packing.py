@@ -10,6 +10,8 @@ from tbmux._format.arrays import Array
 
 T = TypeVar("T")
 
+_BLOCK = 2**14
+
 
 def pack(state: object) -> bytes:
     """Encode anything that msgspec can, and arrays of one dimension."""
@@ -25,13 +27,17 @@ def unpack(data: bytes, kind: type[T]) -> T:
         raise ValueError(str(error)) from error
 
 
-# Each array is compressed on its own, so that a large table is never in memory several times.
+# Arrays are compressed in blocks, so that a large table is never in memory twice.
 
 
-def _pack_array(array: Array) -> tuple[str, bytes]:
-    return array.dtype.str, lz4.block.compress(np.ascontiguousarray(array))
+def _pack_array(array: Array) -> tuple[str, int, list[bytes]]:
+    blocks = (array[at : at + _BLOCK].tobytes() for at in range(0, len(array), _BLOCK))
+    return array.dtype.str, len(array), list(map(lz4.block.compress, blocks))
 
 
 def _unpack_array(_: type, packed: Any) -> Array:
-    dtype, data = packed
-    return np.frombuffer(lz4.block.decompress(data, return_bytearray=True), dtype)
+    dtype, length, blocks = packed
+    array = np.empty(length, dtype)
+    for at, block in zip(range(0, length, _BLOCK), blocks, strict=True):
+        array[at : at + _BLOCK] = np.frombuffer(lz4.block.decompress(block), dtype)
+    return array
