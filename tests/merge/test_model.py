@@ -7,14 +7,20 @@ import shutil
 import pytest
 
 import tbmux
-from tbmux._merge import pacing
+from tbmux._merge import pacing, provisional, rebuilds
 from tbmux._merge.merger import Merger
-from tbmux._store import scan, streaming
+from tbmux._storage import journal
+from tbmux._store import ranks, scan, streaming
 from tests.support import streams
-from tests.support.model import Watcher, launches, model, scalars_of
+from tests.support.model import Watcher, comparable, launches, model, scalars_of
 from tests.support.quick import QUICK
 
 SEEDS = int(os.environ.get("MODEL_SEEDS", "8" if QUICK else "60"))
+
+
+def automatic(run):
+    """Such a merger takes a pass that is not live for the job's last, and puts nothing off."""
+    return Merger(str(run), automatic=True)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -31,28 +37,33 @@ def test_any_history_of_merges_gives_the_one_answer(seed, run, tmp_path, monkeyp
             monkeypatch.setattr(streaming, name, value)
         monkeypatch.setattr(scan, "_MIN_SLICE", 150)
     monkeypatch.setattr(pacing, "WAIT_SECONDS", dice.choice([0, 0.01, 100]))
+    monkeypatch.setattr(pacing, "MAX_WAIT_SECONDS", dice.choice([0, 0.02, 100]))
+    monkeypatch.setattr(rebuilds, "SETTLE_SECONDS", dice.choice([0, 100]))
+    monkeypatch.setattr(provisional, "_FREE_BYTES", dice.choice([-1e9, 100, 1e9]))
+    monkeypatch.setattr(journal, "_MAX_ENTRIES", dice.choice([2, 100]))
     monkeypatch.setattr(pacing, "CORRECTED_STEPS_PER_SECOND", dice.choice([1e9, 1e-3]))
-    everyone, watcher, mergers = [], Watcher(run), [Merger(str(run)), Merger(str(run))]
+    everyone, watcher, mergers = [], Watcher(run), [automatic(run), automatic(run)]
 
     for processes in launches(dice, run):
         everyone += processes
         for _ in range(dice.randint(1, 12)):
             for file in (process.file for process in processes if dice.random() < 0.7):
                 file.write(file.written + dice.randint(0, 900))
-            merger, live = dice.choice([*mergers, Merger(str(run))]), dice.random() < 0.7
+            merger, live = dice.choice([*mergers, automatic(run)]), dice.random() < 0.7
             merger.merge(live=live)
             watcher.reload()
             if not live:
-                assert streams.shown(run) == model(everyone)[0]
+                assert comparable(streams.shown(run)) == model(everyone)[0]
 
     expected, replaced = model(everyone)
+    monkeypatch.setattr(ranks, "SILENT_SECONDS", 0)  # the job has been killed
     [summary] = tbmux.merge(run)
     watcher.reload()
-    assert streams.shown(run) == expected
+    assert comparable(streams.shown(run)) == expected
     assert scalars_of(watcher.loader.shown()) == scalars_of(expected)
     assert summary.replaced == replaced
 
     shutil.copytree(run / "ranks", tmp_path / "scratch" / "ranks")
     [from_scratch] = tbmux.merge(tmp_path / "scratch")
-    assert streams.shown(tmp_path / "scratch") == expected
+    assert comparable(streams.shown(tmp_path / "scratch")) == expected
     assert (from_scratch.points, from_scratch.clips) == (summary.points, summary.clips)

@@ -8,7 +8,7 @@ import torch.utils.tensorboard
 import tbmux
 from tbmux._merge.merger import Merger
 from tests.support import streams
-from tests.support.model import launches, model, scalars_of
+from tests.support.model import comparable, launches, model, scalars_of
 from tests.support.processes import eventually
 from tests.support.ranks import RankFile, curve
 
@@ -23,14 +23,14 @@ def test_real_loaders_show_what_the_model_predicts(tmp_path, serve):
 
     def check(server):
         for name, shown in expected.items():
-            assert server.all_scalars(name) == scalars_of(shown), (server, name)
+            assert comparable(server.all_scalars(name)) == scalars_of(shown), (server, name)
 
     for _ in range(4):
         for name, job in jobs.items():
             for process in next(job, []):
                 everyone[name].append(process)
                 process.file.write()
-                Merger(str(root / name)).merge()
+                Merger(str(root / name), automatic=True).merge()
             expected[name] = model(everyone[name])[0]
         for server in running:
             eventually(lambda: check(server))
@@ -44,7 +44,16 @@ def test_real_loaders_show_what_the_model_predicts(tmp_path, serve):
                 for plugin in ("audio", "images")
                 for tag in server.tags(plugin, name)
             }
-            assert {**media, **scalars_of(shown)} == shown == streams.shown(root / name)
+            others = {
+                tag: points for tag, points in shown.items() if tag.startswith(("histo", "logs"))
+            }
+            assert {**media, **scalars_of(shown), **others} == shown
+            assert comparable(streams.shown(root / name)) == shown
+            for tag, points in others.items():
+                route = "histograms/histograms" if "histo" in tag else "text/text"
+                found = server.get(route, run=name, tag=tag)
+                steps = [point[1] if "histo" in tag else point["step"] for point in found]
+                assert steps == [step for step, _ in points], tag
 
     for server in serve(root):
         eventually(lambda: check_media(server))

@@ -1,11 +1,15 @@
 """Random jobs, and a small model of what TensorBoard should show of them."""
 
+import math
 from collections import defaultdict
+
+import numpy as np
 
 from tests.support import streams
 from tests.support.ranks import RankFile
 
-KINDS = {"loss": "scalar", "acc": "scalar", "clip": "audio", "plot": "image"}
+KINDS = {"loss": "scalar", "acc": "scalar", "clip": "audio", "plot": "image", "histo": "histogram"}
+LINES = "logs/text_summary"
 
 
 class Process:
@@ -14,16 +18,22 @@ class Process:
     def __init__(self, file, launch, purge_step=None):
         self.file, self.launch, self.rank = file, launch, file.header.rank
         self.log = []  # the record's end, tag, step and value; the tag of a purge is None
+        self.printed = []  # the record's end, block and text
         if purge_step is not None:
             self.log.append((len(file.note(purge_step=purge_step).data), None, purge_step, None))
 
-    def add(self, tag, step, value):
+    def add(self, tag, step, value, weight=1.0):
         if KINDS[tag] == "scalar":
-            self.file.scalars({tag: value}, step)
+            self.file.scalars({tag: value}, step, weight=weight)
+            value = value, weight
         else:
             value = str(value).encode()
             self.file.media(KINDS[tag], tag, step, value)
         self.log.append((len(self.file.data), tag, step, value))
+
+    def say(self, block, text):
+        self.file.line(block, text)
+        self.printed.append((len(self.file.data), block, text))
 
     def on_disk(self):
         return [entry[1:] for entry in self.log if entry[0] <= self.file.written]
@@ -46,18 +56,52 @@ def model(processes):
             for tag, points in own.items():
                 series[tag, process.rank].update(points)
 
-    shown, by_step = {}, defaultdict(lambda: defaultdict(list))
+    shown, by_step = printed(processes), defaultdict(lambda: defaultdict(list))
     for (tag, rank), points in series.items():
-        scalar = KINDS[tag] == "scalar"
-        if points:
-            shown[f"{'workers/' * scalar}{tag}/rank{rank}"] = sorted(points.items())
-        for step, value in points.items() if scalar else ():
-            by_step[tag][step].append(value)
-    for tag, values in by_step.items():
-        shown[tag] = [(s, sum(v) / len(v)) for s, v in sorted(values.items())]
-        shown[f"workers/{tag}/min"] = [(s, min(v)) for s, v in sorted(values.items())]
-        shown[f"workers/{tag}/max"] = [(s, max(v)) for s, v in sorted(values.items())]
-    return shown, logged - sum(map(len, series.values()))
+        if points and KINDS[tag] != "scalar":
+            shown[f"{tag}/rank{rank}"] = sorted(points.items())
+        elif points:
+            shown[f"workers/{tag}/rank{rank}"] = [(s, v) for s, (v, _) in sorted(points.items())]
+            for step, (value, weight) in points.items():
+                by_step[tag][step] += [(value, weight)] * bool(weight)
+    for tag, steps in by_step.items():
+        for step, points in sorted(item for item in steps.items() if item[1]):
+            values, total = [value for value, _ in points], sum(weight for _, weight in points)
+            mean = float(np.float32(sum(value * weight for value, weight in points) / total))
+            low, high = (math.nan, math.nan) if math.isnan(mean) else (min(values), max(values))
+            for name, value in [
+                (tag, mean),
+                (f"workers/{tag}/min", low),
+                (f"workers/{tag}/max", high),
+            ]:
+                shown.setdefault(name, []).append((step, value))
+    return comparable(shown), logged - sum(map(len, series.values()))
+
+
+def printed(processes):
+    """Nothing replaces a line, and the launches of a rank that fall into one block share it."""
+    blocks = defaultdict(lambda: defaultdict(list))
+    for process in processes:
+        for end, block, text in process.printed:
+            if end <= process.file.written:
+                blocks[f"{LINES}/rank{process.rank}"][block].append(
+                    f"    1970-01-01 00:00:00Z INFO {text}"
+                )
+    return {
+        tag: [(b, "\n".join(lines).encode()) for b, lines in sorted(found.items())]
+        for tag, found in blocks.items()
+    }
+
+
+def comparable(shown):
+    """Let NaN equal NaN, and a histogram the bytes that it was made from."""
+
+    def plain(value):
+        if hasattr(value, "bucket"):
+            return bytes(map(int, value.bucket))
+        return "NaN" if value != value else value
+
+    return {tag: [(step, plain(value)) for step, value in points] for tag, points in shown.items()}
 
 
 class Watcher:
@@ -78,11 +122,8 @@ class Watcher:
 
 
 def scalars_of(shown):
-    return {
-        tag: points
-        for tag, points in shown.items()
-        if points and "clip" not in tag and "plot" not in tag
-    }
+    scalars = {tag: points for tag, points in shown.items() if "loss" in tag or "acc" in tag}
+    return {tag: points for tag, points in comparable(scalars).items() if points}
 
 
 def launches(random, run):
@@ -96,10 +137,16 @@ def launches(random, run):
             file = RankFile(run, rank, launch=f"launch{launch}", after=files[rank], started=-launch)
             files[rank].append(file.write())
             process = Process(file, launch, purge_step)
-            step, tags = random.randint(0, 15), random.sample(sorted(KINDS), random.randint(1, 4))
+            step, tags = random.randint(0, 15), random.sample(sorted(KINDS), random.randint(1, 5))
+            block = launch
             for _ in range(random.randint(0, 60)):
                 step = max(step + random.choice([0, 0, 1, 1, 1, 1, 2, 5, -1, -7]), 0)
-                # Multiples of 12 have exact means over up to four ranks.
-                process.add(random.choice(tags), step, 12.0 * random.randint(0, 999))
+                value = math.nan if random.random() < 0.03 else float(random.randint(0, 999))
+                process.add(
+                    random.choice(tags), step, value, random.choice([1.0, 1.0, 0.0, 2.0, 0.5])
+                )
+                if random.random() < 0.2:
+                    block += random.random() < 0.3
+                    process.say(block, f"launch {launch}, step {step}")
             processes.append(process)
         yield processes

@@ -46,9 +46,16 @@ class RankFile:
         value = summary_pb2.Summary.Value(tag=tag)
         if kind == "audio":
             value.audio.encoded_audio_string = content
+        elif kind == "histogram":
+            value.histo.bucket.extend(content)
+            value.histo.bucket_limit.extend(range(len(content)))
         else:
             value.image.encoded_image_string = content
         self.data += events.value_record(2000.0, step, value.SerializeToString())
+        return self
+
+    def line(self, block, text):
+        self.data += events.note_record(0.0, {"lines": [[0.0, 20, "job", text]]}, block)
         return self
 
     def note(self, time=3000.0, **note):
