@@ -121,7 +121,8 @@ class Selection:
         # The usual case is that only new points are wanted, and where they begin is known.
         only_new = (wanted - keeps_all >= segments.new_from) & (segments.new_position != NEVER)
         start = np.where(only_new, segments.new_position, segments.first_position)
-        rest = np.flatnonzero(~only_new & (wanted != NEVER) & (wanted > segments.min_step))
+        known_from = np.where(only_new, segments.changed_from, segments.min_step)
+        rest = np.flatnonzero((wanted != NEVER) & (wanted > known_from))
         if len(rest):
             found = seek.starts(
                 self._spans, segments.source[rest], segments.series[rest], wanted[rest]

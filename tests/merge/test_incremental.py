@@ -4,11 +4,15 @@ import shutil
 import signal
 import subprocess
 
+import lz4.block
+import msgspec
 import pytest
 
 import tbmux
+from tbmux._format import packing
 from tbmux._merge.merger import Merger
 from tbmux._storage import local, processes
+from tbmux._storage.journal import Journal
 from tbmux._store import scan, streaming
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, eventually
@@ -54,7 +58,15 @@ def replace_input(run, file):
     shutil.copy(other.path, file.path)
 
 
+def add_a_field(run, file):
+    journal = Journal(str(run))
+    [entry] = journal.read()
+    content = msgspec.msgpack.decode(lz4.block.decompress(entry.published)) | {"another": 1}
+    journal.replace(entry._replace(published=packing.pack(content)))
+
+
 CAUSES = {
+    "state with another field": (add_a_field, curve(range(3))),
     "rebuild": (lambda run, file: tbmux.merge(run, rebuild=True), curve(range(3))),
     "lost state": (lambda run, file: shutil.rmtree(run / ".tbmux"), curve(range(3))),
     "damaged state": (

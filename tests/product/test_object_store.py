@@ -26,6 +26,7 @@ class Proxy(http.server.BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         mood = self.server.moods.pop() if self.server.moods else self.server.mood
+        self.server.requests.append(self.path)
         self.close_connection = True
         if mood == "down":
             return
@@ -60,6 +61,7 @@ class Proxy(http.server.BaseHTTPRequestHandler):
 def s3(monkeypatch):
     proxy = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy)
     proxy.moto, proxy.mood, proxy.moods = free_port(), "up", []
+    proxy.requests = []
     endpoint = f"http://127.0.0.1:{proxy.server_port}"
     for name, value in {
         "AWS_ENDPOINT_URL": endpoint,
@@ -152,6 +154,29 @@ def test_a_resume_replaces_the_overlap(s3, run):
     python(source, URL, 3)
     cli("merge", URL, "--out", run)
     assert streams.shown(run) == {"x": curve([0, 2, 3])}
+
+
+def test_a_merge_asks_for_what_is_new_and_not_for_every_upload(s3, run):
+    source = """
+        import sys, tbmux
+        with tbmux.SummaryWriter(sys.argv[1]) as writer:
+            for step in range(206):
+                writer.add_scalar("x", step, step)
+                writer.flush()
+                if step in (2, 3, 202, 203):
+                    print(flush=True)
+                    input()
+    """
+    counts, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with background(*script(source), URL, **pipes) as job:
+        while job.stdout.readline():
+            s3.requests.clear()
+            cli("merge", URL, "--out", run)
+            counts.append(len(s3.requests))
+            print(file=job.stdin, flush=True)
+    assert counts[3] <= counts[1] + 1  # with three names to a page, one more may be needed
+    cli("merge", URL, "--out", run)
+    assert streams.shown(run) == {"x": curve(range(206))}
 
 
 def test_an_exit_without_close_uploads_the_rest(s3):

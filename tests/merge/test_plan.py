@@ -1,0 +1,37 @@
+"""The plan for a mean that is published from step 0 to 100, and whose points go up to 120."""
+
+import numpy as np
+import pytest
+
+from tbmux._merge.plan import Pace, make_plan
+from tbmux._merge.state import LOWEST, REDUCED, Outputs
+from tbmux._store import NEVER
+
+CASES = {
+    # changed from, owed from, horizon, may correct: start, through, then owed and wrong from
+    "nothing new": ((NEVER, NEVER, NEVER, True), (NEVER, NEVER, NEVER, NEVER)),
+    "new points": ((101, NEVER, NEVER, True), (101, NEVER, NEVER, NEVER)),
+    "a rank lags": ((101, NEVER, 110, True), (101, 110, 111, NEVER)),
+    "it is still waited for": ((115, 101, 100, True), (NEVER, 100, 101, NEVER)),
+    "a late point": ((90, NEVER, 110, True), (90, 110, 111, NEVER)),
+    "a correction never shortens the curve": ((90, NEVER, 95, True), (90, 100, 101, NEVER)),
+    "a correction rests, and new steps go on": ((90, NEVER, 120, False), (101, 120, NEVER, 90)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_reduction_and_its_band(case):
+    (changed, owed, horizon, may_correct), expected = CASES[case]
+    given = {
+        "series": [0, 0],
+        "rank": [REDUCED, LOWEST],
+        "first_step": [0, 0],
+        "last_step": [100, 100],
+        "owed_from": [owed, NEVER],
+    }
+    outputs = Outputs({name: np.array(values) for name, values in given.items()})
+    pace = Pace(np.array([horizon, NEVER]), np.array([may_correct, True]))
+    plan = make_plan(outputs, np.array([changed, NEVER]), np.array([120, -NEVER]), pace)
+    assert tuple(column[0] for column in plan) == expected
+    assert tuple(column[1] for column in plan) == (*expected[:2], NEVER, NEVER)
+    assert {name: getattr(outputs, name).tolist() for name in given} == given
