@@ -16,13 +16,19 @@ from benchmarks.measure import TBMUX, Row, command, duration, events, merged_fil
 from benchmarks.simulated import TAGS, Writer, scalars
 from tbmux._merge.merger import Merger
 
-PASSES, CLOSES, FIRST_STEP = 120, 7, 100_000
+PASSES, CLOSES, FIRST_STEP = 120, 3, 100_000
 
 # A real writer, in a process that has never merged. It replaces rank 0 within the same launch.
 _CLOSE = """
-import sys, time, tbmux
-run, world_size, step = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-writer = tbmux.SummaryWriter(run, rank=0, world_size=world_size)
+import os, sys, time, tbmux
+run, world_size, step, lasts = sys.argv[1], *map(int, sys.argv[2:])
+state = f"{run}/.tbmux/state"
+before, writer = os.stat(state), tbmux.SummaryWriter(run, rank=0, world_size=world_size)
+if lasts:  # until the helper has started, and made a pass
+    writer.add_scalar("train/metric_0", 1.0, step)
+    while os.stat(state).st_mtime_ns == before.st_mtime_ns:
+        time.sleep(0.1)
+    time.sleep(1)
 for number in range(10):
     writer.add_scalar(f"train/metric_{number}", 1.0, step)
 writer.flush()
@@ -78,6 +84,8 @@ class Costs(NamedTuple):
     from_scratch: float
     live_pass: float
     last_close: float
+    brief_close: float
+    """That of a process that ends before a helper would start, and so loads the state itself."""
 
 
 def costs(run: Path, history: History, count: int) -> Costs:
@@ -95,18 +103,17 @@ def costs(run: Path, history: History, count: int) -> Costs:
         writer.close()
     merger.merge()
 
-    steps = range(FIRST_STEP + PASSES + 1, FIRST_STEP + PASSES + 1 + CLOSES)
-    line, env = (
-        [sys.executable, "-c", _CLOSE, str(run), str(len(writers))],
-        {"TBMUX_LAUNCH": "last"},
-    )
-    closes = [float(subprocess.check_output([*line, str(n)], env=os.environ | env)) for n in steps]
+    steps = range(FIRST_STEP + PASSES + 1, FIRST_STEP + PASSES + 1 + 2 * CLOSES)
+    line = [sys.executable, "-c", _CLOSE, str(run), str(len(writers))]
+    env = os.environ | {"TBMUX_LAUNCH": "last"}
+    closes = [float(subprocess.check_output([*line, str(n), str(n % 2)], env=env)) for n in steps]
     shown = {e.step for e in events(merged_files(run)) for v in e.summary.value if v.tag == TAGS[0]}
     if not shown >= set(range(FIRST_STEP, steps.stop)):
         raise SystemExit(f"{run} lacks steps")
     shutil.rmtree(run)
     # The first pass loads the state. The mean of the others includes those that save a snapshot.
-    return Costs(from_scratch, statistics.mean(passes[1:]), statistics.median(closes))
+    brief, lasting = (statistics.median(closes[(n - steps[0]) % 2 :: 2]) for n in (0, 1))
+    return Costs(from_scratch, statistics.mean(passes[1:]), lasting, brief)
 
 
 def at_most(work: str, large: float, small: float, target: float) -> Row:
@@ -124,6 +131,9 @@ def ageing(history: History, count: int, what: str) -> Callable[[Path], Iterator
         small, large = (costs(scratch / "run", history, size) for size in (count // 10, count))
         yield at_most(f"A live pass after {count:,} {what}", large.live_pass, small.live_pass, 2)
         yield at_most("… the last `close()`", large.last_close, small.last_close, 2)
+        yield at_most(
+            "… of a process that lives under 2 s", large.brief_close, small.brief_close, 2
+        )
         if history is launches:
             yield at_most("… a merge from scratch", large.from_scratch, small.from_scratch, 12)
 
@@ -140,7 +150,7 @@ def stream_bytes(scratch: Path) -> Iterator[Row]:
 
     def a_line(_: object, handler: tbmux.LogHandler, step: int) -> None:
         text = f"epoch {step}: the loss is 0.123, and the validation took 45.6 s"
-        handler.handle(logging.makeLogRecord({"msg": text, "levelno": logging.INFO}))
+        handler.handle(logging.makeLogRecord({"msg": text, "levelno": logging.INFO, "name": "job"}))
 
     for work, log, passes in [
         ("4,800 tags that appear", new_tags, 240),

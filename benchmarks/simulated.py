@@ -1,5 +1,6 @@
 """Rank files as real writers leave them, made in far less time than a real job would take."""
 
+import socket
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -43,7 +44,7 @@ class Writer:
             launch=launch,
             family=f"{launch}-{rank}",
             worker=worker,
-            host=f"node{rank // 8}",
+            host=f"node{rank // 8}" if rank >= 8 else socket.gethostname(),
             process=f"elsewhere-{source_id}",
             started=time.time(),
             sequence=len(earlier),
