@@ -22,6 +22,11 @@ class Timing(NamedTuple):
     job_is_running: bool = False
     """Then what is provisional is rationed."""
 
+    @property
+    def is_live(self) -> bool:
+        """Whether another pass is expected soon."""
+        return self.pacer is not None
+
 
 class Decision(NamedTuple):
     """A pass's work, and what it has put off."""

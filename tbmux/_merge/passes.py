@@ -39,7 +39,7 @@ def _is_scalar(logged: Series) -> bool:
 
 
 class Pass:
-    """Leaves the state as it is. What it changes is a draft."""
+    """Leaves what has been committed as it is: it changes a draft, or a new generation."""
 
     def __init__(
         self,
@@ -91,9 +91,8 @@ class Pass:
         embeddings.copy_foreign(reader.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
-            self._state.generation.retired = old.hand_over(
-                self._first_steps(outputs) if old.scalars else {}, batch
-            )
+            first_steps = self._first_steps(outputs) if old.scalars else {}
+            self._state.generation.retired = old.hand_over(first_steps, batch)
         else:
             self._update_layouts(changed, before, outputs, timing)
             draft.has_late_corrections |= has_late_points(changes, before)
@@ -150,14 +149,12 @@ class Pass:
             outputs, replaced_from, self._naming, self._batch.write, inherited=inherited
         )
         if old and old.scalars:
-            for row, (directory, tag) in self._places(
-                outputs, catalog.where(outputs.series, _is_scalar)
-            ).items():
+            places = self._places(outputs, catalog.where(outputs.series, _is_scalar))
+            for row, (directory, tag) in places.items():
                 if tag in old.scalars.get(directory, ()):
                     rewinds.inherit(row, old.scalars[directory][tag])
-        dropped = catalog.where(outputs.series, lambda s: s.kind.in_side_files) & (
-            replaced_from != NEVER
-        )
+        dropped = catalog.where(outputs.series, lambda logged: logged.kind.in_side_files)
+        dropped &= replaced_from != NEVER
         keys = pair(outputs.series, outputs.rank)[dropped]
         embeddings.drop(dict(zip(keys.tolist(), replaced_from[dropped].tolist(), strict=True)))
 

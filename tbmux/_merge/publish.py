@@ -14,7 +14,7 @@ from typing import Literal
 
 from tbmux import _storage as storage
 from tbmux._format import events, names
-from tbmux._merge.state import Files, InstallStep, RebuildError
+from tbmux._merge.state import Files, InstallStep, RebuildError, StreamState
 from tbmux._storage import local
 from tbmux._storage.local import Buffer
 
@@ -162,14 +162,12 @@ def discard_staged_files(out: str) -> None:
         local.remove(f"{staging}/{name}")
 
 
-def is_as_published(out: str, generation: int, files: Files) -> bool:
+def is_as_published(out: str, state: StreamState) -> bool:
     """Tell whether each stream is still there, with the length that it was given."""
-    for directory, size in files.sizes.items():
+    name = names.stream(state.generation.number)
+    for directory, size in state.published.files.sizes.items():
         try:
-            if (
-                local.fresh_stat(os.path.join(out, directory, names.stream(generation))).size
-                != size
-            ):
+            if local.fresh_stat(os.path.join(out, directory, name)).size != size:
                 return False
         except (FileNotFoundError, NotADirectoryError):
             return False

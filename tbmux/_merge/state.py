@@ -205,6 +205,10 @@ class StreamState:
             or Outputs(update.outputs).is_pending().sum() != len(self.pending)
         )
 
+    def has_put_something_off(self) -> bool:
+        """Tell whether a pass may have work although nothing is new."""
+        return bool(len(self.pending)) or self.published.layouts.is_due
+
     def waits_for_a_rank(self) -> bool:
         """Tell whether a reduction is owed."""
         return bool((self.pending.owed_from[self.pending.rank == REDUCED] != NEVER).any())

@@ -1,0 +1,85 @@
+"""What one merger knows of a run, and how that is kept in step with the state file."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from tbmux._format import packing
+from tbmux._merge import publish
+from tbmux._merge.naming import Naming
+from tbmux._merge.pacing import Pacer
+from tbmux._merge.passes import Staged
+from tbmux._merge.state import RebuildError, StreamState
+from tbmux._storage.journal import Entry, Journal
+from tbmux._store import Inventory, Options, RunReader
+
+_SAVE_NOTES_SECONDS = 60.0
+
+
+class Memory:
+    """The reader may be ahead of the state file. The state is never."""
+
+    def __init__(self, out: str) -> None:
+        self._out, self._journal = out, Journal(out)
+        self.options = Options()
+        self._has_unsaved_notes, self._saved_at = False, time.monotonic()
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Know nothing, so that the next pass begins a generation."""
+        self.state: StreamState | None = None
+        self.reader = RunReader(Inventory(self._out, self.options))
+        self.naming, self.pacer = Naming(self.reader.catalog, self.options, {}), Pacer()
+
+    def distrust(self) -> None:
+        """Make the next `load` read the state file again."""
+        self._journal.forget()
+
+    def load(self, options: Options, *, use_state: bool) -> bool:
+        """Adopt the state file if it, or the options, have changed. Tell whether they had."""
+        if options == self.options and self._journal.is_current():
+            return False
+        self.options, saved = options, self._journal.read()
+        self.start_over()
+        with contextlib.suppress(ValueError):
+            state = StreamState.restore([entry.published for entry in saved])
+            if use_state and state.generation.options == options.to_json():
+                self.reader = RunReader(self.reader.inventory, [entry.read for entry in saved])
+                self.naming = Naming(self.reader.catalog, options, state.published.renamed)
+                self.state = state
+        return True
+
+    def refresh(self, *, live: bool, thorough: bool, progress: Callable[[int, int], None]) -> None:
+        """Read what is new in the inputs."""
+        moved = self.reader.refresh(patient=live, thorough=thorough, progress=progress)
+        self._has_unsaved_notes |= moved
+        if self.reader.has_restarted:
+            self.state, self.pacer = None, Pacer()
+
+    def has_news(self, *, live: bool) -> bool:
+        """Tell whether the reader has something to save. Heartbeats alone are saved rarely."""
+        notes_are_due = not live or time.monotonic() - self._saved_at > _SAVE_NOTES_SECONDS
+        if self._has_unsaved_notes and notes_are_due:
+            return True
+        return bool(len(self.reader.changes().segments))
+
+    def commit(self, state: StreamState, staged: Staged) -> None:
+        """Save a pass, on the current state or a new one. Call it only under the lock."""
+        state.apply(staged.update)
+        if state is self.state and self._journal.can_append():
+            self._journal.append(Entry(self.reader.unsaved(), packing.pack(staged.update)))
+        else:
+            self._journal.replace(Entry(self.reader.snapshot(), state.snapshot()))
+        self.reader.mark_saved()
+        self.state, self.naming = state, staged.naming
+        self._has_unsaved_notes, self._saved_at = False, time.monotonic()
+
+    def recover(self) -> None:
+        """Finish the pass of a merger that was cut short, or clear away what it had begun."""
+        saved = [entry.published for entry in self._journal.read()]
+        try:
+            publish.install(self._out, StreamState.restore(saved).published.files)
+        except (ValueError, RebuildError):
+            self._journal.remove()
+        publish.discard_staged_files(self._out)
+        self.distrust()
