@@ -120,7 +120,7 @@ class Merger:
         memory.refresh(live=live, thorough=not (live or self._automatic), progress=reading)
         if (state := memory.state) is None:
             return self.has_data()
-        self._schedule.note(is_stale=state.shows_what_is_replaced())
+        self._schedule.note(is_stale=state.needs_rebuild())
         projectors = embeddings.foreign_digest(memory.reader.inventory)
         return (
             memory.has_news(live=live)
@@ -174,7 +174,7 @@ class Merger:
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
         if live and not self._schedule.may_try():
             return False
-        if state.shows_what_is_replaced() and (not live or self._schedule.has_settled()):
+        if state.needs_rebuild() and (not live or self._schedule.has_settled()):
             return True
         only_once = live or self._automatic
         return bool(rebuilds.launch_to_clean_after(self._memory.reader, state, only_once=only_once))
@@ -187,8 +187,8 @@ class Merger:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
             self._schedule.failed()
-            if old.shows_what_is_replaced():
-                self._obstacle = f"new points are merged, but replaced ones still show: {error}"
+            if old.needs_rebuild():
+                self._obstacle = f"new points are merged, but the rest has to wait: {error}"
             return False
         launch = rebuilds.launch_to_clean_after(self._memory.reader, old, only_once=False)
         state.generation.cleaned_after = launch
@@ -230,7 +230,7 @@ class Merger:
     def _commit(self, state: StreamState, staged: Staged) -> None:
         """Save the state, and then install what is staged."""
         self._memory.commit(state, staged)
-        is_stale = state.shows_what_is_replaced()
+        is_stale = state.needs_rebuild()
         self._schedule.note(is_stale=is_stale, has_more=staged.leaves_more_stale)
         self._refusals, self._obstacle = staged.refusals, self._obstacle if is_stale else None
         self._lock.check()

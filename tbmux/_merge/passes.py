@@ -101,13 +101,15 @@ class Pass:
         draft.disputed |= composer.disputed
         for output, (step, size) in composer.latest_block_bytes.items():
             draft.provisional_line_bytes += size * (step > int(complete_blocks[output]))
-        more_stale = (outputs.stale_from < before.stale_from).any()
+        more_stale = bool((outputs.stale_from < before.stale_from).any())
         more_stale |= draft.singles.is_stale and not self._state.published.singles.is_stale
+        if not old and self._brings_back_a_tag(before, outputs):
+            more_stale = draft.has_hidden_tags = True
         update = Update(draft, outputs.columns())
-        return Staged(update, self._naming, composer.corrected, bool(more_stale), refusals)
+        return Staged(update, self._naming, composer.corrected, more_stale, refusals)
 
     def _name(self, work: Work) -> None:
-        """Give new outputs their tags. Raise if a published tag must change hands or come back."""
+        """Give new outputs their tags. Raise if a published tag must change hands."""
         outputs, known, was = work.outputs, self._state.outputs, self._naming
         new = np.flatnonzero(known.find(outputs.series, outputs.rank) < 0)
         outputs.tag_hash[new] = was.hashes(outputs.take(new))
@@ -118,11 +120,17 @@ class Pass:
             if np.isin(list(moved), published).any():
                 raise RebuildError("a tag has had to give way to another")
             self._draft.layouts.is_due = True
-        if any((retired := self._state.generation.retired).values()):
-            first = (outputs.peak_step == ALWAYS) & (work.plan.start != NEVER)
-            for directory, tag in self._places(outputs, first).values():
-                if tag in retired.get(directory, ()):
-                    raise RebuildError(f"{tag!r} is back")
+
+    def _brings_back_a_tag(self, before: Outputs, outputs: Outputs) -> bool:
+        """Tell whether a tag has got a point that this generation's stream began by cutting.
+
+        A running TensorBoard shows it. One that is started later hides it, until a rebuild.
+        """
+        retired = self._state.generation.retired
+        if not any(retired.values()):
+            return False
+        places = self._places(outputs, (before.peak_step == ALWAYS) & (outputs.peak_step != ALWAYS))
+        return any(tag in retired.get(directory, ()) for directory, tag in places.values())
 
     def _places(self, outputs: Outputs, which: Array) -> dict[int, tuple[str, str]]:
         """Return the directory and the tag of those of some outputs that are shown."""

@@ -140,6 +140,8 @@ class Published(_Typed):
     disputed: set[int] = set()
     """The series on whose reduction the ranks disagree."""
     provisional_line_bytes: int = 0
+    has_hidden_tags: bool = False
+    """Whether a retired tag has come back."""
     has_late_corrections: bool = False
     """Whether a reduction is in the stream twice because a rank was late."""
 
@@ -213,6 +215,7 @@ class StreamState:
         """Tell whether a reduction is owed."""
         return bool((self.pending.owed_from[self.pending.rank == REDUCED] != NEVER).any())
 
-    def shows_what_is_replaced(self) -> bool:
+    def needs_rebuild(self) -> bool:
         """Tell whether it takes a new generation to make the streams right."""
-        return self.has_stale_points or self.published.singles.is_stale
+        published = self.published
+        return self.has_stale_points or published.singles.is_stale or published.has_hidden_tags

@@ -66,6 +66,26 @@ def test_media_that_moves_to_another_rank_causes_one_rebuild(run, kind, ending, 
     assert (len(streams.streams(run)), as_from_scratch(run)) == (2, True)
 
 
+@pytest.mark.parametrize("weight", [1.0, 0.0])
+def test_tags_that_come_back_one_by_one_cause_one_rebuild(run, weight, monkeypatch):
+    old = [RankFile(run, r).scalars(dict.fromkeys(TAGS, 1.0), 10).close() for r in range(2)]
+    tbmux.merge(run)
+    files = [
+        RankFile(run, r, launch="two", after=[old[r]]).note(purge_step=5).write() for r in range(2)
+    ]
+    merger = Merger(str(run), automatic=True)
+    merger.merge()
+    for tag in TAGS:
+        for file in files:
+            file.scalars({tag: 2.0}, 10, weight=weight).write()
+            merger.merge(live=True)
+    assert len(streams.streams(run)) == 2
+    for step in range(11, 14):
+        files[0].scalars({TAGS[0]: 2.0}, step, weight=weight).write()
+        merger.merge()
+    assert (len(streams.streams(run)), as_from_scratch(run)) == (3, True)
+
+
 def test_a_new_image_shows_while_a_stale_one_waits_for_the_rebuild(run):
     files = resumed(run)
     validated(files[0].note(purge_step=60), 120)
