@@ -53,8 +53,20 @@ class Memory:
         """Read what is new in the inputs."""
         moved = self.reader.refresh(patient=live, thorough=thorough, progress=progress)
         self._has_unsaved_notes |= moved
-        if self.reader.has_restarted:
+        if self.state and self._is_archive():
+            self.start_over()
+            self.reader.refresh(patient=live, thorough=thorough, progress=progress)
+        elif self.reader.has_restarted:
             self.state, self.pacer = None, Pacer()
+
+    def _is_archive(self) -> bool:
+        """Tell whether a job goes on in a run of which only the stream and the state were kept."""
+        reader = self.reader
+        if not (reader.gone_files() and reader.inventory.is_in_place()):
+            return False
+        begun = set(reader.changes().begun)
+        files = (f for source in reader.sources() if source.last_point >= 0 for f in source.files)
+        return bool(begun) and all(file.gone or file in begun for file in files)
 
     def has_news(self, *, live: bool) -> bool:
         """Tell whether the reader has something to save. Heartbeats alone are saved rarely."""

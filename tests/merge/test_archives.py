@@ -49,10 +49,11 @@ def test_a_resume_continues_it(archive):
         new = RankFile(archive, rank, launch="three", started=5000.0)
         new.curve("x", [3, 4, 5], 100 + 2 * rank).close()
     tbmux.merge(archive)
+    assert tbmux.merge(archive, rebuild=True)[0].warnings == ()
     shown = streams.shown(archive)
     assert shown["x"] == curve(range(3), 1) + curve([3, 4, 5], 101)
     assert (shown["clip/rank0"], streams.shown(archive / "sub")["y"]) == ([(1, b"RIFF")], [(1, 7)])
-    assert streams.streams(archive)[0].read_bytes().startswith(kept)
+    assert streams.streams(archive)[0].read_bytes() == kept
 
 
 def test_it_outlasts_rebuilds_with_its_embeddings_and_export_says_where_it_is(run):
