@@ -4,16 +4,23 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from tbmux._format import packing
+from tbmux._format import first_state, packing
 from tbmux._merge import publish
 from tbmux._merge.naming import Naming
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
+from tbmux._merge.upgrade import upgraded_state
 from tbmux._storage.journal import Entry, Journal
 from tbmux._store import Inventory, Options, RunReader
 
 _SAVE_NOTES_SECONDS = 60.0
+
+
+def _state_in(saved: list[Entry]) -> StreamState:
+    if saved and saved[0].published.startswith(first_state.MAGIC):
+        return upgraded_state(saved[0].published)
+    return StreamState.restore([entry.published for entry in saved])
 
 
 class Memory:
@@ -42,7 +49,7 @@ class Memory:
         self.options, saved = options, self._journal.read()
         self.start_over()
         with contextlib.suppress(ValueError):
-            state = StreamState.restore([entry.published for entry in saved])
+            state = _state_in(saved)
             if use_state and state.generation.options == options.to_json():
                 self.reader = RunReader(self.reader.inventory, [entry.read for entry in saved])
                 self.naming = Naming(self.reader.catalog, options, state.published.renamed)
@@ -88,9 +95,9 @@ class Memory:
 
     def recover(self) -> None:
         """Finish the pass of a merger that was cut short, or clear away what it had begun."""
-        saved = [entry.published for entry in self._journal.read()]
+        saved = self._journal.read()
         try:
-            publish.install(self._out, StreamState.restore(saved).published.files)
+            publish.install(self._out, _state_in(saved).published.files)
         except (ValueError, RebuildError):
             self._journal.remove()
         publish.discard_staged_files(self._out)

@@ -21,7 +21,7 @@ from tbmux._store.series import Catalog
 from tbmux._store.sources import File, Source
 
 
-class StaleError(Exception):
+class OutdatedError(Exception):
     """What was read before no longer holds, so the index has to be built again."""
 
 
@@ -133,7 +133,7 @@ class Index:
         was_distributed = source.header.distributed
         source.take_note(position, wall_time, note)
         if source.header.distributed != was_distributed and number < self.unsaved.source_count:
-            raise StaleError("a process has learnt whether it is alone, so its tags change")
+            raise OutdatedError("a process has learnt whether it is alone, so its tags change")
 
     def absorb(self, points: Points, source: Array) -> None:
         """Take in decoded points that follow all those absorbed before."""
@@ -289,7 +289,7 @@ class Index:
         rows, steps = rows[differs], steps[differs]
         was = segments.take(rows)
         if ((steps > was.replaced_from) & (was.last_step >= was.replaced_from)).any():
-            raise StaleError("a process that seemed to have ended has logged again")
+            raise OutdatedError("a process that seemed to have ended has logged again")
         self._will_change(rows)
         loses = steps <= was.max_step()
         segments.changed_from[rows] = np.minimum(was.changed_from, np.where(loses, steps, NEVER))

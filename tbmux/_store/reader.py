@@ -20,7 +20,7 @@ from tbmux._kinds.lines import LINES
 from tbmux._kinds.scalars import SCALARS
 from tbmux._storage.journal import Journal
 from tbmux._store import discover, lines, queries, ranks, saving
-from tbmux._store.index import Index, StaleError
+from tbmux._store.index import Index, OutdatedError
 from tbmux._store.inventory import Inventory, StreamInventory
 from tbmux._store.items import Item
 from tbmux._store.options import Options, RankSet
@@ -116,7 +116,7 @@ class RunReader:
         with self._lock:
             try:
                 return self._scanner.refresh(patient=patient, thorough=thorough, progress=progress)
-            except StaleError:
+            except OutdatedError:
                 self._scanner, self.has_restarted = Scanner(Index(), self.inventory), True
                 return self._scanner.refresh(patient=patient, thorough=thorough, progress=progress)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from tbmux._format import notes
 from tbmux._store import slices, streaming
 from tbmux._store.decode import Decoded, Piece
-from tbmux._store.index import Index, StaleError
+from tbmux._store.index import Index, OutdatedError
 from tbmux._store.inventory import Inventory
 from tbmux._store.problems import problems_of
 from tbmux._store.sources import File, Hole
@@ -23,7 +23,7 @@ Progress = Callable[[int, int], None]
 
 
 class Scanner:
-    """Keeps one index current. If a refresh raises StaleError, start again with a new index."""
+    """Keeps one index current. If a refresh raises OutdatedError, start again with a new index."""
 
     def __init__(self, index: Index, inventory: Inventory) -> None:
         self.index, self.inventory = index, inventory
@@ -102,7 +102,7 @@ class Scanner:
                     files.popleft()
                 continue
             if notes.position(file.part, file.offset) < source.cursor:
-                raise StaleError(f"{file.path} has grown after its successor was read")
+                raise OutdatedError(f"{file.path} has grown after its successor was read")
             self.index.file_changed(file, trouble=bool(file.tail_fault))
             size = found.end - file.offset
             file.offset, file.tail_fault = found.end, None

@@ -15,7 +15,7 @@ from tbmux._format import names
 from tbmux._format.notes import Header
 from tbmux._storage import Entry, local
 from tbmux._store import headers, slices
-from tbmux._store.index import Index, StaleError
+from tbmux._store.index import Index, OutdatedError
 from tbmux._store.inventory import Input, Inventory
 from tbmux._store.sources import File, Source
 
@@ -28,7 +28,7 @@ _QUIET_SECONDS, _QUIET_UPLOAD_SECONDS = 60.0, 900.0
 
 
 class Tracker:
-    """Any method may raise StaleError."""
+    """Any method may raise OutdatedError."""
 
     def __init__(
         self, index: Index, inventory: Inventory, has_waited: Callable[[str, int], bool]
@@ -117,7 +117,7 @@ class Tracker:
             for path, found in inventory.foreign.items():
                 if (file := self._known.get(path)) and found.header:
                     if self._numbers.get((found.sub_run, found.header.id)) != file.source:
-                        raise StaleError(f"{path} is no longer the input that it was")
+                        raise OutdatedError(f"{path} is no longer the input that it was")
                     self.watched.update([file] if found.entry else [])
             self._unmatched = {
                 p: self._unmatched.get(p) for p in inputs.keys() - self._known.keys()
@@ -138,7 +138,7 @@ class Tracker:
             file.gone = True
             self._index.file_changed(file, trouble=True)
         elif not self._inventory.covers(file.path):  # or else NFS has given us an old listing
-            raise StaleError(f"{file.path} is no longer the input that it was")
+            raise OutdatedError(f"{file.path} is no longer the input that it was")
 
     def _next_part(self) -> Callable[[str, str], int | None]:
         sources = self._index.sources
@@ -245,12 +245,12 @@ class Tracker:
         if (file.size, file.mtime) == (entry.size, entry.mtime):
             return
         if entry.size < file.offset:
-            raise StaleError(f"{entry.path} has shrunk")
+            raise OutdatedError(f"{entry.path} has shrunk")
         if (
             file.offset
             and (fingerprint or fingerprint_at(entry.path, file.offset)) != file.fingerprint
         ):
-            raise StaleError(f"{entry.path} has been replaced")
+            raise OutdatedError(f"{entry.path} has been replaced")
         file.size, file.mtime = entry.size, entry.mtime
         self._newest = max(self._newest, entry.mtime)
         self._index.file_changed(file, trouble=bool(file.tail_fault))
@@ -265,4 +265,4 @@ def _check_holes(files: list[File]) -> None:
     for file in files:
         for hole in () if file.gone else file.holes:
             if slices.checksum(file.path, hole.start, hole.end) != hole.checksum:
-                raise StaleError(f"damaged bytes in {file.path} have changed")
+                raise OutdatedError(f"damaged bytes in {file.path} have changed")

@@ -6,10 +6,12 @@ The fixture has two launches. It was merged with `--ranks 0-1` after the first, 
 import json
 import math
 import shutil
+import zlib
 
 import pytest
 
 import tbmux
+from tbmux._merge.merger import Merger
 from tests.support import streams
 from tests.support.processes import ROOT, cli
 from tests.support.ranks import curve
@@ -39,3 +41,27 @@ def test_format_1(run, rebuild):
     assert cli("logs", run).stdout.count(" launch\n") == 5
     report = json.loads(cli("status", run, "--json", "--check").stdout)
     assert (report["world_size"], report["step"], report["total_steps"]) == (2, 4, 10)
+
+
+def test_the_first_releases_state_is_carried_over_even_if_a_rebuild_is_impossible(run):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
+    for path in run.glob("ranks/0000/rank2-*"):
+        path.unlink()
+    published, merger = streams.stream(run).read_bytes(), Merger(str(run))
+    merger.merge(live=True)
+    [stream] = streams.streams(run)
+    assert stream.read_bytes().startswith(published)
+    assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
+    assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 3
+    assert Merger(str(run)).merge(live=True) is False  # its own state loads too
+
+
+@pytest.mark.parametrize("where", ["sources", "owner"])
+def test_a_first_releases_state_with_another_field_does_no_harm(run, where):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
+    state = run / ".tbmux" / "state"
+    start, body = state.read_bytes()[:30], zlib.decompress(state.read_bytes()[30:])
+    opening = b'"sources": [{' if where == "sources" else b'"owner": {'
+    state.write_bytes(start + zlib.compress(body.replace(opening, opening + b'"another": 1, ')))
+    assert tbmux.merge(run)[0].warnings == ()
+    assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
