@@ -108,3 +108,24 @@ def test_lost_state_and_a_new_band_chart_reach_a_running_server(run, serve):
 
     for server in servers:
         eventually(lambda: check(server))
+
+
+def test_running_servers_show_a_retired_tag_that_is_back_before_the_rebuild(run, serve):
+    old = RankFile(run, 0, world_size=1).curve("x", [1]).curve("y", [9]).close()
+    tbmux.merge(run)
+    servers, merger = serve(run), Merger(str(run))
+
+    def expect(scalars):
+        for server in servers:
+            eventually(lambda: server.all_scalars() == scalars and bool(server.everything()))
+
+    expect({"x": curve([1]), "y": curve([9])})
+    new = RankFile(run, 0, world_size=1, launch="two", after=[old]).note(purge_step=5).write()
+    merger.merge()
+    expect({"x": curve([1])})
+    new.curve("y", [9], 100).write()
+    merger.merge(live=True)
+    expect({"x": curve([1]), "y": curve([9], 100)})
+    assert len(streams.streams(run)) == 2
+    for fresh in serve(run):  # they may hide it for now, but no dashboard fails
+        eventually(lambda: fresh.all_scalars()["x"] == curve([1]) and bool(fresh.everything()))
