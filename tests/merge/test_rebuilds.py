@@ -185,7 +185,7 @@ def test_for_a_large_stream_the_merge_names_the_flag_instead(run, monkeypatch):
     monkeypatch.setattr(rebuilds, "CLEAN_BYTES", 100)
     for file in with_a_late_rank(run):
         file.close()
-    assert "--rebuild" in cli("merge", run).stdout
+    assert "--rebuild" in tbmux.merge(run)[0].notes[0]
     assert len(streams.streams(run)) == 1
 
 

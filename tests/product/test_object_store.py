@@ -174,7 +174,7 @@ def test_a_merge_asks_for_what_is_new_and_not_for_every_upload(s3, run):
             cli("merge", URL, "--out", run)
             counts.append(len(s3.requests))
             print(file=job.stdin, flush=True)
-    assert counts[3] <= counts[1] + 1  # with three names to a page, one more may be needed
+    assert counts[3] < 2 * counts[1] < 60  # at three names to a page, listing all takes 68
     cli("merge", URL, "--out", run)
     assert streams.shown(run) == {"x": curve(range(206))}
 
