@@ -1,9 +1,9 @@
 """Following a job while it writes."""
 
 import contextlib
+import itertools
 import json
 import os
-import resource
 import shlex
 import statistics
 import subprocess
@@ -15,13 +15,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
+from tensorboard.compat.proto import event_pb2
+
 import tbmux
-from benchmarks.measure import TBMUX, Row, check_values, duration, events, merged_files
+from benchmarks.measure import TBMUX, Row, check_values, duration, merged_files
 from benchmarks.simulated import TAGS as SIMULATED
 from benchmarks.simulated import Writer, scalars
+from tbmux._format import frames
 from tbmux._merge.merger import Merger
 
-RANKS, TAGS, WARM_UP, SECONDS = 1024, 10, 15, 60
+TAGS, WARM_UP, SECONDS = 10, 15, 60
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -48,62 +51,36 @@ def _wait(condition: Callable[[], object]) -> float:
 
 
 def many_ranks(scratch: Path) -> Iterator[Row]:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    run, steps = scratch / "run", WARM_UP + SECONDS
-    writers = [
-        tbmux.SummaryWriter(run, rank=r, world_size=RANKS, auto_merge=False) for r in range(RANKS)
-    ]
-    line = f"ulimit -n 256 && exec {shlex.join([*TBMUX, 'merge', str(run), '--follow'])}"
-    with subprocess.Popen(
-        ["sh", "-c", line], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as follower:
-        try:
-            for step in range(steps):
-                began = time.monotonic()
-                if step == WARM_UP:
-                    cpu, clock = _cpu_seconds(follower.pid), began
-                for writer in writers:
-                    for tag in range(TAGS):
-                        writer.add_scalar(f"train/metric_{tag}", 1.0, step)
-                if step < steps - 1:
-                    time.sleep(max(began + 1 - time.monotonic(), 0))
-            writers[-1].add_text("the last word", "")
-            lag = _wait(lambda: b"the last word" in merged_files(run)[-1].read_bytes())
-            share = (_cpu_seconds(follower.pid) - cpu) / (time.monotonic() - clock)
-            megabytes = _peak_megabytes(follower.pid)
-            for writer in writers:
-                writer.close()
-        finally:
-            follower.terminate()
-    shown = {
-        (v.tag, e.step)
-        for e in events(merged_files(run))
-        for v in e.summary.value
-        if "metric" in v.tag
-    }
-    if len(shown) != (RANKS + 3) * TAGS * steps:
-        raise SystemExit(f"the merged run holds only {len(shown):,} points")
-    work = "`--follow`, 1,024 ranks of 10 scalars a second, `ulimit -n 256`"
-    ours = f"{share:.0%} of a core, {megabytes:.0f} MB"
-    holds = share <= 0.25 and megabytes < 500 and lag < 5
-    yield Row(work, ours, "", f"{duration(lag)} behind", "25%, 500 MB, 5 s", holds)
+    yield from _follow(scratch / "run", 1024, "all", cores=0.25, seconds_behind=5)
 
 
 def ten_thousand_ranks(scratch: Path) -> Iterator[Row]:
-    """One process appends to all rank files, as 10,000 writers on other hosts would."""
-    run, ranks = scratch / "run", 10_000
+    yield from _follow(scratch / "run", 10_000, "0-7", cores=1, seconds_behind=10)
+
+
+def _follow(
+    run: Path, ranks: int, shown: str, cores: float, seconds_behind: float
+) -> Iterator[Row]:
+    """One process appends to all rank files, as writers on other hosts would."""
     writers = [Writer(run, rank, ranks).write(scalars([0])) for rank in range(ranks)]
-    line = [*TBMUX, "merge", str(run), "--follow", "--ranks", "0-7"]
+    command = shlex.join([*TBMUX, "merge", str(run), "--follow", "--ranks", shown])
+    line = ["sh", "-c", f"ulimit -n 256 && exec {command}"]
     written, lags, step = {0: time.monotonic()}, [], 0
 
+    means, read, band = [0], 0, f"workers/{SIMULATED[0]}/min".encode()
+
     def latest_mean() -> int:
-        found = (
-            e.step
-            for e in events(merged_files(run))
-            for v in e.summary.value
-            if v.tag == SIMULATED[0]
-        )
-        return max(found, default=0)
+        nonlocal read
+        for stream in merged_files(run):
+            with stream.open("rb") as file:
+                file.seek(read)
+                data = file.read()
+            bounds = frames.intact_records(data).tolist()
+            read += bounds[-1]
+            for start, end in itertools.pairwise(bounds):
+                if band in (payload := data[start + frames.HEAD : end - frames.TAIL]):
+                    means.append(event_pb2.Event.FromString(payload).step)
+        return max(means)
 
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as follower:
         try:
@@ -121,16 +98,16 @@ def ten_thousand_ranks(scratch: Path) -> Iterator[Row]:
             megabytes = _peak_megabytes(follower.pid)
         finally:
             follower.kill()
-    check_values(merged_files(run), (8 + 3) * TAGS * (step + 1) + 1)  # so no mean was corrected
-    work = "`--follow --ranks 0-7`, 10,000 ranks of 10 scalars a second"
+    curves = (ranks if shown == "all" else 8) + 3
+    check_values(merged_files(run), curves * TAGS * (step + 1) + 1)  # so no mean was corrected
+    work = f"`--follow --ranks {shown}`, {ranks:,} ranks of 10 scalars a second"
     cells = (
         f"{share:.0%} of a core, {megabytes:.0f} MB",
         "",
         f"at worst {duration(max(lags))} behind",
     )
-    yield Row(
-        work, *cells, "a core, 500 MB, 10 s", share <= 1 and megabytes < 500 and max(lags) < 10
-    )
+    holds = share <= cores and megabytes < 500 and max(lags) < seconds_behind
+    yield Row(work, *cells, f"{cores:.0%}, 500 MB, {seconds_behind} s", holds)
     calls = _file_system_calls(run, writers, step + 1)
     listed = ", ".join(f"{count / ranks:.1f} {name}" for name, count in calls.items())
     yield Row(
