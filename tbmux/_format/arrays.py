@@ -69,6 +69,12 @@ def greatest_by(group: Array, values: Array, size: int, empty: int) -> Array:
     return result
 
 
+def look_up(keys: Array, values: Array, wanted: Array, missing: int) -> Array:
+    """Return the value of each wanted key, or `missing`. `keys` is sorted and not empty."""
+    at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[at] == wanted, values[at], missing)
+
+
 def padded(values: Array, size: int, fill: float) -> Array:
     """Return a copy of `values`, lengthened to `size`."""
     return np.concatenate([values, np.full(size - len(values), fill, values.dtype)])

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux import _storage as storage
-from tbmux._format.arrays import Array, least_by
+from tbmux._format.arrays import Array, least_by, look_up
 from tbmux._format.table import Table, column
 from tbmux._storage import processes
 from tbmux._storage.presence import SILENT_SECONDS
@@ -146,6 +146,5 @@ class Pacer:
         steps = np.full(len(series), ALWAYS)
         for number in np.unique(which[which >= 0]).tolist():
             seen, asking = self._sightings[number], np.flatnonzero(which == number)
-            at = np.minimum(np.searchsorted(seen.series, series[asking]), len(seen.series) - 1)
-            steps[asking] = np.where(seen.series[at] == series[asking], seen.max_step[at], ALWAYS)
+            steps[asking] = look_up(seen.series, seen.max_step, series[asking], ALWAYS)
         return steps

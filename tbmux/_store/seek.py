@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from tbmux._format.arrays import Array, changes, least_by
+from tbmux._format.arrays import Array, changes, least_by, look_up
 from tbmux._store.points import NEVER
 
 
@@ -69,13 +69,8 @@ def starts(spans: Sequence[Span], source: Array, series: Array, step: Array) -> 
     lowest = least_by(which, step, len(numbers), NEVER)
     found = np.full(len(step), NEVER)
     for span in spans:
-        highest = _look_up(span.series, span.max_steps, numbers, -NEVER)
+        highest = look_up(span.series, span.max_steps, numbers, -NEVER)
         if (highest >= lowest).any():
             open_ones = np.flatnonzero((found == NEVER) & (highest[which] >= step))
-            found[open_ones] = _look_up(span.sources, span.positions, source[open_ones], NEVER)
+            found[open_ones] = look_up(span.sources, span.positions, source[open_ones], NEVER)
     return found
-
-
-def _look_up(keys: Array, values: Array, wanted: Array, missing: int) -> Array:
-    at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return np.where(keys[at] == wanted, values[at], missing)
