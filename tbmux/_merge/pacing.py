@@ -11,6 +11,7 @@ chance. How long that takes depends on the rank:
 | is behind, and catching up in this tag | after 15 s |
 
 Twice, because the first growth may have been on its way already. A quiet rank's heartbeat counts.
+No rank is waited for longer than a minute.
 """
 
 import time
