@@ -45,3 +45,4 @@ def main(run: str, key: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # the job's last `close()` is waiting, and freeing an old run's state takes a while
