@@ -15,7 +15,7 @@ MAX_PAYLOAD = 512 * 2**20
 """No larger record is written or read. It holds 45 minutes of 48 kHz stereo audio."""
 
 _MASK_DELTA = 0xA282EAD8
-_COMMON_SIZES, _WORTH_NUMPY, _FEW = 6, 64, 16
+_FEW = 16
 _ZERO_REGISTER = 0xFFFFFFFF  # a CRC is its register inverted
 _FROM_ZERO_TO_START = struct.pack("<QI", 0, 0x641F6454)
 
@@ -50,21 +50,10 @@ def payload_length(header: bytes) -> int | None:
 
 def checksums(data: bytes | bytearray, bounds: Array) -> Array:
     """Compute the tails of many records. Record `i` spans `bounds[i]` to `bounds[i + 1]`."""
-    sizes = np.diff(bounds)
-    raw = np.empty(len(sizes), np.uint32)
-    rest = np.arange(len(sizes))
-    # A few sizes make up most files, and numpy cuts out payloads of one size twice as fast.
-    for _ in range(_COMMON_SIZES):
-        size = int(sizes[rest[len(rest) // 2]]) if len(rest) >= _WORTH_NUMPY else 0
-        if not HEAD + TAIL < size < 2**12:
-            break
-        same = sizes[rest] == size
-        payloads = unaligned(data, f"V{size - HEAD - TAIL}")[bounds[rest[same]] + HEAD].tolist()
-        raw[rest[same]] = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
-        rest = rest[~same]
-    view = memoryview(data)
-    spans = zip((bounds[rest] + HEAD).tolist(), (bounds[rest + 1] - TAIL).tolist(), strict=True)
-    raw[rest] = [google_crc32c.value(bytes(view[start:end])) for start, end in spans]
+    sizes, size_of = np.unique(np.diff(bounds), return_inverse=True)
+    layouts = np.array([f"{HEAD}x{size - HEAD - TAIL}s{TAIL}x" for size in sizes.tolist()], object)
+    payloads = struct.Struct("".join(layouts[size_of].tolist())).unpack_from(data, int(bounds[0]))
+    raw = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
     return (raw >> 15 | raw << 17) + np.uint32(_MASK_DELTA)
 
 
@@ -114,7 +103,9 @@ def _are_all_intact(data: bytes, bounds: Array) -> bool:
     rotated = words[ends] - np.uint32(_MASK_DELTA)
     words[ends] = ~(rotated << 15 | rotated >> 17)
     unaligned(copy, f"S{HEAD}")[bounds[:-1]] = _FROM_ZERO_TO_START
-    return bool(google_crc32c.extend(_ZERO_REGISTER, bytes(copy)) == _ZERO_REGISTER)
+    return bool(
+        google_crc32c.extend(_ZERO_REGISTER, np.frombuffer(copy, np.uint8)) == _ZERO_REGISTER
+    )
 
 
 def find_head(data: bytes) -> int | None:

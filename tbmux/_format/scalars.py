@@ -11,7 +11,7 @@ from tbmux._format.arrays import Array, ramps, unaligned
 _WALL_AT = frames.HEAD + 1
 _STEP_AT = _WALL_AT + 9
 _VARINT_LIMITS = np.array([1 << 7 * width for width in range(1, 10)], np.uint64)
-_BLANK_TAIL = "\0" * frames.TAIL
+_BLANK_TAIL = bytes(frames.TAIL)
 _SCRAMBLE = 0x2545F4914F6CDD1D
 
 
@@ -32,22 +32,19 @@ def value_template(tag: str, metadata: bytes = b"") -> bytes:
 
 
 class Pieces:
-    """Byte strings that can be picked by an array of indices.
+    """Byte strings that can be picked by an array of indices."""
 
-    They are held as Latin-1 text, because joining text is several times faster than joining bytes.
-    """
-
-    def __init__(self, pieces: list[bytes] | list[str]) -> None:
+    def __init__(self, pieces: list[bytes]) -> None:
         self.content = np.empty(len(pieces), object)
-        self.content[:] = [p if isinstance(p, str) else p.decode("latin-1") for p in pieces]
+        self.content[:] = pieces
         self.sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
 
 
 @functools.lru_cache(maxsize=4096)
-def _event_start(summary_size: int, added_size: int, step_width: int) -> str:
+def _event_start(summary_size: int, added_size: int, step_width: int) -> bytes:
     start = events.stamp(0.0, 0) + bytes(step_width - 1)
     start += wire.opening(events.SUMMARY, summary_size)
-    return (frames.head(len(start) + summary_size + added_size) + start).decode("latin-1")
+    return frames.head(len(start) + summary_size + added_size) + start
 
 
 def encode(
@@ -76,7 +73,7 @@ def encode(
         counts[models], templates, model_picks, endings, ending_of[models], widths[models]
     )
     bounds = np.concatenate([[0], np.cumsum(forms.sizes[form_of])])
-    data = bytearray("".join(forms.content[form_of].tolist()), "latin-1")
+    data = bytearray().join(forms.content[form_of].tolist())
 
     with np.errstate(over="ignore", invalid="ignore"):
         unaligned(data, "<f4")[np.repeat(bounds[:-1], counts) + places[model_value]] = values
@@ -120,7 +117,7 @@ def _blank_events(
     starts = list(map(_event_start, sizes, endings.sizes[ending_of].tolist(), widths.tolist()))
     parts = starts, first.tolist(), (first + counts).tolist(), endings.content[ending_of].tolist()
     blanks = [
-        "".join([start, *texts[a:b], ending, _BLANK_TAIL])
+        b"".join([start, *texts[a:b], ending, _BLANK_TAIL])
         for start, a, b, ending in zip(*parts, strict=True)
     ]
     shift = np.fromiter(map(len, starts), np.int64, len(starts)) - before[first] - 4
