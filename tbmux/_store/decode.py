@@ -37,6 +37,12 @@ class Piece(NamedTuple):
     part: int
     slice: Slice
 
+    def through(self, position: int) -> "Piece":
+        """Leave out the records that begin after a position, but keep at least one."""
+        offset, data, bounds = self.slice
+        count = int(bounds.searchsorted(position - notes.position(self.part, offset), "right"))
+        return self._replace(slice=Slice(offset, data, bounds[: max(count, 1) + 1]))
+
 
 class Purge(NamedTuple):
     """A source takes back what it has logged so far from a step on: of some tags, or of all."""

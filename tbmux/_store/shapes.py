@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._format import events, layouts, notes
 from tbmux._format.arrays import Array, changes, unaligned
@@ -12,6 +11,7 @@ from tbmux._store.points import Points
 
 _MAX_EVENT_BYTES = 2**15
 _MAX_REMEMBERED_BYTES = 2**23
+_ROWS_AS_ONE = 32
 UNKNOWN = -1
 
 
@@ -34,21 +34,20 @@ class Shapes:
         if self._remembered > _MAX_REMEMBERED_BYTES:
             self._forget()
         shapes = np.full(len(starts), UNKNOWN)
-        octets = np.frombuffer(data, np.uint8)
         small = np.flatnonzero((sizes > 0) & (sizes <= _MAX_EVENT_BYTES))
         if not len(small):
             return shapes
         order = small[np.argsort(sizes[small].astype(np.uint16), kind="stable")]
         for group in np.split(order, np.flatnonzero(changes(sizes[order]))[1:]):
-            payloads = sliding_window_view(octets, int(sizes[group[0]]))[starts[group]]
-            shapes[group] = self._match_equal_sizes(payloads)
+            payloads = unaligned(data, f"V{sizes[group[0]]}")[starts[group]]
+            shapes[group] = self._match_equal_sizes(payloads.view(np.uint8).reshape(len(group), -1))
         return shapes
 
     def _match_equal_sizes(self, payloads: Array) -> Array:
         masks = self._known.setdefault(payloads.shape[1], {})
         shapes = np.full(len(payloads), UNKNOWN)
         shapes[0] = self._match_one(payloads[0], masks)  # which is most often that of all
-        varying = np.bitwise_or.reduce(payloads) ^ np.bitwise_and.reduce(payloads)
+        varying = _down_columns(np.bitwise_or, payloads) ^ _down_columns(np.bitwise_and, payloads)
         rest = np.arange(1, len(payloads))
         for packed, known in masks.items():
             if not len(rest):
@@ -132,6 +131,16 @@ class Shapes:
             weight=weights[event],
             reduction=reduction.astype(np.int8)[event],
         )
+
+
+def _down_columns(operation: np.ufunc, rows: Array) -> Array:
+    """Do `operation.reduce(rows)`. numpy is slow on short rows, so it takes several as one."""
+    whole = len(rows) - len(rows) % _ROWS_AS_ONE
+    if whole:
+        few = operation.reduce(rows[:whole].reshape(whole // _ROWS_AS_ONE, -1))
+        rows = np.concatenate([few.reshape(_ROWS_AS_ONE, -1), rows[whole:]])
+    reduced: Array = operation.reduce(rows)
+    return reduced
 
 
 def _varints(words: Array, width: Array) -> Array:

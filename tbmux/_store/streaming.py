@@ -119,7 +119,7 @@ class _Cursors:
                     )
                     self._bytes += len(piece.slice.data)
                     left -= max(len(piece.slice.data), _MIN_SLICE)
-                    yield piece
+                    yield piece.through(last)
 
     def advance(self, which: Array, budget: int | None = None) -> Iterator[Points]:
         """Read on in some sources, and yield their wanted points."""
