@@ -23,6 +23,7 @@ GROUPS = {
     "files": ageing.ageing(ageing.files, 8640, "files of one rank"),
     "workers": ageing.ageing(ageing.workers, 9600, "finished workers"),
     "tags": ageing.ageing(ageing.tags, 2000, "tags on 512 ranks"),
+    "epochs": ageing.epochs,
     "bytes": ageing.stream_bytes,
     "object-store": object_store.a_day,
     "read": reading.questions,

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tbmux
-from benchmarks.measure import TBMUX, Row, command, duration, events, merged_files
+from benchmarks.measure import TBMUX, Row, check_values, command, duration, events, merged_files
 from benchmarks.simulated import TAGS, Writer, scalars
 from tbmux._merge.merger import Merger
 
-PASSES, CLOSES, FIRST_STEP = 120, 3, 100_000
+PASSES, CLOSES, FIRST_STEP = 120, 7, 100_000
 
 # A real writer, in a process that has never merged. It replaces rank 0 within the same launch.
 _CLOSE = """
@@ -138,6 +138,20 @@ def ageing(history: History, count: int, what: str) -> Callable[[Path], Iterator
             yield at_most("… a merge from scratch", large.from_scratch, small.from_scratch, 12)
 
     return rows
+
+
+def epochs(scratch: Path) -> Iterator[Row]:
+    """Open a writer, log and close it, as a script does that makes a writer for each epoch."""
+    seconds = []
+    for epoch in range(2000):
+        began = time.perf_counter()
+        with tbmux.SummaryWriter(scratch / "run") as writer:
+            for tag in TAGS:
+                writer.add_scalar(tag, 1.0, epoch)
+        seconds.append(time.perf_counter() - began)
+    check_values(merged_files(scratch / "run"), 2000 * len(TAGS))
+    small, large = statistics.mean(seconds[150:200]), statistics.mean(seconds[-50:])
+    yield at_most("A writer that is opened and closed, after 2,000 others", large, small, 2)
 
 
 def stream_bytes(scratch: Path) -> Iterator[Row]:
