@@ -38,7 +38,7 @@ class Kind:
     """Whether that is the first one logged, and not the last."""
     replaceable = True
     """Whether it follows the steps of training, so that going back or a resume replaces it."""
-    accumulates = False
+    keeps_all = False
     """Whether all its points at one step are shown together. Otherwise the last one counts."""
     can_be_cut = False
     """Whether TensorBoard bears it that points are dropped with no new one in their place."""

@@ -20,7 +20,7 @@ class _Lines(Kind):
 
     counted_as = None
     replaceable = False
-    accumulates = True
+    keeps_all = True
 
     def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
         # In UTC, so that the text does not depend on where the merge runs.

@@ -203,5 +203,5 @@ class Composer:
         rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
         record = events.value_record(wall_time, step, *kind.shown_value(items, tag, rename))
         self._sink(sub_run, record)
-        if kind.accumulates:
+        if kind.keeps_all:
             self.latest_block_bytes[output] = step, len(record)

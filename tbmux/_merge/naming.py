@@ -107,7 +107,7 @@ class Naming:
 
         def priority(key: tuple[int, int]) -> tuple[bool, bool, Series, int]:
             logged, rank = self.catalog.series[key[0]], key[1]
-            generated = rank not in (SOLO, REDUCED) or logged.kind.accumulates
+            generated = rank not in (SOLO, REDUCED) or logged.kind.keeps_all
             return generated, logged.kind is not SCALARS, logged, rank
 
         def is_free(claim: tuple[str, str]) -> bool:

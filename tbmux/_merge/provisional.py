@@ -30,7 +30,7 @@ def complete_blocks(
     `output` has that of each segment, or -1. A block's step is the time at which it began.
     """
     segments = selection.segments
-    still_open = selection.where(lambda logged: logged.kind.accumulates) & (output >= 0)
+    still_open = selection.where(lambda logged: logged.kind.keeps_all) & (output >= 0)
     if still_open.any():
         clock = selection.of_source(lambda source: source.last_time, "f8")
         still_open &= np.isin(segments.source, list(writers))

@@ -198,7 +198,7 @@ class Index:
             preempting = points.take(back)
             segments.since_step[row] = preempting.step[-1]
             segments.since_time[row] = preempting.wall_time[-1]
-            if not self.catalog.series[segments.series[row]].kind.accumulates:
+            if not self.catalog.series[segments.series[row]].kind.keeps_all:
                 self._preempt(row, Preemptions(preempting.position, preempting.step))
         bad = np.flatnonzero(~np.isfinite(points.value) & _are_valid(points.step))
         if len(bad) and segments.nonfinite_step[row] == NEVER:

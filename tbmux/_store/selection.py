@@ -117,7 +117,7 @@ class Selection:
         wanted = np.where((from_step <= max_step) & (max_step != ALWAYS), from_step, NEVER)
         if (wanted == NEVER).all():
             return None
-        keeps_all = self.where(lambda logged: logged.kind.accumulates)
+        keeps_all = self.where(lambda logged: logged.kind.keeps_all)
         # The usual case is that only new points are wanted, and where they begin is known.
         only_new = (wanted - keeps_all >= segments.new_from) & (segments.new_position != NEVER)
         start = np.where(only_new, segments.new_position, segments.first_position)
