@@ -9,7 +9,10 @@ from msgspec import Meta
 
 from tbmux._format import events, wire
 
-FORMAT_VERSION = 1
+PLAIN_FORMAT, ACCUMULATING_FORMAT = 1, 2
+"""A file gets the lowest format that can hold it, so that earlier releases read what they can."""
+FORMAT_VERSION = ACCUMULATING_FORMAT
+"""The highest that this release reads."""
 HEARTBEAT_SECONDS = 5.0
 MAX_RANK = 2**30
 SCRIPT_LAUNCH = "script-"
@@ -65,9 +68,9 @@ class Header(msgspec.Struct, gc=False):
     seen: dict[str, tuple[Count, Count]] = {}
     """For the latest of those sources: their end then, and 1 if their process was alive."""
 
-    def records(self, wall_time: float) -> bytes:
+    def records(self, wall_time: float, version: int = PLAIN_FORMAT) -> bytes:
         """Return a rank file's first records. The header is there twice, to survive damage."""
-        content = {"format": FORMAT_VERSION, **msgspec.structs.asdict(self)}
+        content = {"format": version, **msgspec.structs.asdict(self)}
         note = events.note_record(wall_time, {"header": content})
         return events.version_record(wall_time, 2) + note + note
 
@@ -88,6 +91,7 @@ class Note(TypedDict, total=False):
     header: Header
     run: str
     reduce: Literal["mean", "sum", "min", "max"]
+    accumulate: bool
     timer: bool
     lines: list[Line]
     purge_step: Step

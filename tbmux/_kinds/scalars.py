@@ -40,6 +40,8 @@ class Key(NamedTuple):
     reduce: str = "mean"
     weight: float = 1.0
     exact: float | None = None
+    accumulate: bool = False
+    """Whether it joins what was logged before it at its step, and does not replace that."""
     timer: bool = False
     """Whether the value is the seconds of one block, to be added to the others of its step."""
     own_time: bool = False
@@ -50,6 +52,7 @@ class Key(NamedTuple):
         note = {
             "run": self.run,
             "reduce": self.reduce != "mean" and self.reduce,
+            "accumulate": self.accumulate,
             "timer": self.timer,
         }
         return events.extras({k: v for k, v in note.items() if v}, self.weight, self.exact)

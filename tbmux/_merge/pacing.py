@@ -11,7 +11,8 @@ chance. How long that takes depends on the rank:
 | is behind, and catching up in this tag | after 15 s |
 
 Twice, because the first growth may have been on its way already. A quiet rank's heartbeat counts.
-No rank is waited for longer than a minute.
+No rank is waited for longer than a minute. One that accumulates has reported a step only when it
+has gone on to the next.
 """
 
 import time
@@ -89,7 +90,8 @@ class Pacer:
         cutoff = np.array(list(cutoff_of.values()))[np.searchsorted(list(cutoff_of), source)]
         catching_up = self._advanced_at(source, series[of[writing]], last, now) > cutoff
         cutoff = np.where(catching_up, np.minimum(cutoff, now - CATCH_UP_SECONDS), cutoff)
-        done = np.maximum(last, self._seen_by(cutoff, series[of[writing]]))
+        reported = last - segments.accumulates[writing]
+        done = np.maximum(reported, self._seen_by(cutoff, series[of[writing]]))
         horizon = least_by(of[writing], done, len(series), NEVER)
 
         # Ranks that have not logged a tag yet get one chance, when it first appears.

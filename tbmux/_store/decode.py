@@ -192,7 +192,7 @@ class Decoder:
                 decoded.purges.append(Purge(source, at, extras.note["purge_step"]))
             elif self._sources[source].is_stream and (cut := _cut_tags(event)):
                 decoded.purges.append(Purge(source, at, step, cut))
-            reduction = events.REDUCTIONS.index(extras.note.get("reduce", "mean"))
+            reduction = points.reduction_of(extras.note)
             plain += [
                 (number, index, step, wall_time, value, extras.weight, reduction)
                 for number, value in self._values(event, extras, self._sources[source])

@@ -14,7 +14,7 @@ from tbmux._format.arrays import Array, changes, greatest_by, order_by, pair, ru
 from tbmux._format.notes import Note
 from tbmux._store import launches, resumes, seek, series
 from tbmux._store.decode import Decoder, Purge
-from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.points import ACCUMULATE, ALWAYS, NEVER, Points
 from tbmux._store.seek import Span
 from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Catalog
@@ -25,9 +25,9 @@ class OutdatedError(Exception):
     """What was read before no longer holds, so the index has to be built again."""
 
 
-def _are_valid(steps: Array) -> Array:
-    """Mark the steps that no later step equals or undercuts."""
-    later = np.append(np.minimum.accumulate(steps[::-1])[::-1][1:], NEVER)
+def _are_valid(steps: Array, replace_from: Array) -> Array:
+    """Mark the points that no later one replaces, given from which step on each does so."""
+    later = np.append(np.minimum.accumulate(replace_from[::-1])[::-1][1:], NEVER)
     valid: Array = steps < later
     return valid
 
@@ -152,6 +152,13 @@ class Index:
         previous[first] = segments.last_step[rows]
         low, high = np.minimum.reduceat(step, first), np.maximum.reduceat(step, first)
         new = segments.count[rows] == 0
+        replace_from, replaced_low = step, low
+        if (accumulates := points.reduction >= ACCUMULATE).any():
+            joins = accumulates[order] & (step == previous)
+            replace_from = step + joins
+            replaced_low = np.minimum.reduceat(replace_from, first)
+            segments.accumulates[row[accumulates[order]]] = True
+            segments.count[rows] -= np.add.reduceat(joins, first, dtype=np.int64)
         segments.since_step[rows[new]] = points.step[head[new]]
         segments.since_time[rows[new]] = points.wall_time[head[new]]
         segments.count[rows] += counts
@@ -159,7 +166,7 @@ class Index:
         for column, values in [
             (segments.min_step, low),
             (segments.changed_from, low),
-            (segments.new_from, np.minimum(low, previous[first] + 1)),
+            (segments.new_from, np.minimum(replaced_low, previous[first] + 1)),
             (segments.first_position, points.position[head]),
             (segments.new_position, points.position[head]),
         ]:
@@ -168,7 +175,7 @@ class Index:
         segments.last_position[rows] = points.position[end]
         segments.last_value[rows] = points.value[end]
         segments.last_time[rows] = points.wall_time[end]
-        segments.nonfinite_step[rows[segments.nonfinite_step[rows] >= low]] = NEVER
+        segments.nonfinite_step[rows[segments.nonfinite_step[rows] >= replaced_low]] = NEVER
 
         if (step <= previous).any() or not np.isfinite(points.value).all():
             segments.repeats[row[step == previous]] = True
@@ -176,7 +183,9 @@ class Index:
             troubled = np.logical_or.reduceat(back | ~np.isfinite(points.value)[order], first)
             for group in np.flatnonzero(troubled).tolist():
                 own = slice(first[group], first[group] + counts[group])
-                self._absorb_trouble(int(rows[group]), points.take(order[own]), back[own])
+                self._absorb_trouble(
+                    int(rows[group]), points.take(order[own]), back[own], replace_from[own]
+                )
 
         sources, numbers = segments.source[rows], segments.series[rows]
         self._round.append(Span(points.size, sources, points.position[head], numbers, high))
@@ -191,7 +200,7 @@ class Index:
             self.unsaved.begun += source.files[source.index_of(was + 1) : source.index_of(part + 1)]
         source.last_point = position
 
-    def _absorb_trouble(self, row: int, points: Points, back: Array) -> None:
+    def _absorb_trouble(self, row: int, points: Points, back: Array, replace_from: Array) -> None:
         """Record where one segment went back, and its first value that is not finite."""
         segments = self.segments
         if back.any():
@@ -200,7 +209,7 @@ class Index:
             segments.since_time[row] = preempting.wall_time[-1]
             if not self.catalog.series[segments.series[row]].kind.keeps_all:
                 self._preempt(row, Preemptions(preempting.position, preempting.step))
-        bad = np.flatnonzero(~np.isfinite(points.value) & _are_valid(points.step))
+        bad = np.flatnonzero(~np.isfinite(points.value) & _are_valid(points.step, replace_from))
         if len(bad) and segments.nonfinite_step[row] == NEVER:
             segments.nonfinite_step[row] = points.step[bad[0]]
             segments.nonfinite_time[row] = points.wall_time[bad[0]]
@@ -211,7 +220,7 @@ class Index:
         old = self.preemptions.get(key)
         self.unsaved.preemptions.setdefault(key, old or new)
         positions, steps = map(np.concatenate, zip(old, new, strict=True)) if old else new
-        valid = _are_valid(steps)
+        valid = _are_valid(steps, steps)
         self.preemptions[key] = Preemptions(positions[valid], steps[valid])
         segments.preempted_at[row] = positions[-1]
         self._end_lower.append(segments.series[row : row + 1])

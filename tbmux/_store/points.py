@@ -6,11 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array
+from tbmux._format.events import REDUCTIONS
+from tbmux._format.notes import Note
 
 NEVER = 2**63 - 1
 """A step or position after all real ones."""
 ALWAYS = -NEVER
 """A step before all real ones."""
+ACCUMULATE = len(REDUCTIONS)
+"""Is added to the `reduction` of a point that was logged with `accumulate=True`."""
+
+
+def reduction_of(note: Note) -> int:
+    """Return the `reduction` of the scalars in an event."""
+    return REDUCTIONS.index(note.get("reduce", "mean")) + ACCUMULATE * note.get("accumulate", False)
 
 
 class Points(NamedTuple):
@@ -24,7 +33,7 @@ class Points(NamedTuple):
     value: Array
     weight: Array
     reduction: Array
-    """An index into `events.REDUCTIONS`."""
+    """An index into `REDUCTIONS`. Until a step's points are joined, it may hold `ACCUMULATE`."""
 
     @property
     def size(self) -> int:

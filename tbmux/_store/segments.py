@@ -30,7 +30,7 @@ class Segments(Table):
     source: Array = column("i4")
     series: Array = column("i4")
     count: Array = column("i8")
-    """How many points were logged, valid or not."""
+    """How many points were logged, valid or not. Those that accumulate at a step are one."""
     min_step: Array = column("i8", NEVER)
     """The lowest step that was logged."""
     last_step: Array = column("i8", ALWAYS)
@@ -39,6 +39,8 @@ class Segments(Table):
     """A later launch has replaced the points from this step on."""
     repeats: Array = column("?")
     """Whether a step was ever logged twice running."""
+    accumulates: Array = column("?")
+    """Whether any point was logged with `accumulate=True`."""
     first_position: Array = column("i8", NEVER)
     last_position: Array = column("i8", -1)
     preempted_at: Array = column("i8", -1)

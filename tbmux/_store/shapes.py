@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tbmux._format import events, layouts, notes
+from tbmux._format import layouts, notes
 from tbmux._format.arrays import Array, changes, unaligned
 from tbmux._format.notes import Note
-from tbmux._store.points import Points
+from tbmux._store.points import Points, reduction_of
 
 _MAX_EVENT_BYTES = 2**15
 _MAX_REMEMBERED_BYTES = 2**23
@@ -75,7 +75,7 @@ class Shapes:
         except ValueError:
             return UNKNOWN
         shape = len(self._shapes)
-        reduction = events.REDUCTIONS.index(note.get("reduce", "mean"))
+        reduction = reduction_of(note)
         self._shapes.append((len(self._values), len(layout.values), reduction, *layout[1:6]))
         self._values += [
             (self._series_of(note, tag), offset)

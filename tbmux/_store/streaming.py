@@ -12,7 +12,7 @@ import numpy as np
 
 from tbmux._format import notes
 from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, pair
-from tbmux._store import points, slices
+from tbmux._store import points, repeats, slices
 from tbmux._store.decode import Decoder, Piece
 from tbmux._store.points import NEVER, Points
 from tbmux._store.segments import Preemptions, Segments
@@ -45,7 +45,7 @@ class Request(NamedTuple):
     start: Array
     """A position at or before the first point that is wanted."""
     shown_as: Array
-    """Of the points that share this key and a step, only the last counts."""
+    """The points that share this key and a step become one."""
     keeps_all: Array
     """Marks the segments for which that is not so."""
 
@@ -156,7 +156,7 @@ class _Cursors:
 
 
 class _Sorter:
-    """Puts points in order, and keeps the one that counts at each step."""
+    """Puts points in order, and leaves one for each step."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -166,15 +166,16 @@ class _Sorter:
         order = np.lexsort((precedence[source_of], request.shown_as))
         self._place = np.argsort(order)
         shared = not changes(request.shown_as[order]).all()
-        self._may_collide = shared or request.segments.repeats.any()
+        self._may_collide = (
+            shared or (request.segments.repeats | request.segments.accumulates).any()
+        )
 
     def __call__(self, found: Points) -> Points:
-        order = order_by(found.step, self._place[found.segment])
-        if self._may_collide:
-            row = found.segment[order]
-            is_last = np.roll(changes(found.step[order], self._request.shown_as[row]), -1)
-            order = order[is_last | self._request.keeps_all[row]]
-        return found.take(order)
+        found = found.take(order_by(found.step, self._place[found.segment]))
+        if not self._may_collide:
+            return found
+        begins = changes(found.step, self._request.shown_as[found.segment])
+        return repeats.collapse(found, begins | self._request.keeps_all[found.segment])
 
 
 def at_once(request: Request, decoder: Decoder) -> Points:

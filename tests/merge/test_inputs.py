@@ -208,14 +208,14 @@ def test_a_damaged_header_loses_no_point(run, damaged, tag):
     assert streams.shown(run)[tag] == curve([1])
 
 
-def test_files_that_cannot_be_merged_are_named_and_the_rest_is_kept(run, monkeypatch):
+def test_files_that_cannot_be_merged_are_named_and_the_rest_is_kept(run):
     good = RankFile(run, 0).curve("x", [1]).write()
     (good.path.parent / "rank1-empty.tbmux").touch()
     (good.path.parent / "rank2-text.tbmux").write_text("not an event file\n" * 9)
     (good.path.parent / "rank3-stock.tbmux").write_bytes(events.summary_record(1.0, 1, b""))
-    with monkeypatch.context() as patch:
-        patch.setattr(notes, "FORMAT_VERSION", 2)
-        RankFile(run, 4).curve("x", [1], 50).write()
+    newer = RankFile(run, 4)
+    newer.data = newer.header.records(0.0, notes.FORMAT_VERSION + 1)
+    newer.curve("x", [1], 50).write()
     before = streams.snapshot(run / "ranks")
     warnings = sorted(tbmux.merge(run)[0].warnings)
     causes = ["is empty", "no readable header", "no tbmux header", "upgrade tbmux"]

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,21 @@ from tests.support.ranks import RankFile
 
 KINDS = {"loss": "scalar", "acc": "scalar", "clip": "audio", "plot": "image", "histo": "histogram"}
 LINES = "logs/text_summary"
+
+
+class Scalar(NamedTuple):
+    value: float
+    weight: float
+    accumulate: bool
+
+
+def joined(scalars):
+    """Return the value and the weight of what one rank has accumulated at a step."""
+    counted = [scalar for scalar in scalars if scalar.weight]
+    weight = sum(scalar.weight for scalar in counted)
+    if not weight:
+        return scalars[-1].value, 0.0
+    return sum(scalar.value * scalar.weight for scalar in counted) / weight, weight
 
 
 class Process:
@@ -22,10 +38,10 @@ class Process:
         if purge_step is not None:
             self.log.append((len(file.note(purge_step=purge_step).data), None, purge_step, None))
 
-    def add(self, tag, step, value, weight=1.0):
+    def add(self, tag, step, value, weight=1.0, accumulate=False):
         if KINDS[tag] == "scalar":
-            self.file.scalars({tag: value}, step, weight=weight)
-            value = value, weight
+            self.file.scalars({tag: value}, step, weight=weight, accumulate=accumulate)
+            value = Scalar(value, weight, accumulate)
         else:
             value = str(value).encode()
             self.file.media(KINDS[tag], tag, step, value)
@@ -50,8 +66,10 @@ def model(processes):
         for process in members:
             own = defaultdict(dict)
             for tag, step, value in process.on_disk():
-                if tag:
-                    own[tag] = {**{s: v for s, v in own[tag].items() if s < step}, step: value}
+                if getattr(value, "accumulate", False) and step == max(own[tag], default=None):
+                    own[tag][step].append(value)
+                elif tag:
+                    own[tag] = {**{s: v for s, v in own[tag].items() if s < step}, step: [value]}
                     logged += 1
             for tag, points in own.items():
                 series[tag, process.rank].update(points)
@@ -59,22 +77,23 @@ def model(processes):
     shown, by_step = printed(processes), defaultdict(lambda: defaultdict(list))
     for (tag, rank), points in series.items():
         if points and KINDS[tag] != "scalar":
-            shown[f"{tag}/rank{rank}"] = sorted(points.items())
+            shown[f"{tag}/rank{rank}"] = [(s, item) for s, [item] in sorted(points.items())]
         elif points:
-            shown[f"workers/{tag}/rank{rank}"] = [(s, v) for s, (v, _) in sorted(points.items())]
-            for step, (value, weight) in points.items():
+            own = [(step, *joined(scalars)) for step, scalars in sorted(points.items())]
+            shown[f"workers/{tag}/rank{rank}"] = [(s, float(np.float32(v))) for s, v, _ in own]
+            for step, value, weight in own:
                 by_step[tag][step] += [(value, weight)] * bool(weight)
     for tag, steps in by_step.items():
         for step, points in sorted(item for item in steps.items() if item[1]):
             values, total = [value for value, _ in points], sum(weight for _, weight in points)
-            mean = float(np.float32(sum(value * weight for value, weight in points) / total))
+            mean = sum(value * weight for value, weight in points) / total
             low, high = (math.nan, math.nan) if math.isnan(mean) else (min(values), max(values))
             for name, value in [
                 (tag, mean),
                 (f"workers/{tag}/min", low),
                 (f"workers/{tag}/max", high),
             ]:
-                shown.setdefault(name, []).append((step, value))
+                shown.setdefault(name, []).append((step, float(np.float32(value))))
     return comparable(shown), logged - sum(map(len, series.values()))
 
 
@@ -142,9 +161,12 @@ def launches(random, run):
             for _ in range(random.randint(0, 60)):
                 step = max(step + random.choice([0, 0, 1, 1, 1, 1, 2, 5, -1, -7]), 0)
                 value = math.nan if random.random() < 0.03 else float(random.randint(0, 999))
-                process.add(
-                    random.choice(tags), step, value, random.choice([1.0, 1.0, 0.0, 2.0, 0.5])
-                )
+                tag = random.choice(tags)
+                for _ in range(random.choice([1, 1, 1, 3])):
+                    weight = random.choice([1.0, 1.0, 0.0, 2.0, 0.5])
+                    accumulate = tag == "acc" and random.random() < 0.8
+                    process.add(tag, step, value, weight, accumulate)
+                    value = float(random.randint(0, 999))
                 if random.random() < 0.2:
                     block += random.random() < 0.3
                     process.say(block, f"launch {launch}, step {step}")
