@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tbmux._format import events, scalars
+from tbmux._format import events, notes, scalars
 from tbmux._format.arrays import Array, changes, ramps, run_lengths
 from tbmux._kinds.kind import Kind
 
@@ -69,6 +69,8 @@ class ScalarEncoder:
     """Packs the scalars that were logged together at one step into one event."""
 
     def __init__(self) -> None:
+        self.format = notes.PLAIN_FORMAT
+        """The lowest that can hold what has been encoded so far."""
         self._templates: dict[str, bytes] = {}
         self._timer_totals: dict[str, tuple[int, float]] = {}
 
@@ -101,6 +103,8 @@ class ScalarEncoder:
             full = [Key(key) if isinstance(key, str) else key for key in keys]
             for at in np.flatnonzero(np.array([key.timer for key in full])[picks]).tolist():
                 values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
+            if any(key.accumulate for key in full):
+                self.format = notes.ACCUMULATING_FORMAT
             endings = {}
             ending = np.array([endings.setdefault(k.extras(), len(endings)) for k in full])[picks]
             own_time = np.array([key.own_time for key in full])[picks]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tbmux._format.notes import Line, Note
+from tbmux._format.notes import PLAIN_FORMAT, Line, Note
 from tbmux._kinds.media import Media
 from tbmux._process.threads import Bell
 
@@ -22,6 +22,8 @@ class Record(Entry):
     """How many things the user logged; none for a heartbeat."""
     has_scalars: bool = False
     """Whether it has to stay behind the scalars that were logged before it."""
+    format: int = PLAIN_FORMAT
+    """The lowest format of a file that may hold it."""
 
 
 @dataclass(eq=False)

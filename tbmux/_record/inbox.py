@@ -92,6 +92,6 @@ class Inbox:
         ):
             try:
                 if count:
-                    yield Record(encode(), count)
+                    yield Record(encode(), count, format=self._scalar_encoder.format)
             except Exception as error:  # noqa: BLE001 - or nothing behind them would be stored
                 self._losses.drop_unencodable(f"a batch of {what}", error, count)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from tbmux import _storage as storage
 from tbmux._format import events, frames, names
-from tbmux._format.notes import Header
+from tbmux._format.notes import PLAIN_FORMAT, Header
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record.losses import Losses
@@ -32,12 +32,17 @@ class Sink(abc.ABC):
     def __init__(self, identity: Identity, losses: Losses) -> None:
         self.identity, self._run, self._losses = identity, identity.request.run, losses
         self._headers = Headers(self._run)
+        self._format = PLAIN_FORMAT
         self.moves: deque[str] = deque()
         """Where the run has been renamed to, for the keep thread to take."""
 
     def has_begun(self) -> bool:
         """Tell whether any header has been written."""
         return self._headers.latest is not None
+
+    def use_format(self, version: int) -> None:
+        """Put what comes next into files of a later format."""
+        self._format = version
 
     @abc.abstractmethod
     def is_open(self) -> bool:
@@ -79,6 +84,12 @@ class FileSink(Sink):
                 self.abandon()
         return self._file is not None
 
+    def use_format(self, version: int) -> None:
+        super().use_format(version)
+        if self._file:
+            self._end_file()
+            self._paused = False
+
     def write(self, records: bytes) -> None:
         file = self._file or self._begin_file(records)
         try:
@@ -104,7 +115,10 @@ class FileSink(Sink):
     def _begin_file(self, records: bytes) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._file = self._create(header)
-        self._headers.latest, self._unwritten_header = header, header.records(time.time())
+        self._headers.latest, self._unwritten_header = (
+            header,
+            header.records(time.time(), self._format),
+        )
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
             self._written = int(frames.intact_records(records[: self._written])[-1])
@@ -196,7 +210,7 @@ class UploadSink(Sink):
             # An upload that seemed to fail may have worked, so a retry sends the same again.
             if self._pending is None:
                 header = self._headers.next(self.identity, after_a_pause=not self._open)
-                self._pending = header, header.records(time.time())
+                self._pending = header, header.records(time.time(), self._format)
             header, start = self._pending
             path = names.uploaded_file(header.rank, header.id, header.part)
             remote.upload(f"{self._run}/{path}", start + records)

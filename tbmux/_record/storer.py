@@ -1,10 +1,11 @@
 """The store thread: moves what is in a recorder's inbox to its sink, one turn at a time."""
 
+import functools
 import time
 from collections.abc import Callable
 
 from tbmux._format import events
-from tbmux._format.notes import Note
+from tbmux._format.notes import PLAIN_FORMAT, Note
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record import limits
@@ -31,7 +32,7 @@ class Storer:
         self._sink, self._losses, self._interval, self._on_open = sink, losses, interval, on_open
         self._flushes: list[Flush] = []
         self._declared: list[Note] = []
-        self._identity = sink.identity
+        self._identity, self._format = sink.identity, PLAIN_FORMAT
         self._holds_anything = False
         self._write_at = 0.0
 
@@ -93,6 +94,9 @@ class Storer:
         if isinstance(entry, Record):
             self._open()
             self.heartbeat.logged_at = time.monotonic()
+            if entry.format > self._format:
+                self._format = entry.format
+                self.outbox.then(functools.partial(self._sink.use_format, entry.format))
             self.outbox.add(entry)
         elif isinstance(entry, Declaration) and entry.note not in self._declared:
             self._declared.append(entry.note)

@@ -123,11 +123,14 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         *,
         reduce: Literal["mean", "sum", "min", "max"] = "mean",
         weight: float = _UNWEIGHTED,
+        accumulate: bool = False,
     ) -> None:
         """Log a number.
 
         `reduce` says how the ranks' values at one step combine, and `weight` is this rank's share
-        in a mean. With `double_precision`, `tbmux export` gives all 64 bits back.
+        in a mean. With `accumulate`, all values that this rank logs at one step count, and combine
+        in the same way; otherwise only the last does. With `double_precision`, `tbmux export`
+        gives all 64 bits back.
         """
         # This is the call that training makes most often, so its usual form takes no detour.
         if type(scalar_value) is not float and type(scalar_value) in _ONE_NUMBER:
@@ -142,7 +145,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             and walltime is None
             and weight is _UNWEIGHTED
             and reduce == "mean"
-            and not double_precision
+            and not (double_precision or accumulate)
             and global_step.bit_length() < 62
             and (recorder := self._handle.recorder) is not None
         ):
@@ -154,7 +157,8 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             value, share = arguments.scalar(scalar_value), arguments.scalar(weight)
             if share < 0:
                 raise ValueError(f"weight must not be negative, and is {share}")
-            key = Key(arguments.text(tag), "", reduce, share, value if double_precision else None)
+            exact = value if double_precision else None
+            key = Key(arguments.text(tag), "", reduce, share, exact, bool(accumulate))
             self._queue(key, value, global_step, walltime)
         except Exception:
             with self._call("add_scalar", tag):
