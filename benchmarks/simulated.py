@@ -19,7 +19,7 @@ _encoder = ScalarEncoder()
 def scalars(steps: Iterable[int], tags: Sequence[str] = TAGS) -> bytes:
     now = time.time()
     return bytes(
-        _encoder.encode([x for n in steps for tag in tags for x in (tag, 1 / (n + 1), n, now)])
+        _encoder.encode([x for n in steps for tag in tags for x in (tag, 1 / (n + 1).data, n, now)])
     )
 
 

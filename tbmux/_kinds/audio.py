@@ -41,7 +41,9 @@ def clip(sound: Array, sample_rate: float, file_format: str) -> Media:
     if not 1 <= sample_rate <= _MAX_RATE:
         raise ValueError(f"sample_rate must be between 1 and {_MAX_RATE}, not {sample_rate}")
     rate = round(float(sample_rate))
-    return Media(sound.nbytes, functools.partial(_encode, _frames(sound), rate, file_format))
+    return Media(
+        sound.nbytes, functools.partial(_encode, _frames(sound), rate, file_format), CLIPS.name
+    )
 
 
 def _frames(sound: Array) -> Array:

@@ -36,7 +36,7 @@ def embedding(
         size, thumbnails = size + pictures.nbytes, images.batch_of(pictures, "NCHW")
         if len(thumbnails) != len(vectors):
             raise ValueError(f"there are {len(vectors)} points but {len(thumbnails)} images")
-    return Media(size, functools.partial(_encode, vectors, labels, thumbnails))
+    return Media(size, functools.partial(_encode, vectors, labels, thumbnails), EMBEDDINGS.name)
 
 
 def _label_table(count: int, metadata: Any, header: Sequence[str] | None) -> bytes:

@@ -8,7 +8,10 @@ import numpy as np
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
+from tbmux._kinds.kind import Kind
 from tbmux._kinds.media import Media, Trouble
+
+HISTOGRAMS = Kind("histograms")
 
 _GROWTH, _SMALLEST, _LARGEST = 1.1, 1e-12, 1e20
 
@@ -29,7 +32,7 @@ def histogram(values: Array, bins: Any, max_bins: int | None) -> Media:
         raise ValueError(f"max_bins must be positive, not {max_bins}")
     bins = bins if isinstance(bins, str | int | np.integer) else np.array(bins, np.float64)
     np.histogram_bin_edges([0.0, 1.0], bins)
-    return Media(values.nbytes, functools.partial(_encode, values, bins, max_bins))
+    return Media(values.nbytes, functools.partial(_encode, values, bins, max_bins), HISTOGRAMS.name)
 
 
 def counted(totals: Sequence[float], limits: Array, counts: Array) -> Media:
@@ -43,6 +46,7 @@ def counted(totals: Sequence[float], limits: Array, counts: Array) -> Media:
     return Media(
         done.ByteSize(),
         lambda tag, _: [summary_pb2.Summary.Value(tag=tag, histo=done).SerializeToString()],
+        HISTOGRAMS.name,
     )
 
 

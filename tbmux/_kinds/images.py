@@ -40,7 +40,9 @@ Image.preinit()  # so that the first image does not keep a fork waiting for impo
 
 def image(pixels: Array, dataformats: str) -> Media:
     """Check an image, or a batch that becomes one grid."""
-    return Media(pixels.nbytes, functools.partial(_encode, batch_of(pixels, dataformats), None))
+    return Media(
+        pixels.nbytes, functools.partial(_encode, batch_of(pixels, dataformats), None), IMAGES.name
+    )
 
 
 def image_with_boxes(
@@ -72,7 +74,7 @@ def image_with_boxes(
         size = max(int(picture.width * rescale), 1), max(int(picture.height * rescale), 1)
         return picture.resize(size, Image.Resampling.LANCZOS)
 
-    return Media(pixels.nbytes, functools.partial(_encode, batch, decorate))
+    return Media(pixels.nbytes, functools.partial(_encode, batch, decorate), IMAGES.name)
 
 
 def batch_of(pixels: Array, dataformats: str) -> Array:

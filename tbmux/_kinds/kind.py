@@ -1,14 +1,38 @@
 """How the reader and the merge treat a kind of data. Each kind's module says how it differs."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from tbmux._format import events, wire
+from tbmux._format.arrays import Array
 from tbmux._format.media import media_head
 from tbmux._format.notes import Note
 
 Rename = Callable[[str], str]
 """Turns a tag, or a name that goes with one, into that of one rank."""
+
+
+class Logged(NamedTuple):
+    """Points on their way into a rank file, as far as it takes to tell which hide each other."""
+
+    names: Sequence[tuple[str, str]]
+    """The kind and the stored tag of each series."""
+    series: Array
+    """An index into `names`. This and the others run along the points."""
+    steps: Array
+    values: Array
+    """For what is no scalar, a checksum of its content."""
+    joins: Array
+    """Whether a point adds to the one before it at its step."""
+
+    @classmethod
+    def at(cls, step: int, values: Mapping[tuple[str, str], float]) -> "Logged":
+        """Describe one point of each of some series."""
+        count = len(values)
+        columns = np.full(count, step), np.array([*values.values()], float), np.zeros(count, bool)
+        return cls([*values], np.arange(count), *columns)
 
 
 class Item(Protocol):

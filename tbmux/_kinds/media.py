@@ -18,3 +18,5 @@ class Media(NamedTuple):
     """The bytes of memory that it holds until then."""
     encode: Callable[[str, Trouble], Sequence[bytes]]
     """Takes the tag. Returns a serialised `Summary.Value` in pieces: none if nothing is kept."""
+    kind: str = ""
+    """The name of its `Kind`."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tbmux._format import events, notes, scalars
 from tbmux._format.arrays import Array, changes, ramps, run_lengths
-from tbmux._kinds.kind import Kind
+from tbmux._kinds.kind import Kind, Logged
 
 FIELDS = 4
 """The scalar queue is one flat list: a tag or a `Key`, the value, the step and the time."""
@@ -65,17 +65,23 @@ def _column(code: str, numbers: Sequence[Any]) -> Array:
     return column
 
 
+class Packed(NamedTuple):
+    """Some scalars as framed events."""
+
+    data: bytearray
+    format: int
+    """The lowest format of a file that may hold them."""
+    logged: Logged
+
+
 class ScalarEncoder:
     """Packs the scalars that were logged together at one step into one event."""
 
     def __init__(self) -> None:
-        self.format = notes.PLAIN_FORMAT
-        """The lowest that can hold what has been encoded so far."""
         self._templates: dict[str, bytes] = {}
         self._timer_totals: dict[str, tuple[int, float]] = {}
 
-    def _template(self, key: str | Key) -> bytes:
-        tag = key if isinstance(key, str) else events.stored_tag(key.run, key.tag)
+    def _template(self, tag: str) -> bytes:
         if tag not in self._templates:
             if len(self._templates) >= _MAX_TEMPLATES:
                 self._templates.clear()
@@ -89,7 +95,7 @@ class ScalarEncoder:
         self._timer_totals[tag] = step, total
         return total
 
-    def encode(self, queue: list[Any]) -> bytearray:
+    def encode(self, queue: list[Any]) -> Packed:
         """Return the records for a queue's content."""
         count, tags = len(queue) // FIELDS, queue[0::FIELDS]
         keys = {key: number for number, key in enumerate(set(tags))}
@@ -97,6 +103,10 @@ class ScalarEncoder:
         values, times = _column("d", queue[1::FIELDS]), _column("d", queue[3::FIELDS])
         steps = _column("q", queue[2::FIELDS])
 
+        stored = [k if isinstance(k, str) else events.stored_tag(k.run, k.tag) for k in keys]
+        names = [(SCALARS.name, tag) for tag in stored]
+        logged = Logged(names, picks, steps, values, joins=np.zeros(count, bool))
+        version = notes.PLAIN_FORMAT
         if all(isinstance(key, str) for key in keys):
             endings, ending, begins = {b"": 0}, np.zeros(count, np.int64), changes(steps)
         else:
@@ -104,21 +114,27 @@ class ScalarEncoder:
             for at in np.flatnonzero(np.array([key.timer for key in full])[picks]).tolist():
                 values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
             if any(key.accumulate for key in full):
-                self.format = notes.ACCUMULATING_FORMAT
+                version = notes.ACCUMULATING_FORMAT
             endings = {}
             ending = np.array([endings.setdefault(k.extras(), len(endings)) for k in full])[picks]
             own_time = np.array([key.own_time for key in full])[picks]
             begins = changes(steps, ending, own_time, np.where(own_time, times, 0.0))
+            one_key_of = {tag: number for number, tag in enumerate(stored)}
+            logged = logged._replace(
+                series=np.array([one_key_of[tag] for tag in stored])[picks],
+                joins=np.array([key.accumulate or key.timer for key in full])[picks],
+            )
         begins[1:] |= np.abs(np.diff(times)) > _SAME_MOMENT_SECONDS
         first = np.flatnonzero(begins)
         if (lengths := run_lengths(first, count)).max() > _MAX_EVENT_VALUES:
             first = np.flatnonzero(ramps(lengths) % _MAX_EVENT_VALUES == 0)
-        return scalars.encode(
+        encoded = scalars.encode(
             wall_times=times[first],
             steps=steps[first],
             counts=run_lengths(first, count),
-            templates=scalars.Pieces([self._template(key) for key in keys]),
+            templates=scalars.Pieces(list(map(self._template, stored))),
             picks=picks,
             values=values,
             added=(scalars.Pieces(list(endings)), ending[first]),
-        ).data
+        )
+        return Packed(encoded.data, version, logged)

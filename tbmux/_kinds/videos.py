@@ -19,7 +19,8 @@ def video(pixels: Array, fps: float) -> Media:
         )
     if not 0 < fps < math.inf:
         raise ValueError(f"fps must be positive, not {fps}")
-    return Media(pixels.nbytes, functools.partial(_encode, pixels.transpose(1, 0, 3, 4, 2), fps))
+    encode = functools.partial(_encode, pixels.transpose(1, 0, 3, 4, 2), fps)
+    return Media(pixels.nbytes, encode, images.IMAGES.name)
 
 
 def _encode(frames: Array, fps: float, tag: str, trouble: Trouble) -> list[bytes]:

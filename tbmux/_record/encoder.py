@@ -4,7 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from tbmux._format import events
+from tbmux._format import events, frames
+from tbmux._kinds.kind import Logged
 from tbmux._process import forks
 from tbmux._process.threads import Worker
 from tbmux._record.entries import Job, Record
@@ -58,4 +59,7 @@ class Encoder:
             self._losses.drop_unencodable(repr(job.tag), error)
         for text in troubles:
             self._losses.trouble(job.tag, text)
-        return Record(data) if data and self._losses.admits(job.tag, len(data)) else Record(b"", 0)
+        if not (media and data and self._losses.admits(job.tag, len(data))):
+            return Record(b"", 0)
+        checksum = int.from_bytes(frames.tail(*value), "little")
+        return Record(data, logged=Logged.at(job.step, {(media.kind, job.tag): checksum}))

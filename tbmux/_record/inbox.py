@@ -86,12 +86,19 @@ class Inbox:
         yield from self._records(scalars, lines)
 
     def _records(self, scalars: list[Any], lines: list[Line]) -> Iterator[Record]:
-        for what, count, encode in (
-            ("scalars", len(scalars) // FIELDS, lambda: self._scalar_encoder.encode(scalars)),
-            ("lines", len(lines), lambda: self._line_encoder.encode(lines)),
+        for what, count, encode, items in (
+            ("scalars", len(scalars) // FIELDS, self._scalar_record, scalars),
+            ("lines", len(lines), self._line_record, lines),
         ):
             try:
                 if count:
-                    yield Record(encode(), count, format=self._scalar_encoder.format)
+                    yield encode(items)
             except Exception as error:  # noqa: BLE001 - or nothing behind them would be stored
                 self._losses.drop_unencodable(f"a batch of {what}", error, count)
+
+    def _scalar_record(self, scalars: list[Any]) -> Record:
+        data, version, logged = self._scalar_encoder.encode(scalars)
+        return Record(data, len(scalars) // FIELDS, format=version, logged=logged)
+
+    def _line_record(self, lines: list[Any]) -> Record:
+        return Record(self._line_encoder.encode(lines), len(lines))

@@ -18,6 +18,15 @@ class Losses:
         """Say what is wrong with some data."""
         self._once(f"{tag!r} {text}.", topic=text, tag=tag)
 
+    def hidden(self, tag: str, advice: str) -> None:
+        """Say that TensorBoard will not show many of a tag's points."""
+        self._once(
+            f"many points of {tag!r} are hidden by later ones: {advice}. "
+            "`tbmux export --all` has the hidden points.",
+            topic="hidden",
+            tag=tag,
+        )
+
     def admits(self, tag: str, size: int) -> bool:
         """Tell whether a record is small enough to be read again. If not, count it as dropped."""
         if size <= frames.MAX_PAYLOAD:

@@ -54,6 +54,8 @@ class Recorder:
         self._waiter = Waiter(self._storer, self._worker)
 
         self.open_timers = self._storer.heartbeat.open_timers
+        self.may_repeat = self._storer.hiding.excused
+        """The tags whose hidden points are nothing to warn of."""
         self._slots = self._storer.inbox.slots
         self._room = 0
         """While the inbox has fewer slots than this, a scalar fits without a look at the bound."""
@@ -86,10 +88,11 @@ class Recorder:
             self._encoder.submit(job)
             self._add(job, job.size)
 
-    def add_record(self, tag: str, data: bytes, *, has_scalars: bool = False) -> None:
+    def add_record(self, tag: str, record: Record) -> None:
         """Queue an event that is already encoded."""
-        if self.losses.admits(tag, len(data)) and self._make_room(len(data)):
-            self._add(Record(data, has_scalars=has_scalars), len(data) + _ENTRY_BYTES)
+        size = len(record.data)
+        if self.losses.admits(tag, size) and self._make_room(size):
+            self._add(record, size + _ENTRY_BYTES * (2 if record.logged else 1))
 
     def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
         """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""

@@ -11,6 +11,7 @@ from tbmux._process import forks
 from tbmux._record import limits
 from tbmux._record.entries import Close, Declaration, Entry, Flush, Record
 from tbmux._record.heartbeat import Heartbeat
+from tbmux._record.hiding import Hiding
 from tbmux._record.inbox import Inbox
 from tbmux._record.losses import Losses
 from tbmux._record.outbox import Outbox
@@ -26,7 +27,7 @@ class Storer:
     ) -> None:
         """`interval` is the longest that data waits to be written."""
         self.inbox, self.sequencer, self.outbox = Inbox(losses), Sequencer(), Outbox(sink)
-        self.heartbeat = Heartbeat()
+        self.heartbeat, self.hiding = Heartbeat(), Hiding(losses.hidden)
         self.is_open = False
         """Whether anything has been logged since the last close."""
         self._sink, self._losses, self._interval, self._on_open = sink, losses, interval, on_open
@@ -98,9 +99,14 @@ class Storer:
                 self._format = entry.format
                 self.outbox.then(functools.partial(self._sink.use_format, entry.format))
             self.outbox.add(entry)
+            if (logged := entry.logged) is not None:
+                entry.logged = None
+                self.hiding.see(logged)
         elif isinstance(entry, Declaration) and entry.note not in self._declared:
             self._declared.append(entry.note)
             self._queue_note(entry.note)
+            if "purge_step" in entry.note:
+                self.hiding.purge(entry.note["purge_step"])
         elif isinstance(entry, Flush):
             if isinstance(entry, Close) and self.is_open:
                 self.is_open = False

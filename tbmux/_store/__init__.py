@@ -18,7 +18,7 @@ from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING,
 from tbmux._store.reader import Changes, RunReader
 from tbmux._store.segments import Segments
 from tbmux._store.selection import SOLO, Selection
-from tbmux._store.series import Catalog, Series
+from tbmux._store.series import Catalog, Series, kind_of
 from tbmux._store.sources import File, Source
 from tbmux._store.streams import Survey, survey
 
@@ -57,6 +57,7 @@ __all__ = [
     "describe_ranks",
     "find_runs",
     "full_tag",
+    "kind_of",
     "nothing_in",
     "read_header",
     "survey",

@@ -9,6 +9,7 @@ import numpy as np
 from tbmux._format.arrays import Array
 from tbmux._kinds import once
 from tbmux._kinds.audio import CLIPS
+from tbmux._kinds.histograms import HISTOGRAMS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.lines import LINES
@@ -19,7 +20,7 @@ _KIND_OF_FIELD = {
     "simple_value": SCALARS.name,
     "image": IMAGES.name,
     "audio": CLIPS.name,
-    "histo": "histograms",
+    "histo": HISTOGRAMS.name,
 }
 WHOLE_EVENTS = frozenset(kind.name for kind in once.WHOLE_EVENTS)
 

@@ -1,12 +1,29 @@
 """Torch's low-level `FileWriter`, which its inherited methods and other libraries write through."""
 
+import zlib
 from typing import Any
 
 from torch.utils.tensorboard import FileWriter
 
 from tbmux._format import frames
+from tbmux._kinds.kind import Logged
+from tbmux._kinds.registry import kind_named
+from tbmux._record.entries import Record
 from tbmux._record.handle import WriterHandle
+from tbmux._store import kind_of
 from tbmux._write import arguments
+
+
+def _points_of(event: Any) -> Logged | None:
+    points = {}
+    for value in event.summary.value:
+        kind = kind_of(value, None)
+        if kind is not None and kind_named(kind).replaceable:
+            is_number = value.HasField("simple_value")
+            points[kind, value.tag] = (
+                value.simple_value if is_number else zlib.crc32(value.SerializeToString())
+            )
+    return Logged.at(event.step, points) if points else None
 
 
 class RankFileWriter(FileWriter):
@@ -25,11 +42,12 @@ class RankFileWriter(FileWriter):
         if step is not None:
             event.step = arguments.step(step)
         values = event.summary.value
-        self._handle.open().add_record(
-            values[0].tag if values else "graph",
+        record = Record(
             frames.frame(event.SerializeToString()),
             has_scalars=any(value.HasField("simple_value") for value in values),
+            logged=_points_of(event),
         )
+        self._handle.open().add_record(values[0].tag if values else "graph", record)
 
     def flush(self) -> None:
         """Make the rank file current."""

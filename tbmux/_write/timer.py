@@ -6,6 +6,7 @@ from types import TracebackType
 from tbmux._format import events
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import Key
+from tbmux._record.entries import Record
 from tbmux._record.recorder import Recorder
 
 
@@ -18,7 +19,7 @@ class Timer:
     def __enter__(self) -> None:
         self._recorder.open_timers[self] = self._name, monotonic()
         if not self._recorder.is_open():  # so that a rank that hangs in its first block shows
-            self._recorder.add_record("", events.note_record(time(), {"idle": 0}))
+            self._recorder.add_record("", Record(events.note_record(time(), {"idle": 0})))
 
     def __exit__(
         self,

@@ -19,6 +19,7 @@ from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
 from tbmux._kinds.media import Media, NoDataError, Trouble
 from tbmux._kinds.scalars import Key
+from tbmux._record.entries import Record
 from tbmux._record.handle import WriterHandle
 from tbmux._write import arguments, hparams
 from tbmux._write.file_writer import RankFileWriter
@@ -211,7 +212,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             run = hparams.sub_run(self._handle, run_name, hparam_dict)
             for message in session:
                 record = hparams.record(message, run, arguments.step(global_step))
-                self._handle.open().add_record("hparams", record)
+                self._handle.open().add_record("hparams", Record(record))
         for tag, value in metric_dict.items():
             with self._call("add_hparams", tag):
                 self._queue(

@@ -35,7 +35,7 @@ ITEMS = st.lists(
 
 
 def encode(items):
-    return bytes(ScalarEncoder().encode([field for item in items for field in item]))
+    return bytes(ScalarEncoder().encode([field for item in items for field in item]).data)
 
 
 def as_float32(value):

@@ -34,12 +34,12 @@ class RankFile:
 
     def scalars(self, values, step, time=2000.0, **key):
         queue = [x for tag, value in values.items() for x in (Key(tag, **key), value, step, time)]
-        self.data += ScalarEncoder().encode(queue)
+        self.data += ScalarEncoder().encode(queue).data
         return self
 
     def curve(self, tag, steps, offset=0.0):
         queue = [x for step in steps for x in (Key(tag), step + offset, step, 2000.0 + step)]
-        self.data += ScalarEncoder().encode(queue) if queue else b""
+        self.data += ScalarEncoder().encode(queue).data if queue else b""
         return self
 
     def media(self, kind, tag, step, content):
