@@ -42,14 +42,17 @@ class Merger:
         *,
         rebuild: bool = False,
         automatic: bool = False,
+        paced: bool = True,
         progress: Progress | None = None,
     ) -> None:
         """`changes` to the saved options, and `rebuild`, apply to the first pass that succeeds.
 
-        An `automatic` merge runs beside the job. It never looks at all the finished files.
+        An `automatic` merge runs beside the job. It never looks at all the finished files. One
+        that is not `paced` waits for no rank, even in a live pass.
         """
         self.out = out
         self._changes, self._rebuild, self._automatic = changes or {}, rebuild, automatic
+        self._paced = paced
         self._progress: Progress = progress or (lambda *_: None)
         self._lock, self._memory = Lock(f"{out}/{names.MERGE_LOCK}"), Memory(out)
         self._schedule = rebuilds.Schedule()
@@ -152,7 +155,7 @@ class Merger:
     def _publish(self, *, live: bool) -> bool:
         # An automatic merge makes a pass that is not live only once no writer is open.
         running = (live or not self._automatic) and self._memory.reader.is_running()
-        timing = Timing(self._memory.pacer if live else None, running)
+        timing = Timing(self._memory.pacer if live and self._paced else None, running)
         if state := self._memory.state:
             with contextlib.suppress(RebuildError):
                 busy = self._append(state, timing)

@@ -9,10 +9,11 @@ import sys
 import time
 from collections.abc import Callable
 
-from tbmux._errors import TbmuxError, UndoneError
+from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._job import family
 from tbmux._process import forks, threads
+from tbmux._record.own_merge import OwnMerge
 from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Marker, Watcher
@@ -41,6 +42,7 @@ class AutoMerge:
 
     def __init__(self, run: str) -> None:
         self._run = run
+        self._own = OwnMerge(run)
         self._marker: Marker | None = None
         self._helper_lock = Lock(f"{run}/{names.HELPER_LOCK}")
         self._helper: subprocess.Popen[bytes] | None = None
@@ -92,9 +94,16 @@ class AutoMerge:
         self._next_touch = 0.0
         return moved
 
+    def catch_up(self, deadline: float) -> None:
+        """Bring the stream up to date now. If that fails, the helper will say why."""
+        with contextlib.suppress(Exception):
+            if self._has_rank_files():
+                self._own.catch_up(deadline)
+
     def hand_over(self) -> None:
         """Show that this process has no open writer, and leave the last pass to the helper."""
         self._leave()
+        self._own.forget()
         if self._has_rank_files():
             self._ensure_helper()
 
@@ -112,6 +121,7 @@ class AutoMerge:
         except Exception as error:  # noqa: BLE001 - nothing about the merge may end training
             if merge:
                 self.warn_unfinished(error)
+        self._own.forget()
 
     def warn_unfinished(self, cause: object) -> None:
         """Tell the user to merge by hand."""
@@ -199,7 +209,7 @@ class AutoMerge:
         # Merging beside its last pass would read everything new a second time.
         self._wait_for_helper(writers, deadline, self._helper_lock.is_taken_here)
         problems = receipt.warnings_for(self._run, marker)
-        for problem in self._merge(deadline) if problems is None else problems:
+        for problem in self._own.finish(deadline) if problems is None else problems:
             self._warn(problem)
         patience = min(deadline, time.monotonic() + _HELPER_EXIT_SECONDS)
         self._wait_for_helper(
@@ -210,18 +220,3 @@ class AutoMerge:
     def _wait_for_helper(writers: Watcher, deadline: float, is_running: Callable[[], bool]) -> None:
         while time.monotonic() < deadline and is_running() and not writers.anyone_open():
             time.sleep(0.01)
-
-    def _merge(self, deadline: float) -> list[str]:
-        """Merge in this process, and return the warnings."""
-
-        def between_steps(*_: object) -> None:
-            forks.let_through()
-            if time.monotonic() > deadline:
-                raise TbmuxError(f"it takes longer than {FINISH_SECONDS:g} s")
-
-        with forks.held_off():
-            from tbmux._merge.merger import Merger  # a process that is never last does without it
-
-            merger = Merger(self._run, automatic=True, progress=between_steps)
-            merger.merge()
-            return merger.warnings()

@@ -101,6 +101,14 @@ class WriterHandle(Handle):
         self.recorder = recorder
         return recorder
 
+    def flush(self) -> None:
+        """Make the rank file current, and in a job of one process the merged stream too."""
+        recorder = self._last_recorder
+        if recorder and recorder.flush() and recorder.auto_merge:
+            identity = recorder.identity
+            if not (identity.rank.distributed or identity.worker):
+                lifetime.run_at(self.path).catch_up()
+
     def declare(self, note: Note) -> None:
         """Add to the notes."""
         self._notes += (note,)

@@ -127,14 +127,17 @@ class Recorder:
 
     # Waiting.
 
-    def flush(self) -> None:
-        """Return once all that was logged is stored, or storage has failed or stalled."""
+    def flush(self) -> bool:
+        """Wait until all that was logged is stored, or storage has failed or stalled.
+
+        Returns True if a file is open, and now has it all.
+        """
         if not self.is_active():
-            return
+            return False
         flush, outbox = Flush(), self._storer.outbox
         # Behind storage that hangs, each step's flush would stay in memory.
         if self._waiter.has_given_up() and not outbox.failure:
-            return
+            return False
         # A disk that fails at once gets a new try, in case it is back.
         grace = _TURN_SECONDS if outbox.failure and not self.sink.is_remote else 0.0
         self._send(flush)
@@ -143,6 +146,7 @@ class Recorder:
         )
         if not tried and self._waiter.may_wait():
             self.losses.no_answer()
+        return flush.stored
 
     def close(self, reason: str) -> bool:
         """Store the rest and end the file. Return False if storage has not taken it all."""

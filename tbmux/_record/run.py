@@ -10,6 +10,7 @@ from tbmux._job.identity import Identity
 from tbmux._process import forks, threads
 from tbmux._record import automerge
 from tbmux._record.automerge import AutoMerge
+from tbmux._record.limits import STALL_SECONDS
 from tbmux._record.recorder import Recorder
 from tbmux._warnings import Warnings
 
@@ -17,6 +18,8 @@ _TURN_SECONDS = 0.25
 _SYNC_SECONDS = 2.0
 _HAND_OVER_SECONDS = 2.0
 _MOVED_SECONDS = 5.0
+_FREE_CATCH_UP_SECONDS, _CATCH_UP_SHARE = 1.0, 0.01
+_CATCH_UP_WAIT_SECONDS = 2.0
 
 
 @dataclass
@@ -38,6 +41,9 @@ class Run:
         """Whether this process has logged anything since it last saw the merge through."""
         self._recorders: dict[object, Recorder] = {}
         self._finishes: deque[_Finish] = deque()
+        self._catch_ups: deque[tuple[float, threads.Bell]] = deque()
+        """Each is a caller's wish to see the stream up to date, with its deadline."""
+        self._began, self._catch_up_seconds = time.monotonic(), 0.0
         self._worker = threads.Worker("keep", self._turn)
         self._warn = Warnings(threads.warn).once
         # The keep thread's own:
@@ -62,6 +68,21 @@ class Run:
         recorder.auto_merge = automerge.is_allowed()
         # Of two threads that get here together, both go on with the first one's recorder.
         return self._recorders.setdefault((identity.rank, identity.launch), recorder)
+
+    def catch_up(self) -> None:
+        """Merge what has been stored, while such merges have cost under 1 s plus 1% of the time."""
+        now = time.monotonic()
+        allowed = _FREE_CATCH_UP_SECONDS + _CATCH_UP_SHARE * (now - self._began)
+        if self._catch_up_seconds >= allowed or storage.is_url(self.path) or not threads.may_wait():
+            return
+        # A pass that is cut short has been paid for in vain, so the last one may overdraw.
+        seconds = min(max(allowed - self._catch_up_seconds, _CATCH_UP_WAIT_SECONDS), STALL_SECONDS)
+        done = threads.Bell()
+        self._catch_ups.append((now + seconds, done))
+        with forks.waiting_for_threads():
+            self._worker.wake()
+            done.wait(seconds)
+        self._catch_up_seconds += time.monotonic() - now
 
     def finish(self, *, stored: bool, failed: bool) -> None:
         """Merge the run, if this was the job's last writer and the automatic merge is on."""
@@ -92,6 +113,11 @@ class Run:
         """Take the keep thread's turn, and return the seconds until the next."""
         # The requests are taken first: each was made after its recorder had closed.
         finishes = [self._finishes.popleft() for _ in range(len(self._finishes))]
+        catch_ups = [self._catch_ups.popleft() for _ in range(len(self._catch_ups))]
+        if catch_ups:
+            self._merge.catch_up(max(deadline for deadline, _ in catch_ups))
+        for _, done in catch_ups:
+            done.ring()
         active = [recorder for recorder in self.recorders() if recorder.is_active()]
         merging = [recorder for recorder in active if recorder.auto_merge]
         self._tend_moved()

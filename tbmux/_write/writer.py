@@ -434,7 +434,10 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             super().add_mesh(arguments.text(tag), *parts, *rest)
 
     def flush(self) -> None:
-        """Make the rank file current. After this, killing the process loses nothing."""
+        """Make the rank file current. After this, killing the process loses nothing.
+
+        In a job of one process it also merges, for as long as that stays cheap.
+        """
         self._handle.flush()
 
     def close(self) -> None:
