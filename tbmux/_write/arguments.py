@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,9 @@ def text(value: object, what: str = "the tag") -> str:
 
 def step(value: Any) -> int:
     """Return a step as torch's writer would: None is 0, and a fraction is cut off."""
-    number = 0 if value is None else int(value.item() if hasattr(value, "item") else value)
+    if hasattr(value, "item"):
+        value = value.item()
+    number = 0 if value is None else int(getattr(value, "real", value))
     if not -MAX_STEP < number < MAX_STEP:
         raise ValueError(f"the step {number} is beyond 2**62")
     return number
@@ -47,30 +49,37 @@ def wall_time(value: float | None) -> float:
     return float(value) if value is not None and math.isfinite(value) else time.time()
 
 
-def array(value: Any, *, allow_empty: bool = False) -> Array:
-    """Return a copy of a tensor or array, in a dtype of numpy's that loses nothing."""
+def array(value: Any, *, allow_empty: bool = False, wide: bool = False) -> Array:
+    """Return a copy of a tensor or array, in a dtype that loses nothing: float64 if `wide`."""
     if isinstance(value, torch.Tensor):
-        if value.is_meta:
-            raise NoDataError("it is a meta tensor, which has no values")
-        tensor = value.detach()
-        if tensor.layout != torch.strided:
-            tensor = tensor.to_dense()
-        if tensor.is_floating_point() and tensor.element_size() < 4:
-            tensor = tensor.float()
-        result = tensor.numpy(force=True)
-        if tensor.device.type == "cpu" and tensor.dtype == value.dtype:
-            result = result.copy(order="K")
-    elif isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
-        result = np.array(value)
-        if result.dtype == np.float16 or result.dtype.type.__name__ == "bfloat16":
-            result = result.astype(np.float32)
+        result = _from_tensor(value, wide=wide)
+    elif hasattr(value, "__array__") or np.isscalar(value) or isinstance(value, Sequence):
+        result = np.asarray(value)
+        dtype = result.dtype
+        if dtype == np.float16 or dtype.type.__name__ == "bfloat16":
+            dtype = np.dtype(np.float32)
+        # Like torch's writer, this takes objects and strings that are numbers, such as a Decimal.
+        result = result.astype(np.float64 if wide or dtype.kind not in "biuf" else dtype)
     else:
         raise TypeError(f"expected a tensor or a numpy array, not {type(value).__name__}")
-    if result.dtype.kind not in "biuf":
-        raise TypeError(f"expected real numbers, not {result.dtype}")
     if not result.size and not allow_empty:
         raise NoDataError("it is empty")
     return result
+
+
+def _from_tensor(tensor: torch.Tensor, *, wide: bool) -> Array:
+    if tensor.is_meta:
+        raise NoDataError("it is a meta tensor, which has no values")
+    tensor, dtype = tensor.detach(), tensor.dtype
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if wide or tensor.is_complex():
+        dtype = torch.float64
+    elif tensor.is_floating_point() and tensor.element_size() < 4:
+        dtype = torch.float32
+    if tensor.device.type == "cpu" and tensor.dtype == dtype:
+        return tensor.numpy(force=True).copy(order="K")
+    return tensor.cpu().to(dtype).numpy(force=True)
 
 
 def scalar(value: Any) -> float:
@@ -79,6 +88,8 @@ def scalar(value: Any) -> float:
         return float(value)
     if isinstance(value, list | tuple):
         raise TypeError(f"expected one number, not a {type(value).__name__}")
+    if isinstance(value, complex) or "complex" in str(getattr(value, "dtype", "")):
+        raise TypeError("expected a real number, not a complex one; log its .abs() or its .real")
     values = array(value)
     if values.size != 1:
         raise ValueError(f"expected one number, not shape {values.shape}; reduce it with .mean()")
