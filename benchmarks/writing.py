@@ -3,6 +3,7 @@
 import os
 import shutil
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import torch
 import torch.utils.tensorboard
 
 import tbmux
-from benchmarks.measure import Row, check_values, duration, faster, merged_files
+from benchmarks.measure import Row, check_values, command, duration, faster, merged_files
 
 SECONDS, REPEATS = 20, 3
 TAGS = [f"train/metric_{number}" for number in range(10)]
@@ -137,6 +138,18 @@ def histograms(scratch: Path) -> Iterator[Row]:
     values = torch.randn(1_000_000)
     times = side_by_side(scratch, lambda writer, step: writer.add_histogram("h", values, step))
     yield from against_peers("`add_histogram`, 1M values", times, {"torch": 1, "tensorboardX": 1})
+
+    def peak(module: str, count: int) -> float:
+        program = (
+            f"import torch, {module} as m\n"
+            f"with m.SummaryWriter({str(scratch / module)!r}) as writer:\n"
+            f"    writer.add_histogram('h', torch.randn({count}))"
+        )
+        return command(sys.executable, "-c", program).megabytes - 4 * count / 1e6
+
+    ours, stock = (peak(m, 10**8) - peak(m, 1) for m in ("tbmux", "torch.utils.tensorboard"))
+    sizes = f"{ours:.0f} MB", f"torch {stock:.0f} MB", f"{ours / stock:.2f} times"
+    yield Row("`add_histogram`, 100M values: more memory", *sizes, "at most 1", ours <= stock)
 
 
 def training(scratch: Path) -> Iterator[Row]:

@@ -315,7 +315,9 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         with self._call("add_histogram", tag):
             if isinstance(bins, str) and bins == "tensorflow":
                 bins = self.default_bins
-            histogram = histograms.histogram(arguments.array(values), bins, max_bins)
+            # numpy's rules for choosing bins need all the values in float64.
+            copy = arguments.array(values, wide=isinstance(bins, str))
+            histogram = histograms.histogram(copy, bins, max_bins)
             self._defer(tag, global_step, walltime, histogram)
 
     def add_histogram_raw(

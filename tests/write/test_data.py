@@ -146,6 +146,26 @@ def test_a_histogram_keeps_the_finite_values(writer, logged, finite, caplog):
     assert ["'tag'" in message for message in caplog.messages] == [True]
 
 
+@pytest.mark.parametrize(
+    "values", [[1e25, 2e25], [-3e38, 0.5, 3e38], [-1.7e308, 1.7e308], [1e25, 1e25]]
+)
+@pytest.mark.parametrize("options", [{}, {"max_bins": 30}, {"bins": 10}, {"bins": "auto"}])
+def test_a_histogram_counts_values_that_have_exploded(writer, logged, values, options, caplog):
+    writer.add_histogram("tag", np.array(values), **options)
+    [histogram] = logged()
+    assert (sum(histogram.bucket), caplog.messages) == (len(values), [])
+    assert histogram.bucket_limit[0] <= min(values) <= max(values) <= histogram.bucket_limit[-1]
+    assert np.isfinite(histogram.bucket_limit).all()
+
+
+def test_a_histogram_of_many_chunks_has_numpys_counts(writer, logged):
+    values = torch.randn(200_001, generator=torch.Generator().manual_seed(0))
+    writer.add_histogram("tag", values, bins=7)
+    [histogram], wide = logged(), values.double().numpy()
+    assert list(histogram.bucket[1:]) == np.histogram(wide, 7)[0].tolist()
+    assert (histogram.sum, histogram.sum_squares) == pytest.approx((wide.sum(), wide @ wide))
+
+
 def test_a_video_is_an_animated_gif(writer, logged):
     video = torch.arange(5).view(1, 5, 1, 1, 1).expand(3, 5, 1, 4, 6) * 50
     writer.add_video("tag", video.to(torch.uint8), fps=10)
