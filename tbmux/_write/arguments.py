@@ -12,6 +12,7 @@ import torch
 from tbmux._format.arrays import Array
 from tbmux._format.events import MAX_STEP, utf8
 from tbmux._kinds.media import NoDataError
+from tbmux._write import dtensors
 
 
 @contextlib.contextmanager
@@ -37,7 +38,7 @@ def text(value: object, what: str = "the tag") -> str:
 def step(value: Any) -> int:
     """Return a step as torch's writer would: None is 0, and a fraction is cut off."""
     if hasattr(value, "item"):
-        value = value.item()
+        value = dtensors.whole(value).item()
     number = 0 if value is None else int(getattr(value, "real", value))
     if not -MAX_STEP < number < MAX_STEP:
         raise ValueError(f"the step {number} is beyond 2**62")
@@ -46,13 +47,14 @@ def step(value: Any) -> int:
 
 def wall_time(value: float | None) -> float:
     """Return a finite time. TensorBoard stops reading a file at one that is not."""
-    return float(value) if value is not None and math.isfinite(value) else time.time()
+    seconds = math.nan if value is None else scalar(getattr(value, "real", value))
+    return seconds if math.isfinite(seconds) else time.time()
 
 
 def array(value: Any, *, allow_empty: bool = False, wide: bool = False) -> Array:
     """Return a copy of a tensor or array, in a dtype that loses nothing: float64 if `wide`."""
     if isinstance(value, torch.Tensor):
-        result = _from_tensor(value, wide=wide)
+        result = _from_tensor(dtensors.whole(value), wide=wide)
     elif hasattr(value, "__array__") or np.isscalar(value) or isinstance(value, Sequence):
         result = np.asarray(value)
         dtype = result.dtype

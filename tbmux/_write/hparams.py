@@ -12,12 +12,13 @@ from torch.utils.tensorboard import summary
 from tbmux._format import events, names
 from tbmux._job import family
 from tbmux._record.handle import WriterHandle
-from tbmux._write import arguments
+from tbmux._write import arguments, dtensors
 
 
 def _plain(value: Any) -> Any:
     """Return numbers as numbers, and the rest as text."""
     if isinstance(value, np.generic | np.ndarray | torch.Tensor):
+        value = dtensors.whole(value)
         value = value.item() if np.prod(value.shape) == 1 else value.tolist()
     if value is None or isinstance(value, int | float):
         return value

@@ -21,7 +21,7 @@ from tbmux._kinds.media import Media, NoDataError, Trouble
 from tbmux._kinds.scalars import Key
 from tbmux._record.entries import Record
 from tbmux._record.handle import WriterHandle
-from tbmux._write import arguments, hparams
+from tbmux._write import arguments, dtensors, hparams
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.timer import Timer
 
@@ -311,12 +311,15 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         walltime: WallTime = None,
         max_bins: int | None = None,
     ) -> None:
-        """Log the distribution of the finite values in a tensor."""
+        """Log the distribution of the finite values in a tensor, or in this rank's shard of one."""
         with self._call("add_histogram", tag):
             if isinstance(bins, str) and bins == "tensorflow":
                 bins = self.default_bins
+            own = dtensors.shard(values)
+            if own is not values and values.numel() and not own.numel():
+                return  # there are more ranks than rows
             # numpy's rules for choosing bins need all the values in float64.
-            copy = arguments.array(values, wide=isinstance(bins, str))
+            copy = arguments.array(own, wide=isinstance(bins, str))
             histogram = histograms.histogram(copy, bins, max_bins)
             self._defer(tag, global_step, walltime, histogram)
 
@@ -369,7 +372,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log a tensor as it is."""
         with self._call("add_tensor", tag):
-            super().add_tensor(arguments.text(tag), tensor, global_step, walltime)
+            super().add_tensor(arguments.text(tag), dtensors.whole(tensor), global_step, walltime)
 
     def add_pr_curve(
         self,
