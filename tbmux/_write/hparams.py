@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.tensorboard import summary
 
-from tbmux._format import events, names
+from tbmux._format import names
 from tbmux._job import family
 from tbmux._record.handle import WriterHandle
 from tbmux._write import arguments, dtensors
@@ -55,10 +55,3 @@ def sub_run(handle: WriterHandle, run_name: str | os.PathLike[str] | None, hpara
     return (
         f"hparams-{names.digest(shared, family.spawn_call())[:8]}-{next(recorder.hparams_sessions)}"
     )
-
-
-def record(message: Any, run: str, step: int) -> bytes:
-    """Return the record for one of a session's messages."""
-    message.value[0].tag = events.stored_tag(run, message.value[0].tag)
-    added = events.extras({"run": run})
-    return events.summary_record(time.time(), step, message.SerializeToString(), added)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import torch.utils.tensorboard
+from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils.tensorboard import summary
 
 from tbmux._errors import UsageError
@@ -17,16 +18,11 @@ from tbmux._format.events import MAX_STEP, REDUCTIONS
 from tbmux._format.notes import Note
 from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
-from tbmux._kinds.media import Media, NoDataError, Trouble
+from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
-from tbmux._record.entries import Record
-from tbmux._record.handle import WriterHandle
 from tbmux._write import arguments, dtensors, hparams
 from tbmux._write.file_writer import RankFileWriter
-from tbmux._write.timer import Timer
-
-Step = int | None
-WallTime = float | None
+from tbmux._write.outlet import Outlet, Step, WallTime
 
 _ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
 _UNWEIGHTED = 1.0
@@ -82,7 +78,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         self.flush_secs, self.filename_suffix = flush_secs, filename_suffix
         self.default_bins = list(histograms.TENSORFLOW_EDGES)
         self._audio_format = audio_format
-        self._handle = WriterHandle(
+        self._outlet = Outlet(
             self.log_dir,
             rank=rank,
             world_size=world_size,
@@ -90,7 +86,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             flush_secs=flush_secs,
             notes=tuple(notes),
         )
-        self.file_writer = RankFileWriter(self._handle, os.fspath(self.log_dir))  # type: ignore[assignment]
+        self.file_writer = RankFileWriter(self._outlet, os.fspath(self.log_dir))  # type: ignore[assignment]
         self.all_writers = {os.fspath(self.log_dir): self.file_writer}  # type: ignore[assignment]
 
     def _get_file_writer(self) -> Any:
@@ -103,15 +99,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             with arguments.naming(method, tag):
                 yield
         except NoDataError as error:
-            self._trouble(str(tag))(f"was not logged: {error}")
-
-    def _trouble(self, tag: str) -> Trouble:
-        return functools.partial(self._handle.open().losses.trouble, tag)
-
-    def _defer(self, tag: str, step: Step, walltime: WallTime, media: Media) -> None:
-        """Have media encoded in the background."""
-        stamp = arguments.wall_time(walltime), arguments.step(step)
-        self._handle.open().add_media(arguments.text(tag), *stamp, media)
+            self._outlet.trouble(str(tag), f"was not logged: {error}")
 
     def add_scalar(
         self,
@@ -148,7 +136,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             and reduce == "mean"
             and not (double_precision or accumulate)
             and global_step.bit_length() < 62
-            and (recorder := self._handle.recorder) is not None
+            and (recorder := self._outlet.recorder) is not None
         ):
             recorder.add_scalar(tag, scalar_value, global_step, now())
             return
@@ -160,17 +148,10 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
                 raise ValueError(f"weight must not be negative, and is {share}")
             exact = value if double_precision else None
             key = Key(arguments.text(tag), "", reduce, share, exact, bool(accumulate))
-            self._queue(key, value, global_step, walltime)
+            self._outlet.add_scalar(key, value, global_step, walltime)
         except Exception:
             with self._call("add_scalar", tag):
                 raise
-
-    def _queue(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
-        if walltime is not None:
-            key = key._replace(own_time=True)
-        self._handle.open().add_scalar(
-            key, value, arguments.step(step), arguments.wall_time(walltime)
-        )
 
     def add_scalars(
         self,
@@ -185,7 +166,9 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         for name, value in items:
             with self._call("add_scalars", f"{tag}/{name}"):
                 run = f"{tag.replace('/', '_')}_{arguments.text(name, 'each key')}"
-                self._queue(Key(tag, run), arguments.scalar(value), global_step, walltime)
+                self._outlet.add_scalar(
+                    Key(tag, run), arguments.scalar(value), global_step, walltime
+                )
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Log the seconds that a `with` block takes as the scalar `time/<name>`.
@@ -196,7 +179,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         if type(name) is not str or type(step) is not int or not 0 <= step < MAX_STEP:
             with arguments.naming("timer", name):
                 name, step = arguments.text(name, "the name"), arguments.step(step)
-        return Timer(self._handle.open(), name, step)
+        return self._outlet.timer(name, step)
 
     def add_hparams(
         self,
@@ -209,13 +192,12 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         """Log a session for the HParams tab. What is not a number is shown as text."""
         with self._call("add_hparams", run_name or "hparams"):
             session = hparams.summaries(hparam_dict, metric_dict, hparam_domain_discrete)
-            run = hparams.sub_run(self._handle, run_name, hparam_dict)
+            run = hparams.sub_run(self._outlet, run_name, hparam_dict)
             for message in session:
-                record = hparams.record(message, run, arguments.step(global_step))
-                self._handle.open().add_record("hparams", Record(record))
+                self._outlet.add_event(Event(summary=message), global_step, None, run)
         for tag, value in metric_dict.items():
             with self._call("add_hparams", tag):
-                self._queue(
+                self._outlet.add_scalar(
                     Key(arguments.text(tag), run), arguments.scalar(value), global_step, None
                 )
 
@@ -230,7 +212,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         """Log a clip of shape (N,), (2, N) or (N, 2): floats in [-1, 1], or integer PCM."""
         with self._call("add_audio", tag):
             clip = audio.clip(arguments.array(snd_tensor), sample_rate, self._audio_format)
-            self._defer(tag, global_step, walltime, clip)
+            self._outlet.add_media(tag, clip, global_step, walltime)
 
     def add_image(
         self,
@@ -243,7 +225,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         """Log an image: floats in [0, 1], or uint8."""
         with self._call("add_image", tag):
             image = images.image(arguments.array(img_tensor), dataformats)
-            self._defer(tag, global_step, walltime, image)
+            self._outlet.add_media(tag, image, global_step, walltime)
 
     def add_images(
         self,
@@ -274,7 +256,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             image = images.image_with_boxes(
                 pixels, dataformats, boxes, labels=labels, rescale=rescale, draw=summary.draw_boxes
             )
-            self._defer(tag, global_step, walltime, image)
+            self._outlet.add_media(tag, image, global_step, walltime)
 
     def add_figure(
         self,
@@ -300,7 +282,9 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
     ) -> None:
         """Log videos of shape (N, T, C, H, W) as one animated GIF."""
         with self._call("add_video", tag):
-            self._defer(tag, global_step, walltime, videos.video(arguments.array(vid_tensor), fps))
+            self._outlet.add_media(
+                tag, videos.video(arguments.array(vid_tensor), fps), global_step, walltime
+            )
 
     def add_histogram(
         self,
@@ -321,7 +305,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             # numpy's rules for choosing bins need all the values in float64.
             copy = arguments.array(own, wide=isinstance(bins, str))
             histogram = histograms.histogram(copy, bins, max_bins)
-            self._defer(tag, global_step, walltime, histogram)
+            self._outlet.add_media(tag, histogram, global_step, walltime)
 
     def add_histogram_raw(
         self,
@@ -341,7 +325,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             totals = [*map(arguments.scalar, (min, max, num, sum, sum_squares))]
             buckets = arguments.array(bucket_limits), arguments.array(bucket_counts)
             # Deferred although it is quick, to stay in order with add_histogram on the same tag.
-            self._defer(tag, global_step, walltime, histograms.counted(totals, *buckets))
+            self._outlet.add_media(tag, histograms.counted(totals, *buckets), global_step, walltime)
 
     def add_embedding(
         self,
@@ -357,7 +341,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             pictures = None if label_img is None else arguments.array(label_img)
             vectors = arguments.array(mat)
             embedding = embeddings.embedding(vectors, metadata, metadata_header, pictures)
-            self._defer(tag, global_step, None, embedding)
+            self._outlet.add_media(tag, embedding, global_step, None)
 
     def add_text(
         self, tag: str, text_string: str, global_step: Step = None, walltime: WallTime = None
@@ -390,7 +374,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
                 arguments.array(labels),
                 arguments.array(predictions),
                 arguments.array(1.0 if weights is None else weights),
-                self._trouble(tag),
+                functools.partial(self._outlet.trouble, tag),
             )
             rest = [global_step, num_thresholds, shares, walltime]
             super().add_pr_curve(arguments.text(tag), truth, scores, *rest)
@@ -443,13 +427,13 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
 
         In a job of one process it also merges, for as long as that stays cheap.
         """
-        self._handle.flush()
+        self._outlet.flush()
 
     def close(self) -> None:
         """Flush and let go of the file. The job's last writer to close also finishes the merge."""
-        self._handle.close()
+        self._outlet.close()
 
 
-def handle_of(writer: SummaryWriter) -> WriterHandle:
+def outlet_of(writer: SummaryWriter) -> Outlet:
     """Give the integrations what is not public."""
-    return writer._handle  # noqa: SLF001
+    return writer._outlet  # noqa: SLF001

@@ -9,7 +9,7 @@ from tbmux import _storage as storage
 from tbmux._process.threads import within
 from tbmux._record.limits import STALL_SECONDS
 from tbmux._warnings import warn
-from tbmux._write.writer import SummaryWriter, handle_of
+from tbmux._write.writer import SummaryWriter, outlet_of
 from tbmux.integrations import _versions
 
 Init = TypeVar("Init", bound=Callable[..., None])
@@ -95,7 +95,7 @@ class EveryRank:
         self._saved = False
         if status == "success":
             self.save()
-        handle_of(self.experiment).close("crashed" if status == "failed" else "closed")
+        outlet_of(self.experiment).close("crashed" if status == "failed" else "closed")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": self.version, "_experiment": None}

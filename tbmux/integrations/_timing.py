@@ -9,7 +9,7 @@ from typing import Any
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._warnings import warn
 from tbmux._write import timer
-from tbmux._write.writer import SummaryWriter, handle_of
+from tbmux._write.writer import SummaryWriter, outlet_of
 
 
 def _clock(seconds: float) -> str:
@@ -37,7 +37,7 @@ class Timing:
     def _record(self, trainer: Any, name: str, since: float) -> float:
         now = time.monotonic()
         if writer := self._writer(trainer):
-            timer.record(handle_of(writer).open(), name, _step(trainer), now - since)
+            timer.record(outlet_of(writer).open(), name, _step(trainer), now - since)
         return now - since
 
     def _report_progress(self, trainer: Any, step: int, done: int) -> str:
@@ -60,7 +60,7 @@ class Timing:
         if writer is None and trainer.is_global_zero:
             warn("TimingCallback only prints, because the Trainer has no tbmux TensorBoardLogger.")
         if writer and self._total:
-            handle_of(writer).declare({"total_steps": self._total})
+            outlet_of(writer).declare({"total_steps": self._total})
 
     def on_train_epoch_start(self, *_: Any) -> None:
         """Begin an epoch, and the wait for its first batch."""

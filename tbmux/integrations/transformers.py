@@ -16,7 +16,7 @@ except ImportError as error:
     raise ImportError(missing_extra(__name__, "transformers", "transformers")) from error
 
 from tbmux._job.directories import default_directory
-from tbmux._write.writer import SummaryWriter, handle_of
+from tbmux._write.writer import SummaryWriter, outlet_of
 from tbmux.integrations._values import log_values
 
 __all__ = ["TensorBoardCallback"]
@@ -87,7 +87,7 @@ class TensorBoardCallback(integration_utils.TensorBoardCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:  # noqa: ARG002
         """Log the configuration on rank 0, and begin to take this rank's losses."""
         writer = self._writer(args, state.trial_name if state.is_hyper_param_search else None)
-        handle_of(writer).declare({"total_steps": int(state.max_steps)})
+        outlet_of(writer).declare({"total_steps": int(state.max_steps)})
         if state.is_world_process_zero:
             writer.add_text("args", args.to_json_string())
             config = getattr(kwargs.get("model"), "config", None)

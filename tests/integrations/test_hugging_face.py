@@ -30,7 +30,7 @@ def test_accelerate_launch(run, serve):
             accelerator.log({"loss": loss, "note": "hi", "table": [1, 2]}, step=step)
         writer.add_audio("clip", torch.zeros(9))
         accelerator.end_training()
-        assert not writer._handle.recorder
+        assert not writer._outlet.recorder
     """
     launcher = [
         sys.executable,

@@ -202,7 +202,7 @@ def test_hparams_of_any_type(run, writer):
 @pytest.mark.parametrize("make", [torch.zeros, lambda *shape: np.zeros(shape, np.float32)])
 def test_data_is_copied_before_the_call_returns(writer, logged, make):
     busy, data = threading.Event(), make(1, 2, 4)
-    writer._handle.open().add_media("", 0, 0, Media(0, lambda *_: busy.wait() and b""))
+    writer._outlet.open().add_media("", 0, 0, Media(0, lambda *_: busy.wait() and b""))
     writer.add_audio("tag", data)
     writer.add_image("image", data)
     writer.add_histogram("histogram", data)

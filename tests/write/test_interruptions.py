@@ -110,7 +110,7 @@ def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, 
             gc.collect(0)
             return 1.0
 
-    recorder = writer._handle.open()
+    recorder = writer._outlet.open()
     if thread == "tbmux-store":
         recorder.add_scalar("x", Collects(), 0, 0.0)
     else:
@@ -127,7 +127,7 @@ def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(
             return float(ready.wait(60))
 
     with tbmux.SummaryWriter(run) as writer:
-        writer._handle.open().add_scalar("x", Pending(), 1, 0.0)
+        writer._outlet.open().add_scalar("x", Pending(), 1, 0.0)
         writer.add_scalar("x", 2.0, 2)
         ready.set()
     assert streams.shown(run) == {"x": [(1, 1), (2, 2)]}
@@ -151,7 +151,7 @@ def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch,
     monkeypatch.setattr(limits, "ENCODE_SECONDS", 0.1)
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.5)
     released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False, flush_secs=0)
-    writer._handle.open().add_media("video", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
+    writer._outlet.open().add_media("video", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
     writer.add_scalar("x", 1.0, 1)
     eventually(lambda: streams.logged_tags(run) == ["x"])
     for tag in "yz":

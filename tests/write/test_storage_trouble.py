@@ -86,7 +86,7 @@ def test_a_full_queue_waits_for_slow_storage_and_drops_nothing(run, writes, monk
     monkeypatch.setattr(limits, "MEDIA_BYTES", 2**22)
     writes(lambda data: time.sleep(0.01) or data)
     with tbmux.SummaryWriter(run) as writer:
-        queue, held = writer._handle.open()._storer, []
+        queue, held = writer._outlet.open()._storer, []
         for step in range(40):
             writer.add_audio("clip", torch.zeros(2**18), step)
             held.append(queue.size())
@@ -135,7 +135,7 @@ def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(
     assert "not yet in" in caplog.messages[-1]
 
     back.set()
-    eventually(lambda: not writer._handle.find_recorder().is_active())
+    eventually(lambda: not writer._outlet.find_recorder().is_active())
     [summary] = tbmux.merge(run)
     assert streams.shown(run)["x"] == curve(range(30))
     assert 0 < summary.clips < 30
