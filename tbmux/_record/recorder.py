@@ -8,6 +8,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterable
 
+from tbmux._format import events
 from tbmux._format.notes import Line, Note
 from tbmux._job.identity import Identity
 from tbmux._kinds.media import Media
@@ -93,6 +94,11 @@ class Recorder:
         size = len(record.data)
         if self.losses.admits(tag, size) and self._make_room(size):
             self._add(record, size + _ENTRY_BYTES * (2 if record.logged else 1))
+
+    def begin(self) -> None:
+        """Have a rank file begin, even if nothing has been logged."""
+        if not self.is_open():
+            self.add_record("", Record(events.note_record(time.time(), {"idle": 0})))
 
     def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
         """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""

@@ -33,6 +33,8 @@ class Sink(abc.ABC):
         self.identity, self._run, self._losses = identity, identity.request.run, losses
         self._headers = Headers(self._run)
         self._format = PLAIN_FORMAT
+        self.latest_file = ""
+        """The path or URL of the last file that was begun. Any thread may read it."""
         self.moves: deque[str] = deque()
         """Where the run has been renamed to, for the keep thread to take."""
 
@@ -115,6 +117,7 @@ class FileSink(Sink):
     def _begin_file(self, records: bytes) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._file = self._create(header)
+        self.latest_file = self._file.path
         self._headers.latest, self._unwritten_header = (
             header,
             header.records(time.time(), self._format),
@@ -212,8 +215,9 @@ class UploadSink(Sink):
                 header = self._headers.next(self.identity, after_a_pause=not self._open)
                 self._pending = header, header.records(time.time(), self._format)
             header, start = self._pending
-            path = names.uploaded_file(header.rank, header.id, header.part)
-            remote.upload(f"{self._run}/{path}", start + records)
+            url = f"{self._run}/{names.uploaded_file(header.rank, header.id, header.part)}"
+            remote.upload(url, start + records)
+        self.latest_file = url
         self._headers.latest, self._pending, self._open = header, None, True
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Torch's low-level `FileWriter`, which its inherited methods and other libraries write through."""
+"""Torch's low-level writers, which its inherited methods and other libraries write through."""
 
 from typing import Any
 
@@ -7,22 +7,27 @@ from torch.utils.tensorboard import FileWriter
 from tbmux._write.outlet import Outlet, Step, WallTime
 
 
-class RankFileWriter(FileWriter):
-    """Sends ready-made events to the rank file."""
+class RankEventWriter:
+    """Stands where torch has TensorBoard's `EventFileWriter`."""
 
     def __init__(self, outlet: Outlet, log_dir: str) -> None:
         self._outlet, self._log_dir = outlet, log_dir
+
+    @property
+    def _file_name(self) -> str:
+        """Composer reads this to upload the event file. A rank file is one."""
+        return self._outlet.rank_file()
 
     def get_logdir(self) -> str:
         """Return the run's directory."""
         return self._log_dir
 
-    def add_event(self, event: Any, step: Step = None, walltime: WallTime = None) -> None:
-        """Add an Event message."""
-        self._outlet.add_event(event, step, walltime)
+    def add_event(self, event: Any) -> None:
+        """Add an Event message that has its step and time."""
+        self._outlet.add_event(event, event.step, event.wall_time or None)
 
     def flush(self) -> None:
-        """Make the rank file current."""
+        """Flush the writer to which this belongs."""
         self._outlet.flush()
 
     def close(self) -> None:
@@ -31,3 +36,14 @@ class RankFileWriter(FileWriter):
 
     def reopen(self) -> None:
         """Do nothing: the next event reopens the writer."""
+
+
+class RankFileWriter(FileWriter):
+    """Sends ready-made events to the rank file."""
+
+    def __init__(self, outlet: Outlet, log_dir: str) -> None:
+        self._outlet, self.event_writer = outlet, RankEventWriter(outlet, log_dir)
+
+    def add_event(self, event: Any, step: Step = None, walltime: WallTime = None) -> None:
+        """Add an Event message."""
+        self._outlet.add_event(event, step, walltime)

@@ -57,6 +57,14 @@ class Outlet(WriterHandle):
         """Time a block."""
         return Timer(self.open(), name, step)
 
+    def rank_file(self) -> str:
+        """Return the path of this rank's latest file, after beginning one if there is none."""
+        if not self.find_recorder().sink.latest_file:
+            recorder = self.open()
+            recorder.begin()
+            recorder.flush()
+        return self.find_recorder().sink.latest_file
+
     def trouble(self, tag: str, text: str) -> None:
         """Warn of what is wrong with some data."""
         self.open().losses.trouble(tag, text)

@@ -3,10 +3,8 @@
 from time import monotonic, time
 from types import TracebackType
 
-from tbmux._format import events
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import Key
-from tbmux._record.entries import Record
 from tbmux._record.recorder import Recorder
 
 
@@ -18,8 +16,7 @@ class Timer:
 
     def __enter__(self) -> None:
         self._recorder.open_timers[self] = self._name, monotonic()
-        if not self._recorder.is_open():  # so that a rank that hangs in its first block shows
-            self._recorder.add_record("", Record(events.note_record(time(), {"idle": 0})))
+        self._recorder.begin()  # so that a rank that hangs in its first block shows
 
     def __exit__(
         self,

@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.utils.tensorboard
 from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
 
 import tbmux
 from tests.support import streams
@@ -74,7 +75,7 @@ def test_every_form_of_data(tmp_path, name):
     files = *Path(stock.log_dir).iterdir(), *streams.rank_files(writer.log_dir)
     theirs, ours = (
         [
-            content(type(e)(step=e.step, summary={"value": [value]}))
+            content(Event(step=e.step, summary={"value": [value]}))
             for e in streams.events(file)
             for value in e.summary.value
         ]
@@ -83,3 +84,15 @@ def test_every_form_of_data(tmp_path, name):
     assert len(taken) >= 8
     for form, expected, actual in zip(taken, theirs, ours, strict=True):
         assert actual == expected, repr(form)
+
+
+def test_the_event_writer_that_composer_reads(run):
+    with tbmux.SummaryWriter(run) as writer:
+        event_writer = writer.file_writer.event_writer
+        assert [Path(event_writer._file_name)] == streams.rank_files(run)
+        value = {"tag": "x", "simple_value": 2}
+        event_writer.add_event(Event(wall_time=5.0, step=3, summary={"value": [value]}))
+        event_writer.flush()
+        [event] = (e for e in streams.events(event_writer._file_name) if e.summary.value)
+        assert (event.wall_time, event_writer.get_logdir()) == (5, str(run))
+    assert streams.shown(run) == {"x": [(3, 2)]}
