@@ -1,8 +1,12 @@
 """The three ways out of a `SummaryWriter`: a scalar, media to encode, and a finished event."""
 
 import contextlib
+import copy
+import functools
 import zlib
 from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
 
 from tbmux._format import events, frames
 from tbmux._kinds.kind import Logged
@@ -14,33 +18,63 @@ from tbmux._record.handle import WriterHandle
 from tbmux._store import kind_of
 from tbmux._write import arguments
 from tbmux._write.timer import Timer
+from tbmux._write.trackers import Trackers
 
 Step = int | None
 WallTime = float | None
 
 
 class Outlet(WriterHandle):
-    """Gives what is logged its step and time, and hands it to the recorder."""
+    """Gives what is logged its step and time, and hands it to the recorder and any trackers."""
+
+    def __init__(self, log_dir: str, trackers: Trackers, **settings: Any) -> None:
+        """The `settings` are those of a `WriterHandle`."""
+        self.trackers = trackers
+        super().__init__(log_dir, **settings)
+
+    def forget_recorder(self) -> None:
+        """Start with no recorder and none of the trackers' files, as in each new process."""
+        super().forget_recorder()
+        self.trackers.forget()
 
     def add_scalar(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
         """Log a number."""
         key = key if walltime is None else key._replace(own_time=True)
         step, walltime = arguments.step(step), arguments.wall_time(walltime)
         self.open().add_scalar(key, value, step, walltime)
+        if self.trackers.are_listening():
+            event = Event(wall_time=walltime, step=step)
+            event.summary.value.add(tag=key.tag, simple_value=value)
+            self.trackers.add_event(event, key.run)
 
     def add_media(self, tag: str, media: Media, step: Step, walltime: WallTime) -> None:
-        """Have media encoded in the background."""
+        """Have media encoded: in the background, unless a tracker needs it now."""
         tag, step, walltime = (
             arguments.text(tag),
             arguments.step(step),
             arguments.wall_time(walltime),
         )
-        self.open().add_media(tag, walltime, step, media)
+        if not self.trackers.are_listening() or kind_named(media.kind).in_side_files:
+            self.open().add_media(tag, walltime, step, media)
+            return
+        try:
+            pieces = media.encode(tag, functools.partial(self.trouble, tag))
+        except Exception as error:  # noqa: BLE001 - as in the encode thread
+            self.open().losses.drop_unencodable(repr(tag), error)
+            return
+        encoded = Media(sum(map(len, pieces)), lambda *_: pieces, media.kind)
+        self.open().add_media(tag, walltime, step, encoded)
+        if pieces:
+            event = Event(wall_time=walltime, step=step)
+            event.summary.value.add().MergeFromString(b"".join(pieces))
+            self.trackers.add_event(event)
 
     def add_event(self, event: Any, step: Step, walltime: WallTime, sub_run: str = "") -> None:
         """Log an `Event` message. Without a `step` it keeps its own."""
         event.step = arguments.step(event.step if step is None else step)
         event.wall_time = arguments.wall_time(walltime)
+        if self.trackers.are_listening():
+            self.trackers.add_event(copy.deepcopy(event), sub_run)
         values = event.summary.value
         for value in values if sub_run else ():
             value.tag = events.stored_tag(sub_run, value.tag)
@@ -52,6 +86,16 @@ class Outlet(WriterHandle):
             logged=_points_of(event),
         )
         self.open().add_record(values[0].tag if values else "graph", record)
+
+    def flush(self) -> None:
+        """Flush the rank file and the trackers' files."""
+        super().flush()
+        self.trackers.flush()
+
+    def close(self, reason: str = "closed") -> None:
+        """Close them."""
+        super().close(reason)
+        self.trackers.close()
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Time a block."""

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-import torch.utils.tensorboard
 from tensorboard.compat.proto.event_pb2 import Event
-from torch.utils.tensorboard import summary
+from torch.utils.tensorboard import FileWriter, summary
+from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
 from tbmux._errors import UsageError
 from tbmux._format.events import MAX_STEP, REDUCTIONS
@@ -23,12 +23,13 @@ from tbmux._kinds.scalars import Key
 from tbmux._write import arguments, dtensors, hparams
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.outlet import Outlet, Step, WallTime
+from tbmux._write.trackers import FileOptions, Trackers
 
 _ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
 _UNWEIGHTED = 1.0
 
 
-class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
+class SummaryWriter(TorchWriter):
     """Torch's `SummaryWriter`, for every rank of a job at once.
 
     Create it on each rank with the same `log_dir`, and log without `if rank == 0`. No call is a
@@ -79,7 +80,8 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
         self.default_bins = list(histograms.TENSORFLOW_EDGES)
         self._audio_format = audio_format
         self._outlet = Outlet(
-            self.log_dir,
+            os.fspath(self.log_dir),
+            Trackers(os.fspath(self.log_dir), FileOptions(max_queue, flush_secs, filename_suffix)),
             rank=rank,
             world_size=world_size,
             auto_merge=bool(auto_merge),
@@ -137,6 +139,7 @@ class SummaryWriter(torch.utils.tensorboard.SummaryWriter):
             and not (double_precision or accumulate)
             and global_step.bit_length() < 62
             and (recorder := self._outlet.recorder) is not None
+            and FileWriter.add_event is self._outlet.trackers.unhooked
         ):
             recorder.add_scalar(tag, scalar_value, global_step, now())
             return

@@ -1,0 +1,63 @@
+"""A tracker that has hooked torch's writer gets from ours what it got before."""
+
+import sys
+
+import pytest
+import torch
+from torch.utils.tensorboard import FileWriter
+
+import tbmux
+from tests.support import streams
+from tests.support.processes import JOBS
+from tests.support.trackers import in_clearml, in_wandb, offline
+
+
+def before_and_after(tmp_path, tracker, read, modules=("torch.utils.tensorboard", "tbmux")):
+    for module in modules:
+        result = offline(
+            [sys.executable, JOBS / "tracked_job.py", tracker, module], tmp_path / module
+        )
+    assert "tbmux:" not in result.stderr
+    run = tmp_path / modules[1] / "runs" / "a"
+    assert {path.name for path in run.rglob("*tfevents*")} == {streams.stream(run).name}
+    assert streams.steps(run, "train/loss") == streams.steps(run, "image") == [0, 1, 2]
+    return (read(tmp_path / module) for module in modules)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tracker", "prefix"), [("wandb", ""), ("wandb root", "a/")])
+def test_wandb(tmp_path, tracker, prefix):
+    before, after = before_and_after(tmp_path, tracker, in_wandb)
+    assert [
+        len(before[prefix + key]) for key in ("train/loss", "image.filenames", "weights.bins")
+    ] == [3] * 3
+    assert set(after.pop("global_step")) == set(before.pop("global_step")) == {0, 1, 2}
+    assert after == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tracker", ["clearml", "clearml later"])
+def test_clearml(tmp_path, tracker):
+    before, after = before_and_after(tmp_path, tracker, in_clearml)
+    parameters, reports = before
+    assert "lr" in parameters
+    assert {"train", "accuracy", "Images", "Audio", "Histograms", "note"} <= {r[1] for r in reports}
+    assert after == before
+
+
+def test_a_hook_that_fails_is_one_warning(run, monkeypatch, caplog):
+    monkeypatch.setattr(FileWriter, "add_event", lambda *_: 1 / 0)
+    with tbmux.SummaryWriter(run) as writer:
+        for step in range(2):
+            writer.add_scalar("loss", 1.0, step)
+            writer.add_audio("clip", torch.zeros(9), step)
+    assert streams.steps(run, "loss") == streams.steps(run, "clip") == [0, 1]
+    assert ["ZeroDivisionError" in message for message in caplog.messages] == [True]
+
+
+def test_without_a_hook_a_scalar_takes_the_short_way(run, monkeypatch):
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("loss", 1.0, 0)
+        monkeypatch.setattr(writer._outlet, "add_scalar", None)
+        writer.add_scalar("loss", 1.0, 1)
+    assert streams.steps(run, "loss") == [0, 1]
