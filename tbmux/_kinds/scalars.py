@@ -46,6 +46,8 @@ class Key(NamedTuple):
     """Whether the value is the seconds of one block, to be added to the others of its step."""
     own_time: bool = False
     """Whether the caller gave the wall time, so that it must not be shared with a neighbour's."""
+    metadata: bytes = b""
+    """A serialised `SummaryMetadata`."""
 
     def extras(self) -> bytes:
         """Encode tbmux's fields for the event that holds this scalar."""
@@ -78,15 +80,16 @@ class ScalarEncoder:
     """Packs the scalars that were logged together at one step into one event."""
 
     def __init__(self) -> None:
-        self._templates: dict[str, bytes] = {}
+        self._templates: dict[tuple[str, bytes], bytes] = {}
         self._timer_totals: dict[str, tuple[int, float]] = {}
 
-    def _template(self, tag: str) -> bytes:
-        if tag not in self._templates:
+    def _template(self, tag: str, key: str | Key) -> bytes:
+        parts = tag, b"" if isinstance(key, str) else key.metadata
+        if parts not in self._templates:
             if len(self._templates) >= _MAX_TEMPLATES:
                 self._templates.clear()
-            self._templates[tag] = scalars.value_template(tag)
-        return self._templates[tag]
+            self._templates[parts] = scalars.value_template(*parts)
+        return self._templates[parts]
 
     def _timer_total(self, tag: str, step: int, seconds: float) -> float:
         """Return a timer's total at a step so far. It is logged in place of the one before."""
@@ -132,7 +135,7 @@ class ScalarEncoder:
             wall_times=times[first],
             steps=steps[first],
             counts=run_lengths(first, count),
-            templates=scalars.Pieces(list(map(self._template, stored))),
+            templates=scalars.Pieces(list(map(self._template, stored, keys))),
             picks=picks,
             values=values,
             added=(scalars.Pieces(list(endings)), ending[first]),

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from tbmux._format.arrays import Array
-from tbmux._format.events import MAX_STEP, utf8
+from tbmux._format.events import MAX_STEP, REDUCTIONS, utf8
 from tbmux._kinds.media import NoDataError
+from tbmux._kinds.scalars import Key
 from tbmux._write import dtensors
 
 
@@ -96,3 +97,15 @@ def scalar(value: Any) -> float:
     if values.size != 1:
         raise ValueError(f"expected one number, not shape {values.shape}; reduce it with .mean()")
     return float(values.item())
+
+
+def keyed(
+    tag: object, value: Any, reduce: str, weight: Any, *, accumulate: bool
+) -> tuple[Key, float]:
+    """Return a scalar, behind all that `add_scalar` says about it."""
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+    number, share = scalar(value), scalar(weight)
+    if share < 0:
+        raise ValueError(f"weight must not be negative, and is {share}")
+    return Key(text(tag), reduce=reduce, weight=share, accumulate=bool(accumulate)), number

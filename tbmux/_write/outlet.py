@@ -27,6 +27,10 @@ WallTime = float | None
 class Outlet(WriterHandle):
     """Gives what is logged its step and time, and hands it to the recorder and any trackers."""
 
+    default_step: Step = None
+    default_time: WallTime = None
+    """These stand in for a step and a time that a call leaves out."""
+
     def __init__(self, log_dir: str, trackers: Trackers, **settings: Any) -> None:
         """The `settings` are those of a `WriterHandle`."""
         self.trackers = trackers
@@ -39,8 +43,9 @@ class Outlet(WriterHandle):
 
     def add_scalar(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
         """Log a number."""
-        key = key if walltime is None else key._replace(own_time=True)
-        step, walltime = arguments.step(step), arguments.wall_time(walltime)
+        if walltime is not None or self.default_time is not None:
+            key = key._replace(own_time=True)
+        step, walltime = self._stamp(step, walltime)
         self.open().add_scalar(key, value, step, walltime)
         if self.trackers.are_listening():
             event = Event(wall_time=walltime, step=step)
@@ -49,11 +54,7 @@ class Outlet(WriterHandle):
 
     def add_media(self, tag: str, media: Media, step: Step, walltime: WallTime) -> None:
         """Have media encoded: in the background, unless a tracker needs it now."""
-        tag, step, walltime = (
-            arguments.text(tag),
-            arguments.step(step),
-            arguments.wall_time(walltime),
-        )
+        tag, (step, walltime) = arguments.text(tag), self._stamp(step, walltime)
         if not self.trackers.are_listening() or kind_named(media.kind).in_side_files:
             self.open().add_media(tag, walltime, step, media)
             return
@@ -71,8 +72,9 @@ class Outlet(WriterHandle):
 
     def add_event(self, event: Any, step: Step, walltime: WallTime, sub_run: str = "") -> None:
         """Log an `Event` message. Without a `step` it keeps its own."""
-        event.step = arguments.step(event.step if step is None else step)
-        event.wall_time = arguments.wall_time(walltime)
+        event.step, event.wall_time = self._stamp(
+            (event.step or None) if step is None else step, walltime
+        )
         if self.trackers.are_listening():
             self.trackers.add_event(copy.deepcopy(event), sub_run)
         values = event.summary.value
@@ -86,6 +88,12 @@ class Outlet(WriterHandle):
             logged=_points_of(event),
         )
         self.open().add_record(values[0].tag if values else "graph", record)
+
+    def _stamp(self, step: Step, walltime: WallTime) -> tuple[int, float]:
+        return (
+            arguments.step(self.default_step if step is None else step),
+            arguments.wall_time(self.default_time if walltime is None else walltime),
+        )
 
     def flush(self) -> None:
         """Flush the rank file and the trackers' files."""
@@ -112,6 +120,29 @@ class Outlet(WriterHandle):
     def trouble(self, tag: str, text: str) -> None:
         """Warn of what is wrong with some data."""
         self.open().losses.trouble(tag, text)
+
+
+class Nowhere(Outlet):
+    """Drops everything, and touches no storage."""
+
+    def __init__(self) -> None:
+        self.recorder = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Nowhere, ()
+
+    def _ignore(self, *_: Any, **__: Any) -> None:
+        pass
+
+    add_scalar = add_media = add_event = declare = trouble = flush = close = _ignore
+
+    def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:
+        """Time nothing."""
+        return contextlib.nullcontext()
+
+    def rank_file(self) -> str:
+        """Name no file."""
+        return ""
 
 
 def _points_of(event: Any) -> Logged | None:

@@ -14,7 +14,7 @@ from torch.utils.tensorboard import FileWriter, summary
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
 from tbmux._errors import UsageError
-from tbmux._format.events import MAX_STEP, REDUCTIONS
+from tbmux._format.events import MAX_STEP
 from tbmux._format.notes import Note
 from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
@@ -22,11 +22,11 @@ from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
 from tbmux._write import arguments, dtensors, hparams
 from tbmux._write.file_writer import RankFileWriter
-from tbmux._write.outlet import Outlet, Step, WallTime
+from tbmux._write.outlet import Nowhere, Outlet, Step, WallTime
 from tbmux._write.trackers import FileOptions, Trackers
 
 _ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
-_UNWEIGHTED = 1.0
+UNWEIGHTED = 1.0
 
 
 class SummaryWriter(TorchWriter):
@@ -49,6 +49,10 @@ class SummaryWriter(TorchWriter):
         total_steps: The step at which training will end, for `tbmux status`.
         audio_format: `"wav"` or `"flac"`.
     """
+
+    # What the layer for tensorboardX changes:
+    _write_to_disk = True
+    _file_writer_class = RankFileWriter
 
     def __init__(
         self,
@@ -79,17 +83,20 @@ class SummaryWriter(TorchWriter):
         self.flush_secs, self.filename_suffix = flush_secs, filename_suffix
         self.default_bins = list(histograms.TENSORFLOW_EDGES)
         self._audio_format = audio_format
-        self._outlet = Outlet(
-            os.fspath(self.log_dir),
-            Trackers(os.fspath(self.log_dir), FileOptions(max_queue, flush_secs, filename_suffix)),
-            rank=rank,
-            world_size=world_size,
-            auto_merge=bool(auto_merge),
-            flush_secs=flush_secs,
-            notes=tuple(notes),
-        )
-        self.file_writer = RankFileWriter(self._outlet, os.fspath(self.log_dir))  # type: ignore[assignment]
-        self.all_writers = {os.fspath(self.log_dir): self.file_writer}  # type: ignore[assignment]
+        path = os.fspath(self.log_dir)
+        self._outlet: Outlet = Nowhere()
+        if self._write_to_disk:
+            self._outlet = Outlet(
+                path,
+                Trackers(path, FileOptions(max_queue, flush_secs, filename_suffix)),
+                rank=rank,
+                world_size=world_size,
+                auto_merge=bool(auto_merge),
+                flush_secs=flush_secs,
+                notes=tuple(notes),
+            )
+        self.file_writer = self._file_writer_class(self._outlet, path)  # type: ignore[assignment]
+        self.all_writers = {path: self.file_writer}  # type: ignore[assignment]
 
     def _get_file_writer(self) -> Any:
         return self.file_writer
@@ -113,7 +120,7 @@ class SummaryWriter(TorchWriter):
         double_precision: bool = False,
         *,
         reduce: Literal["mean", "sum", "min", "max"] = "mean",
-        weight: float = _UNWEIGHTED,
+        weight: float = UNWEIGHTED,
         accumulate: bool = False,
     ) -> None:
         """Log a number.
@@ -134,7 +141,7 @@ class SummaryWriter(TorchWriter):
             and type(global_step) is int
             and type(tag) is str
             and walltime is None
-            and weight is _UNWEIGHTED
+            and weight is UNWEIGHTED
             and reduce == "mean"
             and not (double_precision or accumulate)
             and global_step.bit_length() < 62
@@ -144,13 +151,8 @@ class SummaryWriter(TorchWriter):
             recorder.add_scalar(tag, scalar_value, global_step, now())
             return
         try:
-            if reduce not in REDUCTIONS:
-                raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
-            value, share = arguments.scalar(scalar_value), arguments.scalar(weight)
-            if share < 0:
-                raise ValueError(f"weight must not be negative, and is {share}")
-            exact = value if double_precision else None
-            key = Key(arguments.text(tag), "", reduce, share, exact, bool(accumulate))
+            key, value = arguments.keyed(tag, scalar_value, reduce, weight, accumulate=accumulate)
+            key = key._replace(exact=value) if double_precision else key
             self._outlet.add_scalar(key, value, global_step, walltime)
         except Exception:
             with self._call("add_scalar", tag):
@@ -196,13 +198,18 @@ class SummaryWriter(TorchWriter):
         with self._call("add_hparams", run_name or "hparams"):
             session = hparams.summaries(hparam_dict, metric_dict, hparam_domain_discrete)
             run = hparams.sub_run(self._outlet, run_name, hparam_dict)
-            for message in session:
-                self._outlet.add_event(Event(summary=message), global_step, None, run)
-        for tag, value in metric_dict.items():
+        self._add_session(session, run, metric_dict, global_step)
+
+    def _add_session(
+        self, summaries: list[Any], run: str, metrics: Mapping[str, Any], step: Step
+    ) -> None:
+        with self._call("add_hparams", run):
+            for message in summaries:
+                self._outlet.add_event(Event(summary=message), step, None, run)
+        for tag, value in metrics.items():
             with self._call("add_hparams", tag):
-                self._outlet.add_scalar(
-                    Key(arguments.text(tag), run), arguments.scalar(value), global_step, None
-                )
+                key = Key(arguments.text(tag), run)
+                self._outlet.add_scalar(key, arguments.scalar(value), step, None)
 
     def add_audio(
         self,
@@ -422,8 +429,12 @@ class SummaryWriter(TorchWriter):
         with self._call("add_mesh", tag):
             parts = [None if p is None else arguments.array(p) for p in (vertices, colors, faces)]
             meshes.check(*parts)
-            rest = [config_dict, global_step, walltime]
-            super().add_mesh(arguments.text(tag), *parts, *rest)
+            mesh = self._mesh_summary(arguments.text(tag), parts, config_dict)
+            self._outlet.add_event(Event(summary=mesh), global_step, walltime)
+
+    def _mesh_summary(self, tag: str, parts: list[Any], config: Mapping[str, Any] | None) -> Any:
+        vertices, colors, faces = parts
+        return summary.mesh(tag, vertices, colors, faces, config)
 
     def flush(self) -> None:
         """Make the rank file current. After this, killing the process loses nothing.

@@ -28,6 +28,7 @@ KEYS = st.builds(
     weight=st.sampled_from([1.0, 1.0, 0.0, 2.5]),
     timer=st.just(False),
     own_time=st.just(True),
+    metadata=st.just(b""),
 )
 ITEMS = st.lists(
     st.tuples(KEYS, st.floats(), STEPS, st.sampled_from([0.0, 1.5, 1.7e9])), min_size=1
