@@ -53,6 +53,7 @@ class SummaryWriter(TorchWriter):
     # What the layer for tensorboardX changes:
     _write_to_disk = True
     _file_writer_class = RankFileWriter
+    _pixels = staticmethod(arguments.array)
 
     def __init__(
         self,
@@ -234,7 +235,7 @@ class SummaryWriter(TorchWriter):
     ) -> None:
         """Log an image: floats in [0, 1], or uint8."""
         with self._call("add_image", tag):
-            image = images.image(arguments.array(img_tensor), dataformats)
+            image = images.image(self._pixels(img_tensor), dataformats)
             self._outlet.add_media(tag, image, global_step, walltime)
 
     def add_images(
@@ -261,7 +262,7 @@ class SummaryWriter(TorchWriter):
     ) -> None:
         """Log an image with boxes, each given as (xmin, ymin, xmax, ymax)."""
         with self._call("add_image_with_boxes", tag):
-            pixels = arguments.array(img_tensor)
+            pixels = self._pixels(img_tensor)
             boxes = arguments.array(box_tensor, allow_empty=True)
             image = images.image_with_boxes(
                 pixels, dataformats, boxes, labels=labels, rescale=rescale, draw=summary.draw_boxes
