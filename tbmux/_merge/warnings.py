@@ -119,9 +119,16 @@ def _ranks_of_launch(directory: str, launch: Header, missing: set[int]) -> set[i
         if (name := names.parse_rank_file(entry.name))
     }
     ranks = {name.rank for name in files}
-    if not ranks & missing or (launch.launch is None and not ranks <= missing):
+
+    def has_launch(among: set[int]) -> bool:
+        newest = max((n for n in files if n.rank in among), key=lambda name: name.sequence)
+        header = read_header(files[newest]).header
+        same = header and (header.launch, header.world_size) == (launch.launch, launch.world_size)
+        return bool(same)
+
+    if not ranks & missing or not has_launch(ranks & missing):
         return set()
-    newest = max((n for n in files if n.rank in missing), key=lambda name: name.sequence)
-    header = read_header(files[newest]).header
-    same = header and (header.launch, header.world_size) == (launch.launch, launch.world_size)
-    return ranks & missing if same else set()
+    # A rank that has written to both has two runs, such as `train` and `val`.
+    if ranks - missing and (launch.launch is None or has_launch(ranks - missing)):
+        return set()
+    return ranks & missing

@@ -263,3 +263,10 @@ def test_a_time_that_is_not_finite_never_reaches_the_stream(run):
     tbmux.merge(run)
     assert all(event.wall_time >= 0 for event in streams.events(streams.stream(run)))
     assert streams.shown(run)["x"] == [(1, 1)]
+
+
+def test_a_run_that_only_some_ranks_log_to_is_not_taken_for_half_of_its_neighbour(tmp_path):
+    for name, rank in [("train", 0), ("train", 1), ("val", 0)]:
+        RankFile(tmp_path / name, rank).curve("x", [1]).close()
+    [summary] = tbmux.merge(tmp_path / "val")
+    assert (summary.missing_ranks, summary.warnings) == ((1,), ())
