@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tbmux._capture.logger import LogHandler, get_logger
     from tbmux._merge.api import merge
     from tbmux._merge.summary import MergeSummary
+    from tbmux._patch import patch
     from tbmux._report.tables import read_scalars
     from tbmux._write.writer import SummaryWriter
 
@@ -22,6 +23,7 @@ __all__ = [
     "capture_console",
     "get_logger",
     "merge",
+    "patch",
     "read_scalars",
 ]
 
@@ -33,6 +35,7 @@ _HOMES = {
     "capture_console": "_capture.console",
     "get_logger": "_capture.logger",
     "merge": "_merge.api",
+    "patch": "_patch",
     "read_scalars": "_report.tables",
 }
 
