@@ -29,6 +29,7 @@ _STREAM = re.compile(r"events\.out\.tfevents\.tbmux\.([0-9]+)")
 _RANK_FILE = re.compile(r"rank([0-9]{1,9})-(([0-9a-f]{4,})[0-9a-f]{12})(?:-([0-9]{1,6}))?\.tbmux")
 _LEFTOVER = re.compile(r"[.#].*|.*(~|\.sw[a-p]|\.tmp|\.bak|\.orig|\.part|\.crc)", re.DOTALL)
 _PARTS_DIRECTORY = re.compile(r"rank[0-9]{1,9}-([0-9a-f]{16,})")
+_SESSION = re.compile(r"hparams-[0-9a-f]{8}-([0-9]+)")
 _RANKS_PER_DIRECTORY = PARTS_PER_DIRECTORY = 100
 _MAX_NAME_BYTES = 200
 
@@ -116,6 +117,17 @@ def is_leftover(name: str) -> bool:
 def digest(*parts: object) -> str:
     """Return a short, stable name for some values."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def session(number: int, *shared: object) -> str:
+    """Name the sub-run of a rank's nth unnamed `add_hparams`, after what the ranks share."""
+    return f"hparams-{digest(*shared)[:8]}-{number}"
+
+
+def session_number(sub_run: str) -> int | None:
+    """Undo `session`."""
+    match = _SESSION.fullmatch(sub_run)
+    return int(match[1]) if match else None
 
 
 def safe_component(text: str) -> str:

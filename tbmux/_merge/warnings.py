@@ -9,6 +9,7 @@ from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._format.notes import BORROWED_RANK, Header
 from tbmux._merge.mixups import mixups
+from tbmux._merge.sessions import split_sessions
 from tbmux._merge.state import StreamState
 from tbmux._storage import Entry, local
 from tbmux._store import MAX_WORLD_SIZE, Inventory, RunReader, Source, describe_ranks, read_header
@@ -28,6 +29,7 @@ def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
         found += _unknown_ranks(reader)
     if reader.inventory.foreign:
         found += mixups(reader)
+    found += split_sessions(reader)
     if missing := missing_ranks(sources):
         latest = max(sources, key=Source.recency).header
         found += _split_run(reader.run, reader.inventory, latest, set(missing))

@@ -52,6 +52,4 @@ def sub_run(handle: WriterHandle, run_name: str | os.PathLike[str] | None, hpara
     shared = identity.launch or sorted(
         (str(name), repr(_plain(value))) for name, value in hparams.items()
     )
-    return (
-        f"hparams-{names.digest(shared, family.spawn_call())[:8]}-{next(recorder.hparams_sessions)}"
-    )
+    return names.session(next(recorder.hparams_sessions), shared, family.spawn_call())

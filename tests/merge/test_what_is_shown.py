@@ -195,3 +195,15 @@ def test_the_lowest_ranks_graph_counts_even_if_it_comes_late(run):
             writer.add_graph(module, torch.zeros(1))
     [graph] = [event.graph_def for event in streams.events(streams.stream(run)) if event.graph_def]
     assert b"sigmoid" in graph
+
+
+def test_hparams_that_differ_between_ranks_with_no_launch_id_are_named(run):
+    def logging_arguments(rank, **options):
+        arguments = {"lr": 0.1, "noise": math.nan, "local_rank": rank, "seed": str(7 + rank)}
+        return lambda writer: writer.add_hparams(arguments, {"score": rank}, **options)
+
+    [warning] = log_on_ranks(run / "a", *map(logging_arguments, range(3))).warnings
+    assert re.search(r"3 sessions.* differ in 'local_rank', 'seed'\. .*run_name=", warning)
+    named = (logging_arguments(rank, run_name="one") for rank in range(3))
+    assert log_on_ranks(run / "b", *named).warnings == ()
+    assert log_on_ranks(run / "c", *map(logging_arguments, [0, 0, 0])).warnings == ()
