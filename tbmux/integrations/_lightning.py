@@ -1,7 +1,10 @@
 """What the loggers of `lightning.pytorch`, `pytorch_lightning` and Fabric share."""
 
+import contextlib
 import functools
+import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -13,6 +16,7 @@ from tbmux._write.writer import SummaryWriter, outlet_of
 from tbmux.integrations import _versions
 
 Init = TypeVar("Init", bound=Callable[..., None])
+Logger = TypeVar("Logger", bound=type)
 
 
 def with_ticket(init: Init) -> Init:
@@ -23,7 +27,18 @@ def with_ticket(init: Init) -> Init:
         init(self, *args, **kwargs)
         self._ticket = _versions.new_ticket(self._versions_directory())
 
+    vars(extended)["__signature__"] = inspect.signature(init)  # getfullargspec ignores `wraps`
     return cast(Init, extended)
+
+
+def without_short_name(logger_class: Logger) -> Logger:
+    """Let `TensorBoardLogger` go on meaning the stock logger to LightningCLI.
+
+    It refuses a short name that two loaded classes have, but overlooks private classes.
+    """
+    logger_class.__qualname__ = f"_{logger_class.__name__}"
+    setattr(sys.modules[logger_class.__module__], logger_class.__qualname__, logger_class)  # pickle
+    return logger_class
 
 
 class EveryRank:
@@ -35,6 +50,7 @@ class EveryRank:
     # The stock logger's:
     LOGGER_JOIN_CHAR: str
     _experiment: Any
+    _fs: Any
     _kwargs: dict[str, Any]
     _name: str
     _prefix: str
@@ -93,9 +109,21 @@ class EveryRank:
     def finalize(self, status: str) -> None:
         """Close this rank's writer. It reopens if another stage logs."""
         self._saved = False
-        if status == "success":
+        if status == "success" and hasattr(self, "NAME_HPARAMS_FILE"):  # Fabric's has none
             self.save()
-        outlet_of(self.experiment).close("crashed" if status == "failed" else "closed")
+        if self._experiment is not None or self._children_have_begun():
+            outlet_of(self.experiment).close("crashed" if status == "failed" else "closed")
+
+    def _children_have_begun(self) -> bool:
+        """Tell whether the run exists. The parent of `ddp_spawn` merges what killed ranks left."""
+        with contextlib.suppress(OSError):
+            if self._version is None:
+                root, free = self._versions_directory(), self._get_next_version()  # type: ignore[attr-defined]
+                self._version = within(
+                    STALL_SECONDS, lambda: _versions.find(root, self._ticket, free)
+                )
+            return self._version is not None and bool(self._fs.isdir(self.log_dir))  # type: ignore[attr-defined]
+        return False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_version": self.version, "_experiment": None}

@@ -48,24 +48,16 @@ def claim(root: str, ticket: str, next_free: int) -> int:
     """Return the version that this launch's logger has under `root`, or take a new one."""
     if storage.is_url(root):
         return int(store.agree(f"version/{root}/{ticket}", str(next_free)) or next_free)
-    mine = _own_claim(root, ticket)
-    signature = mine.signature.encode()
-
-    def seat(version: int) -> str:
-        return f"{root}/version_{version}/{names.CLAIM}-{mine.seat}"
+    mine, claims = _own_claim(root, ticket), _recent_claims(root, next_free)
 
     def join(version: int, first: _Claim) -> bool:
         if first.signature == mine.signature:
             return True
-        free = mine.fits(first) and first.seat != mine.seat
-        return free and local.claim(seat(version), signature) == signature
+        free, signature = mine.fits(first) and first.seat != mine.seat, mine.signature.encode()
+        return free and local.claim(_seat(root, version, mine), signature) == signature
 
-    recent = range(next_free - 1, max(next_free - _MAX_LOOK_BACK, -1), -1)
-    claims = {version: first for version in recent if (first := _read(root, version))}
-    for version, first in claims.items():
-        signed = mine.fits(first) and local.read_all(seat(version)) == signature
-        if signed or first.signature == mine.signature:
-            return version
+    if (signed := _signed(root, mine, claims)) is not None:
+        return signed
     latest = next((version for version, first in claims.items() if mine.fits(first)), None)
     if latest is not None and join(latest, claims[latest]):
         return latest
@@ -75,6 +67,31 @@ def claim(root: str, ticket: str, next_free: int) -> int:
         if (first := _read(root, version)) and join(version, first):
             break
     return version
+
+
+def find(root: str, ticket: str, next_free: int) -> int | None:
+    """Return the version that this process or its children have claimed. This writes nothing."""
+    if storage.is_url(root):
+        return None
+    return _signed(root, _own_claim(root, ticket), _recent_claims(root, next_free))
+
+
+def _recent_claims(root: str, next_free: int) -> dict[int, _Claim]:
+    recent = range(next_free - 1, max(next_free - _MAX_LOOK_BACK, -1), -1)
+    return {version: first for version in recent if (first := _read(root, version))}
+
+
+def _seat(root: str, version: int, mine: _Claim) -> str:
+    return f"{root}/version_{version}/{names.CLAIM}-{mine.seat}"
+
+
+def _signed(root: str, mine: _Claim, claims: dict[int, _Claim]) -> int | None:
+    signature = mine.signature.encode()
+    for version, first in claims.items():
+        is_seated = mine.fits(first) and local.read_all(_seat(root, version, mine)) == signature
+        if is_seated or first.signature == mine.signature:
+            return version
+    return None
 
 
 def _own_claim(root: str, ticket: str) -> _Claim:

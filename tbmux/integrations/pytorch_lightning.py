@@ -7,12 +7,13 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "pytorch-lightning", "pytorch-lightning")) from error
 
-from tbmux.integrations._lightning import EveryRank, with_ticket
+from tbmux.integrations._lightning import EveryRank, with_ticket, without_short_name
 from tbmux.integrations._timing import Timing
 
 __all__ = ["TensorBoardLogger", "TimingCallback"]
 
 
+@without_short_name
 class TensorBoardLogger(EveryRank, loggers.TensorBoardLogger):
     """The stock logger, with the same arguments, whose `experiment` is real on every rank."""
 

@@ -1,5 +1,6 @@
 import importlib
 import inspect
+import itertools
 import json
 import os
 import sys
@@ -59,7 +60,7 @@ def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_fork"])
 def test_the_run_is_merged_after_an_exception(tmp_path, strategy):
     result = execute(
         sys.executable, JOB, "lightning.pytorch", strategy, tmp_path, "fail", status=None
@@ -125,6 +126,14 @@ def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
     theirs = importlib.import_module(f"{stock}.loggers").TensorBoardLogger
     assert issubclass(ours, theirs)
     assert inspect.signature(ours) == inspect.signature(theirs)
+    assert inspect.getfullargspec(ours.__init__)[:4] == inspect.getfullargspec(theirs.__init__)[:4]
+    assert inspect.getfullargspec(ours).args == inspect.getfullargspec(theirs).args
+    for status, version in itertools.product(["failed", "finished", "success"], [None, 3]):
+        for kind, root in ((ours, "ours"), (theirs, "theirs")):
+            kind(f"{root}{status}{version}", version=version).finalize(status)
+        assert os.path.exists(f"ours{status}{version}") == os.path.exists(
+            f"theirs{status}{version}"
+        )
     assert [ours("logs").version for _ in range(2)] == [0, 1]
 
 
@@ -142,3 +151,22 @@ def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
 def test_a_missing_framework_is_named_with_its_command(module, package):
     source = f"import sys; sys.modules[{package!r}] = None; import tbmux.integrations.{module}"
     assert f"pip install {package.replace('_', '-')}" in python(source, status=1).stderr
+
+
+@pytest.mark.slow
+def test_lightning_cli_takes_the_short_name_for_the_stock_logger_and_the_full_one_for_ours():
+    source = """
+        from lightning.pytorch import LightningModule, cli, loggers
+        from tbmux.integrations.lightning import TensorBoardLogger
+
+        for name, kind in [
+            ("TensorBoardLogger", loggers.TensorBoardLogger),
+            ("tbmux.integrations.lightning.TensorBoardLogger", TensorBoardLogger),
+        ]:
+            options = [f"--trainer.logger={name}", "--trainer.logger.save_dir=logs"]
+            made = cli.LightningCLI(LightningModule, run=False, args=options)
+            print(type(made.trainer.logger) is kind)
+        print(made.config.trainer.logger.class_path)
+    """
+    full_name = "tbmux.integrations.lightning.TensorBoardLogger"
+    assert python(source).stdout.split() == ["True", "True", full_name]
