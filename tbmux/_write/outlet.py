@@ -18,7 +18,7 @@ from tbmux._record.handle import WriterHandle
 from tbmux._store import kind_of
 from tbmux._write import arguments
 from tbmux._write.timer import Timer
-from tbmux._write.trackers import Trackers
+from tbmux._write.trackers import FileOptions, Trackers
 
 Step = int | None
 WallTime = float | None
@@ -117,6 +117,10 @@ class Outlet(WriterHandle):
             recorder.flush()
         return self.find_recorder().sink.latest_file
 
+    def expect_repeats(self, tag: str) -> None:
+        """Do not warn of a tag's hidden points, because a framework repeats it by its design."""
+        self.open().may_repeat.add(tag)
+
     def trouble(self, tag: str, text: str) -> None:
         """Warn of what is wrong with some data."""
         self.open().losses.trouble(tag, text)
@@ -126,7 +130,7 @@ class Nowhere(Outlet):
     """Drops everything, and touches no storage."""
 
     def __init__(self) -> None:
-        self.recorder = None
+        self.recorder, self.trackers = None, Trackers("", FileOptions(0, 0, ""))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Nowhere, ()
@@ -134,7 +138,8 @@ class Nowhere(Outlet):
     def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    add_scalar = add_media = add_event = declare = trouble = flush = close = _ignore
+    add_scalar = add_media = add_event = flush = close = _ignore
+    declare = expect_repeats = trouble = _ignore
 
     def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:
         """Time nothing."""

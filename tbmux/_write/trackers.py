@@ -72,8 +72,9 @@ class Trackers:
 
     def mute(self) -> None:
         """Pass nothing on. That is for a rank on which the stock writer would not be called."""
-        self.close()
-        self._is_muted = True
+        if not self._is_muted:
+            self.close()
+            self._is_muted = True
 
     def are_listening(self) -> bool:
         """Tell whether events have to be passed on."""

@@ -8,12 +8,14 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from lightning_utilities.core.rank_zero import rank_zero_only
+
 from tbmux import _storage as storage
 from tbmux._process.threads import within
 from tbmux._record.limits import STALL_SECONDS
 from tbmux._warnings import warn
 from tbmux._write.writer import SummaryWriter, outlet_of
-from tbmux.integrations import _versions
+from tbmux.integrations import _self_log, _versions
 
 Init = TypeVar("Init", bound=Callable[..., None])
 Logger = TypeVar("Logger", bound=type)
@@ -86,17 +88,22 @@ class EveryRank:
         if self._experiment is None:
             self._experiment = SummaryWriter(self.log_dir, **self._kwargs)  # type: ignore[attr-defined]
         writer: SummaryWriter = self._experiment
+        if getattr(rank_zero_only, "rank", 0):
+            outlet_of(writer).trackers.mute()
         return writer
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Log this rank's own values. The merge shows each rank's curve, and their mean."""
-        writer = self.experiment
+        """Log this rank's own values. The merge combines them as `sync_dist=True` would."""
+        writer, origin = self.experiment, _self_log.origin_of(metrics.keys())
         for name, value in metrics.items():
             tag = f"{self._prefix}{self.LOGGER_JOIN_CHAR}{name}" if self._prefix else name
+            if name in origin.repeating:
+                outlet_of(writer).expect_repeats(tag)
             try:
-                (writer.add_scalars if isinstance(value, dict) else writer.add_scalar)(
-                    tag, value, step
-                )
+                if isinstance(value, dict):
+                    writer.add_scalars(tag, value, step)
+                else:
+                    writer.add_scalar(tag, value, step, **origin.keywords.get(name, {}))
             except TypeError as error:
                 raise ValueError(str(error)) from error  # as the stock logger does
 

@@ -47,6 +47,7 @@ class Timing:
             figures["remaining"] = pace * max(self._total - done, 0)
         if writer := self._writer(trainer):
             for name, seconds in figures.items():
+                outlet_of(writer).expect_repeats(TIMER_PREFIX + name)  # at each micro-batch
                 writer.add_scalar(TIMER_PREFIX + name, seconds, step)
         return ", ".join(f"{_clock(seconds)} {name}" for name, seconds in figures.items())
 

@@ -92,6 +92,22 @@ def test_the_speech_example_keeps_the_clips_that_the_stock_logger_loses(tmp_path
     eventually(check)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_self_log_shows_what_sync_dist_would(package):
+    result = execute(sys.executable, JOBS / "reductions_job.py", package)
+    [warning] = [line for line in result.stderr.splitlines() if "tbmux:" in line]
+    assert "'apart' is shown as the plain mean" in warning
+
+    shown = streams.shown("logs/lightning_logs/version_0")
+    names = [tag.removeprefix("synced/") for tag in shown if tag.startswith("synced/")]
+    assert len(names) == 3 * 7 * 4 + 4 + 2  # three loaders, seven reductions, four tags; the rest
+    for name in names:
+        assert dict(shown[name]) == pytest.approx(dict(shown[f"synced/{name}"]), abs=1e-4), name
+        assert shown[f"workers/{name}/rank0"] != shown[f"workers/{name}/rank1"]
+    assert [shown[name][0][1] for name in ("accuracy", "correct", "whole")] == [0.75, 3, 0.75]
+
+
 def test_fabric(tmp_path, serve):
     source = """
         import sys, torch
@@ -104,8 +120,10 @@ def test_fabric(tmp_path, serve):
         for step in range(3):
             fabric.log_dict({"loss": torch.tensor(step + 2.0 * fabric.global_rank)}, step)
         fabric.logger.experiment.add_audio("clip", torch.zeros(9))
+        for value in range(21):
+            fabric.log("no step", value)
     """
-    python(source)
+    assert "'p-no step'" in python(source).stderr
     [run] = (tmp_path / "logs" / "lightning_logs").iterdir()
     for server in serve(run):
         eventually(lambda: server.scalars("p-loss") == curve(range(3), 1))
