@@ -16,12 +16,15 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real)
 
 
-def log_values(writer: SummaryWriter, values: Mapping[str, Any], step: int) -> None:
+def log_values(
+    writer: SummaryWriter, values: Mapping[str, Any], step: int, **keywords: Any
+) -> None:
     """Log numbers, text and dictionaries of numbers. The rest is meant for other trackers."""
     for tag, value in values.items():
         if _is_number(value):
-            writer.add_scalar(tag, value, step)
+            writer.add_scalar(tag, value, step, **keywords)
         elif isinstance(value, str):
-            writer.add_text(tag, value, step)
+            writer.add_text(tag, value, step, **keywords)
         elif isinstance(value, Mapping):
-            writer.add_scalars(tag, {str(k): v for k, v in value.items() if _is_number(v)}, step)
+            group = {str(name): each for name, each in value.items() if _is_number(each)}
+            writer.add_scalars(tag, group, step, **keywords)

@@ -11,7 +11,7 @@ from tests.support.ranks import curve
 
 def test_accelerate_launch(run, serve):
     source = """
-        import json, sys, torch
+        import pickle, sys, torch
         from accelerate import Accelerator
         from accelerate.tracking import GeneralTracker
         from tbmux.integrations.accelerate import attach
@@ -23,11 +23,16 @@ def test_accelerate_launch(run, serve):
                 print("other tracker", accelerator.process_index, step)
 
         accelerator = Accelerator(cpu=True, log_with=Other())
-        accelerator.init_trackers("project")
         writer, rank = attach(accelerator, sys.argv[1]), accelerator.process_index
+        accelerator.init_trackers("project", config={"lr": 0.1, "betas": [0.9, 0.99]})
+        assert accelerator.get_tracker("tensorboard", unwrap=True) is writer
+        accelerator.get_tracker("tensorboard").log_images({"grid": torch.rand(2, 3, 4, 4)}, 1)
+        assert isinstance(accelerator.get_tracker("other"), Other) == (rank == 0)
         for step in (0, 1, None):
             loss = torch.tensor((2 if step is None else step) + 2.0 * rank)
             accelerator.log({"loss": loss, "note": "hi", "table": [1, 2]}, step=step)
+        copy = pickle.loads(pickle.dumps(accelerator))
+        copy.log({"tokens": 5}, 3, {"tensorboard": {"reduce": "sum"}})
         writer.add_audio("clip", torch.zeros(9))
         accelerator.end_training()
         assert not writer._outlet.recorder
@@ -41,11 +46,16 @@ def test_accelerate_launch(run, serve):
     ]
     address = ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
     result = execute(*launcher, *address, script(source)[1], run)
-    assert result.stdout.splitlines() == [f"other tracker 0 {step}" for step in (0, 1, None)]
+    assert result.stdout.splitlines() == [f"other tracker 0 {step}" for step in (0, 1, None, 3)]
+    assert "tbmux:" not in result.stderr
+    assert ["0.99" in path.read_text() for path in run.glob("*/hparams.yml")] == [True]
     for server in serve(run):
         eventually(lambda: server.scalars("loss") == curve(range(3), 1))
         eventually(lambda: server.tags("audio") == {"clip/rank0", "clip/rank1"})
-        eventually(lambda: len(server.tags("text")) == 2)
+        eventually(lambda: len(server.tags("text")) == len(server.tags("images")) == 2)
+        eventually(lambda: server.scalars("tokens") == [(3, 10)])
+        config = {"lr": 0.1, "betas": "[0.9, 0.99]"}
+        eventually(lambda: [session["hparams"] for session in server.sessions()] == [config])
 
 
 TRAINER = """
