@@ -70,7 +70,9 @@ TRAINER = """
 
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
-    data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(9, (64, 5))]
+    rows = torch.randint(9, (64, 9))
+    rows[:, 0] = 8
+    data = [{"input_ids": ids, "labels": ids.where(ids > 3, -100)} for ids in rows]
     arguments = transformers.TrainingArguments(
         "out", use_cpu=True, ddp_backend="gloo", max_steps=6, logging_steps=2, save_strategy="no",
         per_device_train_batch_size=2, gradient_accumulation_steps=2, report_to="none",
@@ -107,9 +109,61 @@ def test_the_transformers_trainer(serve):
         }
         first, second = (dict(scalars[f"workers/train/local_loss/rank{rank}"]) for rank in range(2))
         assert first[2] != second[2]
-        assert (first[4] + second[4]) / 2 == pytest.approx(dict(scalars["train/loss"])[4], abs=1e-4)
+        mean = dict(scalars["train/local_loss"])[4]
+        assert mean == pytest.approx(dict(scalars["train/loss"])[4], abs=1e-5)
+        assert mean != pytest.approx((first[4] + second[4]) / 2, abs=1e-5)
         assert (math.isnan(first[6]), math.isnan(second[6])) == (False, True)
         assert math.isfinite(dict(scalars["train/loss"])[6])
 
     for server in serve(run):
         eventually(lambda: check(server))
+
+
+UNEQUAL = """
+    import os, sys, torch, transformers
+    from tbmux.integrations.transformers import TensorBoardCallback
+
+    class OwnMean(transformers.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            outputs = model(**inputs)
+            return (outputs.loss, outputs) if return_outputs else outputs.loss
+
+    def collate(_):
+        ids = torch.zeros(1, 9, dtype=torch.long)
+        labels = ids.clone()
+        labels[:, 9 if os.environ["RANK"] == "1" else 3 :] = -100
+        return {"input_ids": ids, "labels": labels}
+
+    sizes = dict(vocab_size=16, hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    for name, kind, options in [
+        ("stock", transformers.Trainer, {}),
+        ("accumulating", transformers.Trainer, {"gradient_accumulation_steps": 3}),
+        ("unscaled", transformers.Trainer, {"average_tokens_across_devices": False}),
+        ("own mean", OwnMean, {}),
+        ("gpt2", transformers.Trainer, {}),
+    ]:
+        family = transformers.GPT2Config if name == "gpt2" else transformers.LlamaConfig
+        model = transformers.AutoModelForCausalLM.from_config(family(**sizes))
+        torch.nn.init.zeros_(model.lm_head.weight)  # so every token costs ln 16
+        os.environ["TENSORBOARD_LOGGING_DIR"] = f"out/runs/{name}"
+        arguments = transformers.TrainingArguments(
+            "out", use_cpu=True, ddp_backend="gloo", max_steps=44, logging_steps=2, eval_steps=2,
+            learning_rate=0, per_device_train_batch_size=1, save_strategy="no", report_to="none",
+            eval_strategy="steps", include_num_input_tokens_seen="all", **options,
+        )
+        data, callbacks = [{"input_ids": [0]}] * 12, [TensorBoardCallback()]
+        kind(model, arguments, collate, data, data[:2], callbacks=callbacks).train()
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
+    assert "tbmux:" not in execute(*torchrun(2), script(UNEQUAL)[1]).stderr
+    for name in ("stock", "accumulating", "unscaled", "own mean", "gpt2"):
+        shown = streams.shown(f"out/runs/{name}")
+        # The Trainer's own loss for GPT-2 is a little low: it counts each row's first label.
+        right = shown["train/loss"][0][1] if name == "gpt2" else math.log(16)
+        ranks = [f"workers/train/local_loss/rank{rank}" for rank in (0, 1)]
+        for tag in ("train/loss", "train/local_loss", *ranks):
+            values = [value for _, value in shown[tag]]
+            assert values == pytest.approx([right] * 22, abs=1e-3), (name, tag)
