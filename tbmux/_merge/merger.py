@@ -136,7 +136,9 @@ class Merger:
 
     def _acquire(self) -> None:
         local.make_directories(self.out)
-        local.make_inside(self.out, names.STAGING)
+        place = publish.workplace(self.out)
+        local.make_inside(self.out, place.staging)
+        self._lock.path = f"{self.out}/{place.lock}"
         while not self._lock.try_acquire():
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)

@@ -10,7 +10,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._format import events, names
@@ -26,6 +26,24 @@ def is_run(directory: str) -> bool:
     return any(local.stat(f"{directory}/{name}") for name in (names.RANKS, names.STATE))
 
 
+class Workplace(NamedTuple):
+    """Where a run's merges take turns and stage their files, relative to the run."""
+
+    lock: str
+    staging: str
+
+
+def workplace(out: str) -> Workplace:
+    """Keep to the first release's places in a run that it has merged: its job may still run."""
+    if local.stat(f"{out}/{names.FIRST_RELEASE_STAGING}"):
+        return Workplace(names.FIRST_RELEASE_MERGE_LOCK, names.FIRST_RELEASE_STAGING)
+    return Workplace(names.MERGE_LOCK, names.STAGING)
+
+
+def _staging(out: str) -> str:
+    return f"{out}/{workplace(out).staging}"
+
+
 class Batch:
     """What one pass adds to a run's directory."""
 
@@ -34,7 +52,7 @@ class Batch:
     ) -> None:
         """`started` gives the time at which TensorBoard should say that a new stream began."""
         self._out, self._generation, self._files, self._started = out, generation, files, started
-        self._prefix = secrets.token_hex(4)
+        self._staging, self._prefix = _staging(out), secrets.token_hex(4)
         self._staged: dict[str, str] = {}
         self._before = set(files.sizes)
         self._buffers: dict[str, list[Buffer]] = {}
@@ -46,7 +64,7 @@ class Batch:
     ) -> str:
         name = f"{self._prefix}-{len(self._files.steps)}"
         self._files.steps.append(InstallStep(action, name, os.fsencode(target), offset))
-        return f"{self._out}/{names.STAGING}/{name}"
+        return f"{self._staging}/{name}"
 
     def relative_directory(self, sub_run: str) -> str:
         """Return where a sub-run goes. It steps aside for a run that has a merge of its own."""
@@ -113,17 +131,17 @@ class Batch:
         self._flush()
         self._files.steps.sort(key=lambda step: step.action == "empty")
         for step in self._files.steps:
-            local.sync(f"{self._out}/{names.STAGING}/{step.staged}")
+            local.sync(f"{self._staging}/{step.staged}")
 
 
 def has_staged_files(out: str) -> bool:
     """Tell whether a pass is under way, or was cut short."""
-    return bool(local.names(f"{out}/{names.STAGING}"))
+    return bool(local.names(_staging(out)))
 
 
 def install(out: str, files: Files) -> None:
     """Carry out the committed steps that are left."""
-    staging = f"{out}/{names.STAGING}"
+    staging = _staging(out)
     for action, name, location, offset in files.steps:
         relative = os.fsdecode(location)
         staged, target = local.stat(f"{staging}/{name}"), f"{out}/{relative}"
@@ -157,7 +175,7 @@ def _append_missing(staged: storage.Entry, target: str, offset: int) -> None:
 
 def discard_staged_files(out: str) -> None:
     """Remove what an uncommitted pass has left behind."""
-    staging = f"{out}/{names.STAGING}"
+    staging = _staging(out)
     for name in local.names(staging):
         local.remove(f"{staging}/{name}")
 

@@ -166,7 +166,7 @@ class AutoMerge:
                 return
             if getattr(sys, "frozen", False) or not sys.executable:
                 raise FileNotFoundError("there is no Python interpreter to start")
-            local.make_inside(self._run, names.STATE)
+            local.make_inside(self._run, names.SCRATCH)
             if lock.try_acquire():
                 local.remove(f"{self._run}/{names.HELPER_ALERT}")
                 self._helper = self._start_helper()

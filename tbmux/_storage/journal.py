@@ -37,7 +37,7 @@ class Journal:
     """One process's view of a run's state file. Write only under the merge's lock."""
 
     def __init__(self, run: str) -> None:
-        self._path = f"{run}/{names.STATE_FILE}"
+        self._run, self._path = run, f"{run}/{names.STATE_FILE}"
         self._seen: tuple[bytes, int] | None = None  # its heading, which is random, and its size
         self._sizes: list[int] = []  # of the entries
 
@@ -87,7 +87,7 @@ class Journal:
         """Commit an entry that holds the whole state, in a new file."""
         heading = _MAGIC + secrets.token_bytes(_HEADING_BYTES - len(_MAGIC))
         data, self._seen = snapshot.records(), None
-        local.replace(self._path, heading + data)
+        local.replace_in_run(self._run, names.STATE_FILE, heading + data)
         self._seen, self._sizes = (heading, len(heading) + len(data)), [len(data)]
 
     def remove(self) -> None:

@@ -15,6 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
+from tbmux._format.names import SCRATCH
+
 Buffer = bytes | bytearray | memoryview
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -236,14 +238,24 @@ def rename(source: str, target: str) -> None:
     os.replace(source, target)
 
 
-def replace(path: str, data: bytes) -> None:
-    """Give a file new content in one step: a reader sees the old or the new."""
-    draft = f"{path}.new"
+def replace(path: str, data: bytes, drafts: str | None = None) -> None:
+    """Give a file new content in one step: a reader sees the old or the new.
+
+    The content is first written in the directory `drafts`, or else beside the file.
+    """
+    directory, name = os.path.split(path)
+    draft = os.path.join(drafts or directory, f"{name}.new")
     remove(draft)  # one that a killed process left may belong to another user
     with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
         _write_all(descriptor, data)
         os.fsync(descriptor)
     rename(draft, path)
+
+
+def replace_in_run(run: str, relative: str, data: bytes) -> None:
+    """Do `replace`, with the draft among the run's other passing files."""
+    make_inside(run, SCRATCH)
+    replace(f"{run}/{relative}", data, f"{run}/{SCRATCH}")
 
 
 @contextlib.contextmanager

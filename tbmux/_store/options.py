@@ -88,7 +88,7 @@ class Options:
 
     def save(self, run: str) -> None:
         """Save the options with a run."""
-        local.replace(f"{run}/{names.OPTIONS}", self.to_json().encode())
+        local.replace_in_run(run, names.OPTIONS, self.to_json().encode())
 
     @classmethod
     def load(cls, run: str) -> "Options":

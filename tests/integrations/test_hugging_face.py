@@ -1,4 +1,6 @@
 import math
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -167,3 +169,29 @@ def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
         for tag in ("train/loss", "train/local_loss", *ranks):
             values = [value for _, value in shown[tag]]
             assert values == pytest.approx([right] * 22, abs=1e-3), (name, tag)
+
+
+BUSY_RUN = """
+    import time, tbmux
+
+    for step in range(12):
+        with tbmux.SummaryWriter("out/runs/a") as writer:
+            writer.add_scalar("loss", 1, step)
+            writer.flush()
+            tbmux.merge("out/runs/a", rebuild=step % 2, ranks=str(step))
+            time.sleep(0.1)
+"""
+
+
+@pytest.mark.slow
+def test_no_file_that_an_upload_to_the_hub_lists_ever_vanishes():
+    from huggingface_hub.utils import DEFAULT_IGNORE_PATTERNS, filter_repo_objects
+
+    seen = set()
+    with subprocess.Popen(script(BUSY_RUN)) as job:
+        while job.poll() is None:
+            seen |= {f"{top}/{name}" for top, _, files in os.walk("out") for name in files}
+    assert job.returncode == 0
+    vanished = [path for path in seen if not os.path.exists(path)]
+    assert any(path.endswith("merge.lock") for path in vanished)
+    assert not list(filter_repo_objects(vanished, ignore_patterns=DEFAULT_IGNORE_PATTERNS))

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import tbmux
+from tbmux._format import names
 from tbmux._merge import rebuilds
 from tbmux._merge.merger import Merger
 from tests.support import streams
@@ -110,7 +111,7 @@ def test_without_room_there_is_no_try_and_scalars_stay_current(run, monkeypatch)
         assert "Make room" in merger.problems()[0]
         with pytest.raises(tbmux.TbmuxError, match="MB of free space"):
             tbmux.merge(run)
-        assert not os.listdir(run / ".tbmux" / "staging")
+        assert not os.listdir(run / names.STAGING)
         patch.setattr(shutil, "disk_usage", lambda _: Usage(size * 3 // 2))
         with pytest.raises(tbmux.TbmuxError, match="leave room for the job"):
             Merger(str(run), automatic=True).merge()
@@ -136,7 +137,7 @@ def test_the_job_is_told_while_it_runs_that_there_is_no_room(small_disk):
         print(said[0].getMessage())
     """
     assert "Make room" in python(source, run).stdout
-    eventually(lambda: not (run / ".tbmux" / "helper.lock").exists())
+    eventually(lambda: not (run / names.HELPER_LOCK).exists())
 
 
 def test_a_late_point_is_not_averaged_without_what_a_deleted_file_gave(run):

@@ -75,7 +75,7 @@ def test_an_owner_that_was_given_up_for_dead_is_stopped(path):
 
 def test_a_second_merge_waits_its_turn_and_exits_with_its_data_published(run):
     RankFile(run, 0).curve("x", [1]).write()
-    (run / names.STATE).mkdir()
+    (run / names.SCRATCH).mkdir(parents=True)
     held = Lock(str(run / names.MERGE_LOCK))
     assert held.try_acquire()
     with background(*TBMUX, "merge", run) as second:

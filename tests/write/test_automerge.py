@@ -140,7 +140,7 @@ def test_a_helper_that_cannot_run_costs_one_warning(run, monkeypatch, caplog, in
 
 def test_the_wait_for_the_merge_is_bounded(run, monkeypatch, caplog):
     monkeypatch.setattr(automerge, "FINISH_SECONDS", 0.3)
-    (run / names.STATE).mkdir(parents=True)
+    (run / names.SCRATCH).mkdir(parents=True)
     assert Lock(str(run / names.MERGE_LOCK)).try_acquire()
     with tbmux.SummaryWriter(run) as writer:
         writer.add_scalar("x", 1, 1)
@@ -227,7 +227,7 @@ def test_the_last_close_takes_the_helpers_word_and_its_warnings(run, monkeypatch
     for writer, reduce in zip(writers, ["sum", "mean"], strict=True):
         writer.add_scalar("x", 1.0, 1, reduce=reduce)
     eventually(lambda: streams.shown(run)["x"] == [(1, 2)])
-    monkeypatch.setattr(automerge.AutoMerge, "_merge", None)
+    monkeypatch.setattr("tbmux._merge.merger.Merger.merge", None)  # in this process alone
     for writer in writers:
         writer.add_scalar("y", 1.0, 1)
         writer.close()
