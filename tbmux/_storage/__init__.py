@@ -4,9 +4,11 @@ The functions here read from either. Whatever fails raises OSError.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from types import ModuleType
 
+from tbmux._errors import TbmuxError
 from tbmux._storage import local, remote
 from tbmux._storage.local import Entry, Listing
 from tbmux._storage.remote import is_url
@@ -14,6 +16,7 @@ from tbmux._storage.remote import is_url
 __all__ = ["Entry", "Listing", "chunks", "is_url", "listing", "locate", "read", "stat"]
 
 _CHUNK = 2**22
+_CACHES = re.compile(r"\A((simplecache|filecache|blockcache|cached)(://)?::)+")
 
 
 def _backend(path: str) -> ModuleType:
@@ -21,8 +24,17 @@ def _backend(path: str) -> ModuleType:
 
 
 def locate(path: str | os.PathLike[str]) -> str:
-    """Spell a path or URL so that it stays right when the working directory changes."""
-    text = os.fspath(path).removeprefix("file://")
+    """Spell a path or URL so that it stays right when the working directory changes.
+
+    A cache, as in `simplecache::s3://bucket/run`, is left out: it would hide what is new.
+    """
+    text = _CACHES.sub("", os.fspath(path))
+    if text.startswith(("file:", "local:")):
+        from fsspec.implementations.local import LocalFileSystem
+
+        text = LocalFileSystem._strip_protocol(text)  # noqa: SLF001 - fsspec's documented way
+    elif "::" in text and "://" in text:
+        raise TbmuxError(f"{text}: a chain of URLs cannot hold a run. Name the storage itself.")
     return text.rstrip("/") if is_url(text) else os.path.abspath(text)
 
 

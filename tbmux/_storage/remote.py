@@ -25,8 +25,7 @@ def connect(url: str) -> tuple[Any, str]:
 
     scheme = url.partition("://")[0]
     try:
-        # fsspec keeps one client for each process and thread.
-        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        fsspec.get_filesystem_class(scheme)
     except ImportError as error:
         fix = f"Run `pip install {_DRIVERS[scheme]}`" if scheme in _DRIVERS else str(error)
         raise TbmuxError(f"{url} needs a driver that is not installed. {fix}.") from error
@@ -35,6 +34,11 @@ def connect(url: str) -> tuple[Any, str]:
             f"{url}: fsspec knows no storage called {scheme!r}. Check the URL, "
             "or install the package that provides it."
         ) from error
+    try:
+        # fsspec keeps one client for each process and thread.
+        filesystem, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise TbmuxError(f"{url}: the driver of {scheme!r} says: {error}") from error
     return filesystem, path
 
 
@@ -94,4 +98,10 @@ def read(url: str, offset: int, size: int) -> bytes:
 def upload(url: str, data: bytes) -> None:
     """Store a whole object. Sending it again does no harm."""
     with _request(url) as (filesystem, path):
-        filesystem.pipe_file(path, data)
+        try:
+            filesystem.pipe_file(path, data)
+        except FileNotFoundError:  # SFTP, HDFS and the like have real directories
+            if filesystem.async_impl:  # an object store has none, and would create the bucket
+                raise
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, data)
