@@ -8,7 +8,7 @@ from torch.utils.tensorboard import FileWriter
 
 import tbmux
 from tests.support import streams
-from tests.support.processes import JOBS
+from tests.support.processes import JOBS, execute, script, torchrun
 from tests.support.trackers import in_clearml, in_wandb, offline
 
 
@@ -43,6 +43,41 @@ def test_clearml(tmp_path, tracker):
     assert "lr" in parameters
     assert {"train", "accuracy", "Images", "Audio", "Histograms", "note"} <= {r[1] for r in reports}
     assert after == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tracker", "read"), [("wandb root", in_wandb), ("clearml", in_clearml)])
+def test_in_place_of_tensorboardx(tmp_path, tracker, read):
+    modules = "tensorboardX", "tbmux.integrations.tensorboardx"
+    before, after = before_and_after(tmp_path, tracker, read, modules)
+    assert len(before["a/train/loss"] if tracker != "clearml" else before[1]) >= 3
+    if tracker != "clearml":
+        assert set(after.pop("global_step")) == set(before.pop("global_step"))
+    assert after == before
+
+
+@pytest.mark.slow
+def test_under_a_framework_only_rank_0_reaches_a_tracker():
+    source = """
+        import os, accelerate, transformers
+        from torch.utils.tensorboard import FileWriter
+        from tbmux.integrations import accelerate as ours, fabric, lightning, transformers as hf
+
+        heard = []
+        FileWriter.add_event = lambda _, event, *args: heard.append(event.summary.value[0].tag)
+        accelerator = accelerate.Accelerator(cpu=True)
+        ours.attach(accelerator, "a")
+        accelerator.log({"accelerate": 1.0}, 0)
+        lightning.TensorBoardLogger("b", version=0).log_metrics({"lightning": 1.0}, 0)
+        fabric.TensorBoardLogger("c", version=0).log_metrics({"fabric": 1.0}, 0)
+        arguments = transformers.TrainingArguments("d", use_cpu=True, ddp_backend="gloo")
+        hf.TensorBoardCallback().on_log(arguments, transformers.TrainerState(), None, {"loss": 1.0})
+        all_four = ["accelerate", "lightning", "fabric", "train/loss"]
+        assert heard == (all_four if os.environ["RANK"] == "0" else []), heard
+        accelerator.end_training()
+    """
+    execute(*torchrun(2), script(source)[1])
+    assert streams.shown("a")["workers/accelerate/rank1"] == [(0, 1)]
 
 
 def test_a_hook_that_fails_is_one_warning(run, monkeypatch, caplog):
