@@ -1,6 +1,7 @@
 """Runs that released versions wrote still open, whole.
 
-The fixture has two launches. It was merged with `--ranks 0-1` after the first, and not since.
+Each fixture has two launches. It was merged after the first, and not since: that of format 1 with
+`--ranks 0-1`.
 """
 
 import json
@@ -42,6 +43,19 @@ def test_format_1(run, rebuild):
     assert cli("logs", run).stdout.count(" launch\n") == 5
     report = json.loads(cli("status", run, "--json", "--check").stdout)
     assert (report["world_size"], report["step"], report["total_steps"]) == (2, 4, 10)
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_format_2(run, rebuild):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-2", run)
+    [summary] = tbmux.merge(run, rebuild=rebuild)
+    assert (summary.ranks, summary.warnings) == ((0, 1), ())
+
+    shown = streams.shown(run)  # two micro-batches a step, of weights 1 and 2
+    assert shown["workers/loss/rank0"] == [(0, 5), (1, 5), (2, 10), (3, 10)]
+    assert shown["loss"] == [(0, 8), (1, 8), (2, 16), (3, 16)]
+    assert shown["tokens"] == [(step, 42) for step in range(4)]
+    assert shown["lr"] == [(0, 0.5), (2, 0.5)]
 
 
 def test_the_first_releases_state_is_carried_over_even_if_a_rebuild_is_impossible(run):
