@@ -84,6 +84,10 @@ class Hiding:
         if len(self._series) > _MAX_SERIES:  # as with a tag for each utterance: keep the latest
             self._series = dict([*self._series.items()][-_MAX_SERIES // 2 :])
 
+    def forget(self) -> None:
+        """Start afresh, because there are no earlier points to hide."""
+        self._series = {}
+
     def purge(self, step: int) -> None:
         """Forget the points that a `purge_step` takes back. The user has asked for that."""
         for series in self._series.values():

@@ -42,6 +42,12 @@ class Sink(abc.ABC):
         """Tell whether any header has been written."""
         return self._headers.latest is not None
 
+    def has_lost_its_files(self) -> bool:
+        """Tell whether the run has been deleted or renamed since the last file was begun."""
+        return (
+            bool(self.latest_file) and not self.is_remote and not os.path.exists(self.latest_file)
+        )
+
     def use_format(self, version: int) -> None:
         """Put what comes next into files of a later format."""
         self._format = version

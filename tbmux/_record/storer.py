@@ -116,6 +116,8 @@ class Storer:
     def _open(self) -> None:
         if not self.is_open:
             self.is_open, self._write_at = True, 0.0
+            if self._sink.has_lost_its_files():
+                self.hiding.forget()
             self._on_open()
 
     def _queue_note(self, note: Note) -> None:

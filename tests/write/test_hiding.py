@@ -1,6 +1,7 @@
 """Hiding is never silent."""
 
 import math
+import shutil
 
 import pytest
 import torch
@@ -80,3 +81,14 @@ def test_what_loses_nothing_brings_no_warning(run, caplog):
     with tbmux.SummaryWriter(run, purge_step=0, auto_merge=False) as writer:
         writer.add_scalar("same", 0.2, 0)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_notebook_that_trains_again_hides_nothing_if_it_deletes_the_run(run, caplog, is_deleted):
+    for attempt in range(2):
+        with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+            for step in range(30):
+                writer.add_scalar("loss", attempt, step)
+        if is_deleted:
+            shutil.rmtree(run)
+    assert len(caplog.messages) == (not is_deleted)
