@@ -159,7 +159,7 @@ def training(scratch: Path) -> Iterator[Row]:
     optimizer, tags = torch.optim.SGD(model.parameters(), 1e-4), [f"m{n}" for n in range(20)]
     rounds, stretch = 30, 60
 
-    def train(writer: Any, batch: torch.Tensor, first: int) -> float:
+    def train(writer: Any, finish: Callable[[], object], batch: torch.Tensor, first: int) -> float:
         began = time.perf_counter()
         for step in range(first, first + stretch):
             optimizer.zero_grad()
@@ -168,31 +168,43 @@ def training(scratch: Path) -> Iterator[Row]:
             optimizer.step()
             for tag in tags if writer else ():
                 writer.add_scalar(tag, loss, step)
-        if writer:
-            writer.flush()  # so that its background work counts against its own stretch
+        finish()  # so that a writer's background work counts against its own stretch
         return (time.perf_counter() - began) / stretch
 
     batch = torch.randn(256, 256)
     for _ in range(3):
-        batch = torch.randn(round(len(batch) * 0.010 / train(None, batch, 0)), 256)
-    writers = {name: WRITERS[name](str(scratch / name)) for name in ("tbmux", "torch")}
-    times: dict[str, list[float]] = {"none": [], "tbmux": [], "torch": []}
+        batch = torch.randn(round(len(batch) * 0.010 / train(None, tuple, batch, 0)), 256)
+    flushing, storing = (tbmux.SummaryWriter(scratch / name) for name in ("flushing", "storing"))
+    stock = torch.utils.tensorboard.SummaryWriter(scratch / "torch")
+
+    def flush_the_rank_file() -> None:
+        """Do all that flush() does on a rank of a larger job."""
+        storing._outlet.recorder.flush()  # noqa: SLF001
+
+    cases = {
+        "none": (None, tuple),
+        "flushing": (flushing, flushing.flush),  # in one process, flush() also merges
+        "storing": (storing, flush_the_rank_file),
+        "torch": (stock, stock.flush),
+    }
+    times: dict[str, list[float]] = {name: [] for name in cases}
     for number in range(rounds):
-        for name, seconds in times.items():
-            seconds.append(train(writers.get(name), batch, number * stretch))
-    for name, writer in writers.items():
-        writer.close()
-        check_values(merged_files(scratch / name), rounds * stretch * len(tags))
-    ours, stock = (
-        statistics.median(a / b - 1 for a, b in zip(times[name], times["none"], strict=True))
-        for name in writers
-    )
+        for name, case in cases.items():
+            times[name].append(train(*case, batch, number * stretch))
+    added = {}
+    for name, (writer, _) in cases.items():
+        if writer:
+            writer.close()
+            check_values(merged_files(scratch / name), rounds * stretch * len(tags))
+            pairs = zip(times[name], times["none"], strict=True)
+            added[name] = statistics.median(a / b - 1 for a, b in pairs)
     work = f"Training, {duration(statistics.median(times['none']))} and 20 scalars a step"
-    yield Row(
-        work,
-        f"{ours:+.1%} step time",
-        f"torch {stock:+.1%}",
-        "with the automatic merge",
-        "under 2%",
-        ours < 0.02,
-    )
+    for name, note in (("flushing", "and a flush() that merges"), ("storing", "in the helper")):
+        yield Row(
+            work,
+            f"{added[name]:+.1%} step time",
+            f"torch {added['torch']:+.1%}",
+            f"with the automatic merge {note}",
+            "under 2%",
+            added[name] < 0.02,
+        )
