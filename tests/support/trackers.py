@@ -59,6 +59,8 @@ def in_wandb(home):
                 value = [_fingerprint(log.parent / "files" / name) for name in value]
             if not key.startswith("_"):
                 charts.setdefault(key, []).append(value)
+    # W&B also reads a sub-run's file as its parent's, if that is there when it first looks.
+    charts.pop("a/accuracy", None)
     return {key: sorted(values) for key, values in charts.items()}
 
 

@@ -18,9 +18,10 @@ from tests.support.processes import JOBS, background
 
 ROUND_SECONDS, WATCHDOG_SECONDS = 6, 90
 ROUNDS = int(os.environ.get("TORTURE_SECONDS", "18")) // ROUND_SECONDS
-# The failures of storage, and what a merge says of files that others are writing.
+# The failures of storage, threads that overtake each other's steps, and what a merge says of files
+# that others are writing.
 EXPECTED = re.compile(
-    "on purpose|is cut off|is empty and was skipped|several processes of one script"
+    "on purpose|has gone back|is cut off|is empty and was skipped|several processes of one script"
 )
 
 
