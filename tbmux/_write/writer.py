@@ -165,16 +165,22 @@ class SummaryWriter(TorchWriter):
         tag_scalar_dict: Mapping[str, Any],
         global_step: Step = None,
         walltime: WallTime = None,
+        *,
+        reduce: Literal["mean", "sum", "min", "max"] = "mean",
+        weight: float = UNWEIGHTED,
+        accumulate: bool = False,
     ) -> None:
-        """Log several numbers on one chart. Each gets a sub-run, which all ranks share."""
+        """Log several numbers on one chart. Each gets a sub-run, which all ranks share.
+
+        The keywords are those of `add_scalar`.
+        """
         with self._call("add_scalars", main_tag):
             tag, items = arguments.text(main_tag), tag_scalar_dict.items()
-        for name, value in items:
+        for name, given in items:
             with self._call("add_scalars", f"{tag}/{name}"):
                 run = f"{tag.replace('/', '_')}_{arguments.text(name, 'each key')}"
-                self._outlet.add_scalar(
-                    Key(tag, run), arguments.scalar(value), global_step, walltime
-                )
+                key, value = arguments.keyed(tag, given, reduce, weight, accumulate=accumulate)
+                self._outlet.add_scalar(key._replace(run=run), value, global_step, walltime)
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Log the seconds that a `with` block takes as the scalar `time/<name>`.

@@ -24,7 +24,7 @@ def log_values(
         if _is_number(value):
             writer.add_scalar(tag, value, step, **keywords)
         elif isinstance(value, str):
-            writer.add_text(tag, value, step, **keywords)
+            writer.add_text(tag, value, step, keywords.get("walltime"))
         elif isinstance(value, Mapping):
             group = {str(name): each for name, each in value.items() if _is_number(each)}
             writer.add_scalars(tag, group, step, **keywords)

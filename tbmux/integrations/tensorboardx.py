@@ -13,7 +13,6 @@ from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from tbmux._errors import UsageError
 from tbmux._kinds import videos
-from tbmux._kinds.scalars import Key
 from tbmux._write import arguments, hparams, writer
 from tbmux._write.outlet import Step, WallTime
 from tbmux.integrations import _tensorboardx as dialect
@@ -95,6 +94,10 @@ class SummaryWriter(writer.SummaryWriter):
         tag_scalar_dict: Mapping[str, Any],
         global_step: Step = None,
         walltime: WallTime = None,
+        *,
+        reduce: Literal["mean", "sum", "min", "max"] = "mean",
+        weight: float = writer.UNWEIGHTED,
+        accumulate: bool = False,
     ) -> None:
         """Log several numbers on one chart, each in the sub-run `main_tag/key`."""
         with self._call("add_scalars", main_tag):
@@ -102,10 +105,14 @@ class SummaryWriter(writer.SummaryWriter):
         for name, given in items:
             with self._call("add_scalars", f"{tag}/{name}"):
                 run = f"{tag}/{arguments.text(name, 'each key')}"
-                value = arguments.scalar(dialect.number(given))
-                self._outlet.add_scalar(
-                    Key(dialect.cleaned(tag), run), value, global_step, walltime
+                key, value = arguments.keyed(
+                    dialect.cleaned(tag),
+                    dialect.number(given),
+                    reduce,
+                    weight,
+                    accumulate=accumulate,
                 )
+                self._outlet.add_scalar(key._replace(run=run), value, global_step, walltime)
                 when = time.time() if walltime is None else arguments.wall_time(walltime)
                 step = None if global_step is None else arguments.step(global_step)
                 path = os.path.join(self.logdir, run)

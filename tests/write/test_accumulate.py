@@ -1,5 +1,6 @@
 """`accumulate=True`: all that a rank logs at a step counts."""
 
+import importlib
 import json
 import math
 
@@ -7,6 +8,7 @@ import pytest
 
 import tbmux
 from tbmux._merge.merger import Merger
+from tbmux.integrations._values import log_values
 from tests.support import streams
 from tests.support.processes import cli, eventually, execute, script, torchrun
 from tests.support.ranks import RankFile
@@ -94,3 +96,24 @@ def test_micro_batches_under_torchrun_with_a_resume(run, serve):
     expected = [(step, 2 + 100 * (step >= 20)) for step in range(30)]
     for server in serve(run):
         eventually(lambda: server.scalars("loss") == expected)
+
+
+@pytest.mark.parametrize(
+    ("module", "sub_run"), [("tbmux", "group_a"), ("tbmux.integrations.tensorboardx", "group/a")]
+)
+def test_add_scalars_takes_the_keywords_of_add_scalar(run, module, sub_run):
+    for rank, (value, weight) in enumerate([(1, 3), (9, 1)]):
+        with importlib.import_module(module).SummaryWriter(run, rank=rank, world_size=2) as writer:
+            writer.add_scalars("group", {"a": value}, 0, weight=weight)
+            for _ in range(2):
+                writer.add_scalars("group", {"a": value}, 1, reduce="sum", accumulate=True)
+    assert streams.shown(run / sub_run)["group"] == [(0, 3), (1, 20)]
+
+
+def test_accelerates_keywords_suit_every_kind_of_value(run):
+    with tbmux.SummaryWriter(run) as writer:
+        for _ in range(2):
+            values = {"x": 1, "group": {"a": 2}, "note": "text"}
+            log_values(writer, values, 0, reduce="sum", accumulate=True)
+    assert streams.shown(run) == {"x": [(0, 2)], "note/text_summary": [(0, b"text")]}
+    assert streams.shown(run / "group_a") == {"group": [(0, 4)]}
