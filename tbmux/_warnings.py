@@ -31,7 +31,7 @@ class Warnings:
         """
         tags, first = self._said.setdefault(topic or message, {}), object()
         if len(tags) < _MAX_TAGS and tags.setdefault(tag, first) is first:
-            self._say(message)
+            self._say(message + " Further tags are not named." * (len(tags) == _MAX_TAGS))
 
 
 warn_once = Warnings().once

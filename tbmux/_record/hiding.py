@@ -2,7 +2,8 @@
 
 TensorBoard shows one point for a step, and drops what lies ahead when a series goes back. So after
 the steps 1, 2, 3, 3, 2 it shows only the first and the last point, and three are hidden. A point
-that is hidden by the same value at the same step is no loss, and does not count.
+that is hidden by the same value at the same step is no loss, and does not count. An
+accumulated value that goes back is reported at once.
 """
 
 import itertools
@@ -13,6 +14,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tbmux._format.arrays import changes, order_by, ramps, run_lengths
+from tbmux._kinds.audio import CLIPS
+from tbmux._kinds.images import IMAGES
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.scalars import SCALARS
 
@@ -36,6 +39,8 @@ class _Series:
             is_same = old == value or (math.isnan(old) and math.isnan(value))
             self.has_fallen |= old_step > step
             self.hidden += old_step > step or not (is_same or joins)
+            if joins and old_step > step:  # what is left of a sum looks right, so do not wait
+                self.hidden = WARN_AT
         self.steps.append(step)
         self.values.append(value)
 
@@ -79,7 +84,7 @@ class Hiding:
                 for point in zip(steps[start:end], values[start:end], joins, strict=True):
                     series.add(*point)
                 if series.hidden >= WARN_AT:
-                    self._warn(name[1], _advice(series, is_scalar=name[0] == SCALARS.name))
+                    self._warn(name[1], f"{_advice(series, name[0])}. {_way_back(name[0])}")
             del series.steps[:-WARN_AT], series.values[:-WARN_AT]
         if len(self._series) > _MAX_SERIES:  # as with a tag for each utterance: keep the latest
             self._series = dict([*self._series.items()][-_MAX_SERIES // 2 :])
@@ -94,7 +99,15 @@ class Hiding:
             series.cut(step)
 
 
-def _advice(series: _Series, *, is_scalar: bool) -> str:
+def _way_back(kind: str) -> str:
+    if kind == SCALARS.name:
+        return "`tbmux export --all` has the hidden points."
+    if kind in (CLIPS.name, IMAGES.name):
+        return "`tbmux export --all --media DIR` has the hidden ones."
+    return "The hidden ones stay in the rank file."
+
+
+def _advice(series: _Series, kind: str) -> str:
     step = series.steps[-1]
     if series.has_fallen:
         return (
@@ -102,6 +115,7 @@ def _advice(series: _Series, *, is_scalar: bool) -> str:
             "global_step that rises all through the job, and log results in the order of their "
             "steps. If you have rolled training back, all is well"
         )
+    is_scalar = kind == SCALARS.name
     remedy = "accumulate=True to combine a step's values" if is_scalar else "a tag for each"
     cause = f"the same step, such as {step}" if step else "step 0, or with no step"
     return (

@@ -20,12 +20,7 @@ class Losses:
 
     def hidden(self, tag: str, advice: str) -> None:
         """Say that TensorBoard will not show many of a tag's points."""
-        self._once(
-            f"many points of {tag!r} are hidden by later ones: {advice}. "
-            "`tbmux export --all` has the hidden points.",
-            topic="hidden",
-            tag=tag,
-        )
+        self._once(f"points of {tag!r} are hidden by later ones: {advice}", topic="hidden", tag=tag)
 
     def admits(self, tag: str, size: int) -> bool:
         """Tell whether a record is small enough to be read again. If not, count it as dropped."""

@@ -52,9 +52,9 @@ def test_media_is_compared_by_its_content(tmp_path, caplog, method, content):
     log(tmp_path / "same", [(None, content(1))] * 30, method)
     assert not caplog.messages
     log(tmp_path / "others", [(None, content(number)) for number in range(30)], method)
-    assert ["'tag" in message and "a tag for each" in message for message in caplog.messages] == [
-        True
-    ]
+    [warning] = caplog.messages
+    assert all(words in warning for words in ("'tag", "a tag for each"))
+    assert ("--all --media" in warning) == (method in ("add_image", "add_audio"))
 
 
 def test_weights_do_not_keep_a_tag_from_being_followed(run, caplog):
@@ -92,3 +92,15 @@ def test_a_notebook_that_trains_again_hides_nothing_if_it_deletes_the_run(run, c
         if is_deleted:
             shutil.rmtree(run)
     assert len(caplog.messages) == (not is_deleted)
+
+
+def test_an_accumulated_value_that_goes_back_warns_at_once(run, caplog):
+    log(run, [(0, 100), (1, 100), (0, 1), (1, 100)], reduce="sum", accumulate=True)
+    assert ["gone back" in message for message in caplog.messages] == [True]
+
+
+def test_the_last_warning_says_that_it_is_the_last(run, caplog):
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        for number in range(8 * 21):
+            writer.add_scalar(f"tag{number % 8}", number)
+    assert ["Further tags" in message for message in caplog.messages] == [False] * 4 + [True]
