@@ -57,6 +57,8 @@ def array(value: Any, *, allow_empty: bool = False, wide: bool = False) -> Array
     if isinstance(value, torch.Tensor):
         result = _from_tensor(dtensors.whole(value), wide=wide)
     elif hasattr(value, "__array__") or np.isscalar(value) or isinstance(value, Sequence):
+        if isinstance(value, list | tuple) and isinstance(next(iter(value), 0), torch.Tensor):
+            value = [array(each, allow_empty=True) for each in value]  # numpy takes only plain ones
         result = np.asarray(value)
         dtype = result.dtype
         if dtype == np.float16 or dtype.type.__name__ == "bfloat16":

@@ -303,3 +303,10 @@ def test_timers_add_up_nest_and_survive_an_exception(run, writer, logged, monkey
     assert logged("time/outer") == logged("time/inner") == [2.5, 2.25]
     assert logged("time/last") == [0.5, 0.25]
     assert tbmux.merge(run)[0].replaced == 0
+
+
+def test_a_list_of_tensors_that_need_gradients(run):
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_histogram("norms", [torch.tensor(n, requires_grad=True) for n in (1.0, 3.0)], 0)
+    [(_, histogram)] = streams.shown(run)["norms"]
+    assert (histogram.num, histogram.sum) == (2, 4)
