@@ -1,6 +1,7 @@
 """tensorboardX's `SummaryWriter`, for every rank. This does not import tensorboardX."""
 
 import contextlib
+import inspect
 import json
 import os
 import time
@@ -13,6 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from tbmux._errors import UsageError
 from tbmux._kinds import videos
+from tbmux._warnings import warn_once
 from tbmux._write import arguments, hparams, writer
 from tbmux._write.outlet import Step, WallTime
 from tbmux.integrations import _tensorboardx as dialect
@@ -47,6 +49,10 @@ class SummaryWriter(writer.SummaryWriter):
                 "comet_config is not supported: tbmux sends nothing to Comet. Leave it out, and "
                 "log to Comet through comet_ml."
             )
+        known = inspect.signature(writer.SummaryWriter.__init__).parameters
+        for name in sorted(options.keys() - known.keys()):  # tensorboardX takes any keyword
+            warn_once(f"SummaryWriter has no argument {name!r}, so that was ignored.")
+            del options[name]
         self._write_to_disk = write_to_disk
         shared = comment or "", purge_step, max_queue, flush_secs, filename_suffix
         super().__init__(log_dir if logdir is None else logdir, *shared, **options)

@@ -124,3 +124,10 @@ def test_what_belongs_to_other_vendors_is_refused(run):
     assert not run.exists()
     with pytest.raises(tbmux.TbmuxError, match=r"OpenVINO.*add_onnx_graph"):
         SummaryWriter(run).add_openvino_graph("model.xml")
+
+
+def test_an_unknown_keyword_is_ignored_as_before_but_named(run, caplog):
+    with SummaryWriter(run, no_such_keyword=1) as writer:
+        writer.add_scalar("x", 1, 0)
+    assert streams.shown(run) == {"x": [(0, 1)]}
+    assert "'no_such_keyword'" in caplog.text
