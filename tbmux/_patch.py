@@ -45,8 +45,8 @@ def _redirect(stock: Any, ours: type) -> None:
             return object.__new__(ours) if issubclass(ours, stock) else ours(*args, **kwargs)
         if not issubclass(cls, ours):
             warn_once(
-                f"{cls.__module__}.{cls.__qualname__} writes stock event files, because it was "
-                "derived from SummaryWriter before tbmux.patch(). Call that before importing it."
+                f"{cls.__module__}.{cls.__qualname__} writes stock event files, because its base "
+                "class was imported before tbmux.patch(). Call that first."
             )
         return object.__new__(cls)
 
