@@ -4,17 +4,35 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
-from tbmux._kinds.kind import Kind
+from tbmux._kinds import buckets
+from tbmux._kinds.kind import Item, Kind, Rename
 from tbmux._kinds.media import Media, Trouble
 
-HISTOGRAMS = Kind("histograms")
+
+class _Histograms(Kind):
+    def pool(self, item: Item) -> Hashable:
+        return self.name if _buckets(item) else None
+
+    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+        if len(items) > 1:
+            items[0].value.histo.CopyFrom(buckets.added([*filter(None, map(_buckets, items))]))
+        return self.shown_value(items, tag, rename)
+
+
+def _buckets(item: Item) -> buckets.Buckets | None:
+    with contextlib.suppress(ValueError):
+        return buckets.Buckets.of(item.value)
+    return None
+
+
+HISTOGRAMS = _Histograms("histograms")
 
 _GROWTH, _SMALLEST, _LARGEST = 1.1, 1e-12, 1e20
 _CHUNK = 2**16

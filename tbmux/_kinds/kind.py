@@ -1,6 +1,6 @@
 """How the reader and the merge treat a kind of data. Each kind's module says how it differs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -50,9 +50,17 @@ class Item(Protocol):
     def note(self) -> Note:
         """What tbmux has added to the event."""
 
+    @property
+    def event(self) -> Any:
+        """The `Event`."""
+
+    @property
+    def rank(self) -> int | None:
+        """The rank that logged it, or None in a job of one process."""
+
 
 class Kind:
-    """The defaults suit text, histograms, PR curves and the tensors of any other plugin."""
+    """The defaults suit text and the tensors of any other plugin."""
 
     counted_as: Literal["points", "clips", "images", "others"] | None = "others"
     """Its field in a `MergeSummary`."""
@@ -90,6 +98,20 @@ class Kind:
             value.metadata.display_name = rename(value.metadata.display_name)
         return [value.SerializeToString()]
 
+    # Under plain tags, the ranks' items of one step meet:
+
+    def content(self, item: Item) -> bytes:
+        """Return what two items must have in common to be identical, and so be shown once."""
+        return bytes(item.value.SerializeToString())
+
+    def pool(self, item: Item) -> Hashable:  # noqa: ARG002
+        """Name the pool to which an item can be added, or return None if it stands alone."""
+        return None
+
+    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+        """Do what `shown_value` does, for the items of one pool or for one that stands alone."""
+        return self.shown_value(items, tag, rename)
+
     def files(self, value: Any) -> list[bytes]:  # noqa: ARG002
         """Return the content of each file that a `Summary.Value` stands for."""
         return []
@@ -104,3 +126,8 @@ class LargeKind(Kind):
         if head := media_head(payload, len(payload)):
             return [wire.delimited(events.TAG, events.utf8(tag)), payload[head.content_start :]]
         return super().shown_value(items, tag, rename)
+
+    def content(self, item: Item) -> bytes:
+        """Return the value without its tag, if the event is of the plain form."""
+        head = media_head(item.payload, len(item.payload))
+        return item.payload[head.content_start :] if head else super().content(item)

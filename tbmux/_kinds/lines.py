@@ -1,8 +1,10 @@
 """Printed lines."""
 
+import heapq
+import itertools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from tbmux._format import events
 from tbmux._format.notes import Line
@@ -23,12 +25,25 @@ class _Lines(Kind):
     keeps_all = True
 
     def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
-        # In UTC, so that the text does not depend on where the merge runs.
-        lines = (prefixed(line, utc=True) for item in items for line in item.note["lines"])
-        indented = re.sub(
-            "(?m)^", "    ", printable("\n".join(lines))
-        )  # Markdown leaves that alone
-        return [events.string_value(tag, "text", events.utf8(indented))]
+        return _block(tag, [(line, None) for item in items for line in item.note["lines"]])
+
+    def pool(self, item: Item) -> Hashable:  # noqa: ARG002
+        return self.name
+
+    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
+        """Put the ranks' lines in the order of time, and say whose each is."""
+        of_ranks = (
+            [(line, rank) for item in own for line in item.note["lines"]]
+            for rank, own in itertools.groupby(items, lambda item: item.rank)
+        )
+        return _block(tag, heapq.merge(*of_ranks, key=lambda pair: pair[0].time))
+
+
+def _block(tag: str, lines: Iterable[tuple[Line, int | None]]) -> list[bytes]:
+    # In UTC, so that the text does not depend on where the merge runs.
+    text = printable("\n".join(prefixed(line, rank, utc=True) for line, rank in lines))
+    indented = re.sub("(?m)^", "    ", text)  # Markdown leaves that alone
+    return [events.string_value(tag, "text", events.utf8(indented))]
 
 
 LINES = _Lines("tbmux_lines")

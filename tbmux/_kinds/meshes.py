@@ -26,6 +26,10 @@ class _Meshes(Kind):
             plugin.content = mesh.SerializeToString()
         return super().shown_value(items, tag, rename)
 
+    def content(self, item: Item) -> bytes:
+        """Compare all parts, so that two meshes with the same faces each keep theirs."""
+        return bytes(item.event.summary.SerializeToString())
+
 
 MESHES = _Meshes("mesh")
 

@@ -2,15 +2,18 @@
 
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.embeddings import EMBEDDINGS
+from tbmux._kinds.histograms import HISTOGRAMS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.lines import LINES
 from tbmux._kinds.meshes import MESHES
 from tbmux._kinds.once import GRAPH_SUMMARIES, HPARAMS, LAYOUT, WHOLE_EVENTS
+from tbmux._kinds.pr_curves import PR_CURVES
 from tbmux._kinds.scalars import SCALARS
 
 _ONCE = (HPARAMS, LAYOUT, *WHOLE_EVENTS, *GRAPH_SUMMARIES)
-_KINDS = {kind.name: kind for kind in (SCALARS, CLIPS, IMAGES, MESHES, EMBEDDINGS, LINES, *_ONCE)}
+_BY_STEP = (SCALARS, CLIPS, IMAGES, HISTOGRAMS, PR_CURVES, MESHES, EMBEDDINGS, LINES)
+_KINDS = {kind.name: kind for kind in (*_BY_STEP, *_ONCE)}
 
 
 def kind_named(name: str) -> Kind:

@@ -16,6 +16,12 @@ class Item:
     def __init__(self, series: Series, source: Source, position: int) -> None:
         self._series, self._source, self._position = series, source, position
 
+    @property
+    def rank(self) -> int | None:
+        """The rank that logged it, or None in a job of one process."""
+        header = self._source.header
+        return header.rank if header.distributed else None
+
     @functools.cached_property
     def payload(self) -> bytes:
         """The serialised event. Raises OSError if the file no longer has it."""
