@@ -40,6 +40,9 @@ class Buckets(NamedTuple):
         rising = (found.limits[1:] >= found.limits[:-1]).all()
         if not (0 < len(found.limits) == len(found.counts) and rising and found.min <= found.max):
             raise ValueError("the buckets make no sense")
+        if found.counts[0] and found.min < found.limits[0]:  # or it would stretch to another's edge
+            limits, counts = np.append(found.min, found.limits), np.append(0, found.counts)
+            return found._replace(limits=limits, counts=counts)
         return found
 
     @classmethod

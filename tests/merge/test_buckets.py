@@ -77,3 +77,9 @@ def test_tensorflows_rows_join_in():
 def test_nonsense_is_refused(fields):
     with pytest.raises(ValueError, match="no sense"):
         Buckets.of(summary_pb2.Summary.Value(histo=summary_pb2.HistogramProto(**fields)))
+
+
+def test_a_first_bucket_begins_at_its_own_least_value():
+    raw = summary.histogram_raw("h", 10, 12, 5, 55, 610, [12], [5]).value[0]
+    pooled = added([Buckets.of(raw), Buckets.of(histogram([0.5], [0, 1]))])
+    assert ([*pooled.bucket_limit], [*pooled.bucket]) == ([0, 1, 10, 12], [0, 1, 0, 5])
