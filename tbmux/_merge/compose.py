@@ -12,10 +12,9 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.naming import Naming, key_of
 from tbmux._merge.plan import Links, Plan, reductions
-from tbmux._merge.reduce import reduce_ranks
 from tbmux._merge.rewinds import Rewinds, Sink, rewind
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import ALWAYS, NEVER, SOLO, Points, Selection
+from tbmux._store import ALWAYS, NEVER, SOLO, Points, Selection, reduce_ranks
 
 
 class _Values(NamedTuple):

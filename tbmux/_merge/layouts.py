@@ -12,7 +12,6 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 from tbmux._format import events, names
 from tbmux._format.arrays import Array
 from tbmux._kinds.once import LAYOUT
-from tbmux._merge import once
 from tbmux._merge.naming import Naming
 from tbmux._merge.rewinds import Sink, rewind
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Layouts
@@ -43,7 +42,7 @@ def publish_layouts(
     wall_time, written = max(source.header.started for source in reader.sources()), 0
     for sub_run in sorted({*bands, *own, *layouts.digests}):
         layout = layout_pb2.Layout()
-        if sub_run in own and (item := once.chosen(selection, own[sub_run])):
+        if sub_run in own and (item := selection.single(own[sub_run])):
             with contextlib.suppress(DecodeError):
                 layout.ParseFromString(b"".join(item.value.tensor.string_val[:1]))
         _add_bands(layout, bands[sub_run])

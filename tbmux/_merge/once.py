@@ -8,22 +8,7 @@ from tbmux._format import events, frames
 from tbmux._kinds.once import LAYOUT
 from tbmux._merge.rewinds import Sink
 from tbmux._merge.state import Singles
-from tbmux._store import Item, RunReader, Selection
-
-
-def chosen(selection: Selection, series: int) -> Item | None:
-    """Return the point of a series that counts, or None if its file is gone."""
-    segments = selection.segments
-    rows = np.flatnonzero(segments.series == series)
-    rows = rows[selection.rank[rows] == selection.rank[rows].min()]
-    sources = {row: selection.sources[segments.source[row]] for row in rows.tolist()}
-    first = selection.series[series].kind.first_counts
-    row = (min if first else max)(sources, key=lambda row: sources[row].precedence)
-    if any(file.gone for file in sources[row].files):
-        return None
-    return selection.item(
-        row, int((segments.first_position if first else segments.last_position)[row])
-    )
+from tbmux._store import RunReader, Selection
 
 
 def publish_singles(reader: RunReader, changed: Selection, singles: Singles, sink: Sink) -> None:
@@ -34,7 +19,7 @@ def publish_singles(reader: RunReader, changed: Selection, singles: Singles, sin
         return
     selection = reader.select(numbers.__contains__)
     for logged, number in sorted(numbers.items(), key=lambda item: item[1]):
-        if (item := chosen(selection, number)) is None:
+        if (item := selection.single(number)) is None:
             continue
         event, value = item.event, item.value
         if not np.isfinite(event.wall_time):

@@ -99,6 +99,20 @@ class Selection:
         source, number = self.segments.source[segment], self.segments.series[segment]
         return Item(self.series[number], self.sources[source], position)
 
+    def single(self, series: int) -> Item | None:
+        """Return what counts of a series that a run shows once, or None if its file is gone."""
+        segments = self.segments
+        rows = np.flatnonzero(segments.series == series)
+        rows = rows[self.rank[rows] == self.rank[rows].min()]
+        sources = {row: self.sources[segments.source[row]] for row in rows.tolist()}
+        first = self.series[series].kind.first_counts
+        row = (min if first else max)(sources, key=lambda row: sources[row].precedence)
+        if any(file.gone for file in sources[row].files):
+            return None
+        return self.item(
+            row, int((segments.first_position if first else segments.last_position)[row])
+        )
+
     def needs_gone_file(self, from_step: Steps) -> Array:
         """Mark the segments whose points from a step on may have been in a deleted file."""
         ends = {file.source: file for file in self._index.gone_files()}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, changes, run_lengths
-from tbmux._store import Points
+from tbmux._store.points import Points
 
 
 class Reduced(NamedTuple):
