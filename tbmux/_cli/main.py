@@ -100,6 +100,11 @@ def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
 @click.option("--follow", is_flag=True, help="Keep merging until Ctrl-C.")
 @click.option("--rebuild", is_flag=True, help="Write the stream again from the rank files.")
 @click.option(
+    "--plain-tags/--no-plain-tags",
+    default=None,
+    help="Show the tags that the script would have on one GPU, or go back.",
+)
+@click.option(
     "--tag-format",
     metavar="F",
     help='Name each rank\'s series, as in "rank{rank}/{tag}", or "default".',

@@ -96,6 +96,7 @@ class Note(TypedDict, total=False):
     lines: list[Line]
     purge_step: Step
     total_steps: Step
+    plain_tags: bool
     world_size: WorldSize
     launch: str
     idle: Seconds

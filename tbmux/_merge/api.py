@@ -23,6 +23,7 @@ def merge(
     tag_format: str | None = None,
     ranks: str | None = None,
     each_file: bool = False,
+    plain_tags: bool | None = None,
 ) -> list[MergeSummary]:
     """Merge the ranks of each run into one stream that TensorBoard shows, as `tbmux merge` does.
 
@@ -36,6 +37,8 @@ def merge(
         ranks: The ranks that get scalar series of their own, such as `"0-7,12"`, `"none"` or
             `"all"`. This and `tag_format` are saved with the run.
         each_file: Take each of the other writers' files for a rank.
+        plain_tags: Show the tags that the script would have on one GPU, or go back. This is saved
+            with the run, and wins over what the writers ask for.
 
     Returns:
         A summary for each run. Its warnings have also been logged.
@@ -43,7 +46,15 @@ def merge(
     Raises:
         TbmuxError: There is nothing to merge, an option is wrong, or a run cannot be written.
     """
-    job = Job(paths, out, rebuild=rebuild, tag_format=tag_format, ranks=ranks, each_file=each_file)
+    job = Job(
+        paths,
+        out,
+        rebuild=rebuild,
+        tag_format=tag_format,
+        ranks=ranks,
+        each_file=each_file,
+        plain_tags=plain_tags,
+    )
     return job.run(follow=follow)
 
 
@@ -59,6 +70,7 @@ class Job:
         tag_format: str | None,
         ranks: str | None,
         each_file: bool,
+        plain_tags: bool | None,
         progress: Progress | None = None,
     ) -> None:
         if not paths or not all(map(os.fspath, paths)) or (out is not None and not os.fspath(out)):
@@ -71,6 +83,8 @@ class Job:
             raise UsageError(f"--out {self._out} is a URL. The merged run needs a local directory.")
         given = {"tag_format": tag_format, "ranks": ranks}
         self._changes: dict[str, Any] = {k: str(v) for k, v in given.items() if v is not None}
+        if plain_tags is not None:
+            self._changes["plain_tags"] = bool(plain_tags)
         if self._out:
             self._changes.update(inputs=tuple(self._paths), each_file=each_file)
         Options(**self._changes)

@@ -1,20 +1,20 @@
 """Turn the points that a plan asks for into records: points in, bytes out."""
 
-import functools
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format import events, scalars
+from tbmux._format import scalars
 from tbmux._format.arrays import Array, changes, order_by, run_lengths
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
-from tbmux._merge.naming import Naming, key_of
-from tbmux._merge.plan import Links, Plan, reductions
-from tbmux._merge.rewinds import Rewinds, Sink, rewind
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import ALWAYS, NEVER, SOLO, Points, Selection, reduce_ranks
+from tbmux._merge.items import ItemWriter
+from tbmux._merge.naming import Naming
+from tbmux._merge.plan import Work, reductions
+from tbmux._merge.rewinds import Rewinds, Sink
+from tbmux._merge.state import HIGHEST, LOWEST, REDUCED
+from tbmux._store import ALWAYS, NEVER, SOLO, Points, Reduced, reduce_ranks
 
 
 class _Values(NamedTuple):
@@ -30,44 +30,37 @@ class _Values(NamedTuple):
         return _Values(*(column[which] for column in self))
 
 
-class Work(NamedTuple):
-    """What a pass has decided."""
-
-    outputs: Outputs
-    plan: Plan
-    selection: Selection
-    links: Links
-
-
 class Composer:
     """Writes one pass, and notes in the draft of the outputs what it has written."""
 
     def __init__(
         self, work: Work, naming: Naming, rewinds: Rewinds, embeddings: Embeddings, sink: Sink
     ) -> None:
-        self._outputs, self._plan, self._selection, self._links = outputs, plan, selection, to = (
-            work
-        )
-        self._naming, self._rewinds, self._embeddings, self._sink = (
-            naming,
-            rewinds,
-            embeddings,
-            sink,
-        )
+        outputs, plan, selection, to = work
+        self._outputs, self._plan, self._selection, self._links = work
+        self._rewinds, self._sink = rewinds, sink
+        self.items = ItemWriter(work, naming, rewinds, embeddings, sink)
         self._published_through = outputs.last_step.copy()
         self.corrected: Counter[int] = Counter()
         """For each series, how many published steps of its reduction were written again."""
         self.disputed: set[int] = set()
-        self.latest_block_bytes: dict[int, tuple[int, int]] = {}
-        """For each output of printed lines: the step and the size of the last block written."""
 
-        # For each segment, the steps that go to its own output and to its reduction.
+        self._band = [reductions(outputs, outputs.series, which) for which in (LOWEST, HIGHEST)]
+        self._has_band = np.full(len(outputs), not naming.options.plain_tags)
+        """For each reduction: whether its band is written along with it."""
+        self._has_band |= outputs.differs_from < plan.start
+
+        # For each segment, the steps that go to its own output and to its reduction, or, in a
+        # pass that only makes up for bands, to its band.
         start, through = np.append(plan.start, NEVER), np.append(plan.through, ALWAYS)
         self._own_steps = start[to.own], through[to.own]
-        self._reduced_steps = start[to.reduced], through[to.reduced]
+        band = np.append(self._band[0], -1)[to.reduced]
+        leader = np.where(start[to.reduced] == NEVER, band, to.reduced)
+        self._reduced_steps = start[leader], through[leader]
+        self.from_step = np.minimum(start[to.own], start[leader])
+        """For each segment, the first step that `add` needs."""
         self._is_scalar = selection.where(lambda logged: logged.kind is SCALARS)
         self._is_shown = np.append(outputs.tag_hash != 0, False)[to.own]
-        self._band = [reductions(outputs, outputs.series, which) for which in (LOWEST, HIGHEST)]
         numbers, which = np.unique(selection.segments.series, return_inverse=True)
         sub_runs = [selection.series[number].sub_run for number in numbers.tolist()]
         self._sub_runs = sorted(set(sub_runs))
@@ -88,6 +81,11 @@ class Composer:
         emptied = replaced & (start <= outputs.first_step)
         outputs.last_step[replaced] = start[replaced] - 1
         outputs.first_step[emptied], outputs.last_step[emptied] = NEVER, ALWAYS
+        outputs.differs_from[start <= outputs.differs_from] = NEVER
+
+    def bands_to_make_up_for(self) -> Array:
+        """Return the reductions whose ranks have turned out to differ, part of the way through."""
+        return np.flatnonzero((self._outputs.differs_from != NEVER) & ~self._has_band)
 
     def add(self, points: Points) -> None:
         """Write a batch from `Selection.batches`."""
@@ -106,25 +104,31 @@ class Composer:
         self._outputs.count[:] += np.bincount(output[own], minlength=len(self._outputs))
         self._note_published(output[own], step[own])
 
+        start, through = (steps[segment] for steps in self._reduced_steps)
+        combined = (start <= step) & (step <= through)
         rank = self._selection.shown_rank[segment]
         of_ranks = _Values(output, step, points.wall_time, points.value, rank)
         parts = [
             of_ranks.take(np.flatnonzero(own & scalar & self._is_shown[segment])),
-            self._reduce(points),
+            self._reduce(points.take(combined & scalar)),
         ]
         values = _Values(*map(np.concatenate, zip(*parts, strict=True)))
         encoded, steps = self._encode(sub_run, values.take(order_by(values.step, values.rank)))
 
         # The scalars of each step go before its media.
         data, written = memoryview(encoded.data), 0
-        media = points.take(own & ~scalar)
-        first = np.flatnonzero(changes(media.step, self._links.own[media.segment]))
+        to = self._links
+        media = points.take(~scalar & (combined | (own & self._is_shown[segment])))
+        shown_in = np.where(
+            to.reduced[media.segment] < 0, to.own[media.segment], to.reduced[media.segment]
+        )
+        first = np.flatnonzero(changes(media.step, shown_in))
         ends = encoded.bounds[np.searchsorted(steps, media.step[first], side="right")]
-        for start, count, end in zip(first, run_lengths(first, media.size), ends, strict=True):
+        for at, count, end in zip(first, run_lengths(first, media.size), ends, strict=True):
             if end > written:
                 self._sink(sub_run, data[written:end])
                 written = end
-            self._add_item(sub_run, media.take(slice(start, start + count)))
+            self.items.add(sub_run, media.take(slice(at, at + count)))
         if written < len(data):
             self._sink(sub_run, data[written:])
 
@@ -134,24 +138,33 @@ class Composer:
 
     def _reduce(self, points: Points) -> _Values:
         """Return each reduction that is due, followed by its band, so that they share an event."""
-        start, through = (steps[points.segment] for steps in self._reduced_steps)
-        points = points.take((start <= points.step) & (points.step <= through))
         distributed = self._selection.shown_rank[points.segment] != SOLO
         reduced = reduce_ranks(points, self._links.reduced[points.segment], distributed)
         output, series = reduced.output, self._outputs.series
+        is_due = self._plan.start[output] != NEVER
         self.disputed.update(series[output[reduced.disputed]].tolist())
         self.corrected.update(
             series[output[reduced.step <= self._published_through[output]]].tolist()
         )
+        if not self._has_band[output].all():
+            self._note_differences(reduced)
 
         step, wall_time, value = reduced.step, reduced.wall_time, reduced.value
-        if reduced.banded.any():
-            present = np.column_stack([np.ones(len(step), bool), reduced.banded, reduced.banded])
+        banded = reduced.banded & self._has_band[output]
+        if banded.any() or not is_due.all():
+            present = np.column_stack([is_due, banded, banded])
             output = np.column_stack([output, *(band[output] for band in self._band)])[present]
             value = np.column_stack([value, reduced.lowest, reduced.highest])[present]
-            step, wall_time = (np.repeat(c, 1 + 2 * reduced.banded) for c in (step, wall_time))
+            step, wall_time = (np.repeat(c, present.sum(axis=1)) for c in (step, wall_time))
         self._note_published(output, step)
         return _Values(output, step, wall_time, value, np.full(len(step), REDUCED))
+
+    def _note_differences(self, reduced: Reduced) -> None:
+        """Under plain tags, see which bands are called for, and begin those that have no past."""
+        differs, outputs = reduced.differs(), self._outputs
+        output = reduced.output[differs]
+        np.minimum.at(outputs.differs_from, output, reduced.step[differs])
+        self._has_band[output[outputs.first_step[output] == NEVER]] = True
 
     def _encode(self, sub_run: str, values: _Values) -> tuple[scalars.Encoded, Array]:
         """Encode values that are in order. Also return the step to which each event belongs."""
@@ -186,21 +199,3 @@ class Composer:
             picks=self._template_of[values.output],
             values=values.value,
         )
-
-    def _add_item(self, sub_run: str, points: Points) -> None:
-        """Write what one output that is no scalar has at one step."""
-        step, wall_time = int(points.step[0]), float(points.wall_time[0])
-        output = int(self._links.own[points.segment[0]])
-        series, rank = int(self._outputs.series[output]), int(self._outputs.rank[output])
-        kind, tag = self._selection.series[series].kind, self._naming.tag(series, rank)
-        items = list(map(self._selection.item, points.segment.tolist(), points.position.tolist()))
-        if kind.in_side_files:
-            self._embeddings.add(key_of(series, rank), sub_run, tag, step, items[0].value)
-            return
-        if self._rewinds.needs_rewind(output, step):
-            self._sink(sub_run, rewind(wall_time, step))
-        rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
-        record = events.value_record(wall_time, step, *kind.shown_value(items, tag, rename))
-        self._sink(sub_run, record)
-        if kind.keeps_all:
-            self.latest_block_bytes[output] = step, len(record)

@@ -7,11 +7,10 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._merge import plan as planning
 from tbmux._merge import provisional
-from tbmux._merge.compose import Work
 from tbmux._merge.pacing import Pacer
-from tbmux._merge.plan import Pace, Plan
-from tbmux._merge.state import REDUCED, Outputs, StreamState
-from tbmux._store import NEVER, RunReader, Selection
+from tbmux._merge.plan import Pace, Plan, Work
+from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs, StreamState
+from tbmux._store import ALWAYS, NEVER, RunReader, Selection
 
 
 class Timing(NamedTuple):
@@ -39,10 +38,17 @@ class Decision(NamedTuple):
 
 
 def decide(
-    reader: RunReader, state: StreamState, changed: Selection, changed_from: Array, timing: Timing
+    reader: RunReader,
+    state: StreamState,
+    changed: Selection,
+    changed_from: Array,
+    timing: Timing,
 ) -> Decision:
     """Plan a pass, given the segments that have changed and from which step each has."""
-    outputs = planning.outputs_to_visit(changed, state.outputs, state.pending)
+    plain_tags = bool(state.options.plain_tags)
+    outputs = planning.outputs_to_visit(
+        changed, state.outputs, state.pending, plain_tags=plain_tags
+    )
     news = planning.least_for_outputs(outputs, planning.links(changed, outputs), changed_from)
     earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
     selection = reader.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
@@ -51,13 +57,17 @@ def decide(
 
     pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
     if timing.job_is_running:
+        shown_in = to.reduced if plain_tags else to.own
         complete = provisional.complete_blocks(
-            selection, to.own, len(outputs), reader.open_sources()
+            selection, shown_in, len(outputs), reader.open_sources()
         )
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
             pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
     if timing.pacer:
         reduced = np.flatnonzero(outputs.rank == REDUCED)
+        reduced = reduced[
+            reader.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
+        ]
         reduced = reduced[np.argsort(outputs.series[reduced])]
         series, writers = outputs.series[reduced], reader.open_sources()
         pace.horizon[reduced] = timing.pacer.horizons(series, max_step[reduced], selection, writers)
@@ -77,6 +87,27 @@ def decide(
             outputs, news, max_step, Pace(pace.horizon, pace.may_correct & ~lacking)
         )
     return Decision(Work(outputs, plan, selection, to), complete, refusals)
+
+
+def plan_bands(reader: RunReader, work: Work, reductions: Array) -> Work:
+    """Plan to publish the whole bands of some reductions, as far as those are published.
+
+    Under plain tags there is no band until the ranks first differ. Then its past is made up for.
+    """
+    outputs, count = work.outputs, len(reader.catalog.series)
+    steps = np.full(count, NEVER)
+    steps[outputs.series[reductions]] = outputs.first_step[reductions]
+    selection = reader.select_from(steps)
+    # Without all its ranks a band would be wrong. What this pass has read is known to be there.
+    lacking = selection.segments.series[selection.needs_gone_file(steps[selection.segments.series])]
+    for row in reductions[np.isin(outputs.series[reductions], lacking)].tolist():
+        steps[outputs.series[row]] = work.plan.start[row]
+    start, through = np.full(len(outputs), NEVER), np.full(len(outputs), ALWAYS)
+    for which in (LOWEST, HIGHEST):
+        band = planning.reductions(outputs, outputs.series[reductions], which)
+        start[band], through[band] = steps[outputs.series[band]], outputs.last_step[reductions]
+    plan = work.plan._replace(start=start, through=through)
+    return Work(outputs, plan, selection, planning.links(selection, outputs))
 
 
 def _lacking_points(work: Work) -> Array:
@@ -102,7 +133,8 @@ def replaced_points(reader: RunReader, outputs: Outputs, plan: Plan) -> tuple[Ar
         outputs.series, lambda logged: logged.kind.counted_as is not None
     )
     of_a_rank = np.where(counted & (outputs.rank > REDUCED), start, NEVER)
-    first, count = np.where(of_a_rank == NEVER, start, NEVER), np.zeros(len(outputs), np.int64)
+    first = np.where(of_a_rank == NEVER, np.maximum(start, outputs.first_step), NEVER)
+    count = np.zeros(len(outputs), np.int64)
     if (of_a_rank != NEVER).any():
         steps = least_by(outputs.series, of_a_rank, len(reader.catalog.series), NEVER)
         saved = reader.select_from(steps, as_saved=True)

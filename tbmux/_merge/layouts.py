@@ -31,7 +31,7 @@ def publish_layouts(
 ) -> int:
     """Write each sub-run's layout if it has changed, and return the number of bytes.
 
-    `banded` has the scalar series of which a rank of a larger job has a valid point.
+    `banded` has the scalar series that get a chart.
     """
     bands: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for number in np.unique(banded).tolist():

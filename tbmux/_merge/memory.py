@@ -50,11 +50,17 @@ class Memory:
         self.start_over()
         with contextlib.suppress(ValueError):
             state = _state_in(saved)
-            if use_state and state.generation.options == options.to_json():
+            # The writers' choice has its turn later: if that cannot be met, appending goes on.
+            asked = options.settled(plain_by_default=bool(state.options.plain_tags))
+            if use_state and state.options == asked:
                 self.reader = RunReader(self.reader.inventory, [entry.read for entry in saved])
-                self.naming = Naming(self.reader.catalog, options, state.published.renamed)
+                self.naming = Naming(self.reader.catalog, asked, state.published.renamed)
                 self.state = state
         return True
+
+    def wanted_options(self) -> Options:
+        """Return the options for a new generation. The saved ones win over the writers'."""
+        return self.options.settled(plain_by_default=self.reader.wants_plain_tags())
 
     def refresh(self, *, live: bool, thorough: bool, progress: Callable[[int, int], None]) -> None:
         """Read what is new in the inputs."""

@@ -173,7 +173,7 @@ class Merger:
         self._refusals = staged.refusals
         if has_news or state.differs_from(staged.update):
             self._commit(state, staged)
-        self._memory.pacer.corrected(staged.corrected)
+        self._memory.pacer.corrected(staged.corrected, staged.corrected_items)
         return has_news or state.waits_for_a_rank()
 
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
@@ -181,8 +181,14 @@ class Merger:
             return False
         if state.needs_rebuild() and (not live or self._schedule.has_settled()):
             return True
+        if self._has_other_tags(state):
+            return True
         only_once = live or self._automatic
         return bool(rebuilds.launch_to_clean_after(self._memory.reader, state, only_once=only_once))
+
+    def _has_other_tags(self, state: StreamState) -> bool:
+        """Tell whether the writers have switched plain tags on or off."""
+        return state.options != self._memory.wanted_options()
 
     def _try_rebuild(self, old: StreamState, timing: Timing) -> bool:
         """Write a new generation if that can be done. If not, appending to this one goes on."""
@@ -192,7 +198,7 @@ class Merger:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
             self._schedule.failed()
-            if old.needs_rebuild():
+            if old.needs_rebuild() or self._has_other_tags(old):
                 self._obstacle = f"new points are merged, but the rest has to wait: {error}"
             return False
         launch = rebuilds.launch_to_clean_after(self._memory.reader, old, only_once=False)
@@ -209,8 +215,9 @@ class Merger:
         old.read(memory.reader)
         rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
         number = old.next_generation(memory.state.generation.number if memory.state else 0)
-        state = StreamState(Generation(number, memory.options.to_json(), inherited=old.exist))
-        naming = Naming(memory.reader.catalog, memory.options, {})
+        options = memory.wanted_options()
+        state = StreamState(Generation(number, options.to_json(), inherited=old.exist))
+        naming = Naming(memory.reader.catalog, options, {})
         # A curve that TensorBoard is showing must not shrink while its last steps wait.
         return state, self._stage(state, naming, Timing() if old.streams else timing, old)
 
@@ -237,7 +244,9 @@ class Merger:
         self._memory.commit(state, staged)
         is_stale = state.needs_rebuild()
         self._schedule.note(is_stale=is_stale, has_more=staged.leaves_more_stale)
-        self._refusals, self._obstacle = staged.refusals, self._obstacle if is_stale else None
+        self._refusals = staged.refusals
+        if self._obstacle and not (is_stale or self._has_other_tags(state)):
+            self._obstacle = None
         self._lock.check()
         try:
             publish.install(self.out, state.published.files)

@@ -12,7 +12,7 @@ from tbmux._format import events, scalars
 from tbmux._format.arrays import Array
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.scalars import SCALARS
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
 from tbmux._store import DEFAULT, SOLO, Catalog, Options, RankSet, Series
 
 _MAX_TEMPLATES = 2**17
@@ -31,7 +31,7 @@ class Naming:
     """Spells out tags as they are needed: a large run has a million, and a pass needs few."""
 
     def __init__(self, catalog: Catalog, options: Options, renamed: dict[int, str]) -> None:
-        self.catalog, self.renamed, self._options = catalog, renamed, options
+        self.catalog, self.renamed, self.options = catalog, renamed, options
         self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
         """Takes a series and a rank, and returns a scalar's value with room for the number."""
 
@@ -41,8 +41,9 @@ class Naming:
             return text
         if rank in (LOWEST, HIGHEST):
             return f"workers/{text}/{'min' if rank == LOWEST else 'max'}"
-        if self._options.tag_format != DEFAULT:
-            return self._options.tag_format.format(rank=rank, tag=text)
+        rank = EXTRA - rank if rank <= EXTRA else rank
+        if self.options.tag_format != DEFAULT:
+            return self.options.tag_format.format(rank=rank, tag=text)
         return kind.for_rank(text, rank)
 
     def tag(self, series: int, rank: int) -> str:
@@ -52,8 +53,8 @@ class Naming:
     def are_shown(self, outputs: Outputs) -> Array:
         """Mark the outputs that are in the stream. A lone process's scalar is its own reduction."""
         scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
-        chosen = RankSet(self._options.ranks).holds(outputs.rank)
-        shown: Array = ~scalar | (outputs.rank < SOLO) | chosen
+        chosen = RankSet(self.options.own_curves).holds(outputs.rank)
+        shown: Array = (outputs.rank < SOLO) | np.where(scalar, chosen, not self.options.plain_tags)
         return shown
 
     def hashes(self, outputs: Outputs) -> Array:
@@ -74,7 +75,7 @@ class Naming:
         if not meets_another.any() and (fresh[1:] != fresh[:-1]).all():
             return self
         renamed = self._resolve_collisions(Outputs.replay([known.columns(), new.columns()]))
-        return self if renamed == self.renamed else Naming(self.catalog, self._options, renamed)
+        return self if renamed == self.renamed else Naming(self.catalog, self.options, renamed)
 
     def problems(self) -> list[str]:
         """Tell the user of the outputs that had to give way."""
@@ -87,7 +88,7 @@ class Naming:
         ]
 
     def _series_of(self, key: int) -> Series:
-        return self.catalog.series[(key - HIGHEST) >> 32]
+        return self.catalog.series[(key + 2**31) >> 32]
 
     def _natural_tag(self, series: int, rank: int) -> str:
         logged = self.catalog.series[series]

@@ -32,7 +32,7 @@ WAIT_SECONDS = 1.5
 CATCH_UP_SECONDS = 15.0
 MAX_WAIT_SECONDS = 60.0
 
-CORRECTED_STEPS_PER_SECOND = 200
+CORRECTED_STEPS_PER_SECOND, CORRECTED_ITEMS_PER_SECOND = 200, 1
 """A rank that stays far behind would otherwise have its whole lag rewritten in every pass."""
 
 
@@ -69,7 +69,7 @@ class Pacer:
     def horizons(
         self, series: Array, max_step: Array, selection: Selection, writers: dict[int, Source]
     ) -> Array:
-        """Return how far each of some scalar series, in rising order, may be reduced now.
+        """Return how far each of some series, in rising order, may be reduced now.
 
         `selection` has their segments in the latest attempts, and `writers` the open sources.
         """
@@ -109,12 +109,14 @@ class Pacer:
         self._rest_until = {n: until for n, until in self._rest_until.items() if until > now}
         return ~np.isin(series, list(self._rest_until))
 
-    def corrected(self, steps: dict[int, int]) -> None:
-        """Note how many published steps of some series were written again."""
+    def corrected(self, steps: dict[int, int], items: dict[int, int]) -> None:
+        """Note how many published steps of some scalars, or items of other series, were redone."""
         now = time.monotonic()
-        self._rest_until |= {
-            n: now + count / CORRECTED_STEPS_PER_SECOND for n, count in steps.items()
-        }
+        for counts, rate in (
+            (steps, CORRECTED_STEPS_PER_SECOND),
+            (items, CORRECTED_ITEMS_PER_SECOND),
+        ):
+            self._rest_until |= {n: now + count / rate for n, count in counts.items()}
 
     def _cutoffs(self, writers: dict[int, Source], now: float) -> dict[int, float]:
         """Map each source, in order, to a time: it has had its chance at the steps seen by then."""

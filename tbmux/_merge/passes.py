@@ -11,12 +11,12 @@ from tbmux._format.arrays import Array, pair
 from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge import deciding, generations, layouts, once, provisional
-from tbmux._merge.compose import Composer, Work
+from tbmux._merge.compose import Composer
 from tbmux._merge.deciding import Timing
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
-from tbmux._merge.plan import has_late_points, least_for_segments
+from tbmux._merge.plan import Work, series_with_late_points
 from tbmux._merge.publish import Batch
 from tbmux._merge.rewinds import Rewinds
 from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
@@ -30,6 +30,8 @@ class Staged(NamedTuple):
     naming: Naming
     corrected: dict[int, int]
     """For each series, how many published steps of its reduction were written again."""
+    corrected_items: dict[int, int]
+    """The same for what is no scalar."""
     leaves_more_stale: bool
     refusals: list[str]
 
@@ -79,7 +81,8 @@ class Pass:
             batch.write(sub_run, b"")
         generations.name_inputs(reader, begun, batch)
         once.publish_singles(reader, changed, draft.singles, batch.write)
-        if old:  # the layout is at step 0, so it goes first
+        plain_tags = self._naming.options.plain_tags
+        if old and not plain_tags:  # the layout is at step 0, so it goes first if it is known
             valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
             self._publish_layouts(
                 changed.segments.series[valid & (changed.shown_rank != SOLO)], timing
@@ -91,22 +94,28 @@ class Pass:
         embeddings.copy_foreign(reader.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
+            if plain_tags:
+                self._publish_layouts(self._banded(outputs), timing)
             first_steps = self._first_steps(outputs) if old.scalars else {}
             self._state.generation.retired = old.hand_over(first_steps, batch)
         else:
             self._update_layouts(changed, before, outputs, timing)
-            draft.has_late_corrections |= has_late_points(changes, before)
+            draft.has_late_corrections |= any(
+                _is_scalar(reader.catalog.series[series]) or series in composer.items.corrected
+                for series in series_with_late_points(changes, before).tolist()
+            )
         batch.seal()
 
         draft.disputed |= composer.disputed
-        for output, (step, size) in composer.latest_block_bytes.items():
+        for output, step, size in composer.items.blocks:
             draft.provisional_line_bytes += size * (step > int(complete_blocks[output]))
         more_stale = bool((outputs.stale_from < before.stale_from).any())
         more_stale |= draft.singles.is_stale and not self._state.published.singles.is_stale
         if not old and self._brings_back_a_tag(before, outputs):
             more_stale = draft.has_hidden_tags = True
         update = Update(draft, outputs.columns())
-        return Staged(update, self._naming, composer.corrected, more_stale, refusals)
+        corrected = composer.corrected, composer.items.corrected
+        return Staged(update, self._naming, *corrected, more_stale, refusals)
 
     def _name(self, work: Work) -> None:
         """Give new outputs their tags. Raise if a published tag must change hands."""
@@ -150,7 +159,7 @@ class Pass:
     def _write_points(
         self, work: Work, embeddings: Embeddings, old: Predecessors | None
     ) -> Composer:
-        outputs, plan, selection, to = work
+        outputs, plan = work.outputs, work.plan
         catalog, inherited = self._reader.catalog, self._state.generation.inherited
         replaced_from, replaced = deciding.replaced_points(self._reader, outputs, plan)
         rewinds = Rewinds(
@@ -168,39 +177,55 @@ class Pass:
 
         composer = Composer(work, self._naming, rewinds, embeddings, self._batch.write)
         composer.forget(replaced_from)
-        from_step = least_for_segments(to, plan.start)
-        done, total = 0, int(selection.segments.count[from_step != NEVER].sum())
-        for points in selection.batches(from_step):
-            composer.add(points)
-            done += points.size
-            self._progress(done, total)
-        self._progress(total, total)
+        self._feed(composer, work.selection)
+        if len(late := composer.bands_to_make_up_for()):
+            bands = deciding.plan_bands(self._reader, work, late)
+            second = Composer(bands, self._naming, rewinds, embeddings, self._batch.write)
+            self._feed(second, bands.selection)
         outputs.count[:] -= replaced
         outputs.owed_from[:], outputs.wrong_from[:] = plan.owed_from, plan.wrong_from
         outputs.stale_from[:] = rewinds.finish()
         np.maximum(outputs.peak_step, outputs.last_step, out=outputs.peak_step)
         return composer
 
+    def _feed(self, composer: Composer, selection: Selection) -> None:
+        done, total = 0, int(selection.segments.count[composer.from_step != NEVER].sum())
+        for points in selection.batches(composer.from_step):
+            composer.add(points)
+            done += points.size
+            self._progress(done, total)
+        self._progress(total, total)
+
     def _update_layouts(
         self, changed: Selection, before: Outputs, outputs: Outputs, timing: Timing
     ) -> None:
         """Publish the layouts again if a band chart, or the user's own layout, may have changed."""
-        known, state = self._state.outputs, self._draft.layouts
+        state = self._draft.layouts
         was_empty, is_empty = before.first_step == NEVER, outputs.first_step == NEVER
         came_or_went = (was_empty != is_empty) & (before.peak_step != ALWAYS)
-        new_band = (outputs.rank == LOWEST) & (before.tag_hash == 0)
+        is_new = was_empty & ~is_empty if self._naming.options.plain_tags else before.tag_hash == 0
+        new_band = (outputs.rank == LOWEST) & is_new
         state.is_due |= bool(
             (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
         )
         affordable = provisional.is_affordable(state.provisional_bytes, self._draft)
         if state.is_due and (affordable or not timing.job_is_running):
-            has_points = (known.rank >= 0) & (known.first_step != NEVER)
-            rows = known.find(outputs.series, outputs.rank)
-            has_points[rows[rows >= 0]] = False
-            series = np.append(
-                known.series[has_points], outputs.series[(outputs.rank >= 0) & ~is_empty]
-            )
-            self._publish_layouts(series[self._reader.catalog.where(series, _is_scalar)], timing)
+            self._publish_layouts(self._banded(outputs), timing)
+
+    def _banded(self, outputs: Outputs) -> Array:
+        """Return the series that get a band chart, once this pass's outputs are committed."""
+
+        def calls_for_one(table: Outputs) -> Array:
+            which = table.rank == LOWEST if self._naming.options.plain_tags else table.rank >= 0
+            marks: Array = which & (table.first_step != NEVER)
+            return marks
+
+        known = self._state.outputs
+        unchanged, rows = calls_for_one(known), known.find(outputs.series, outputs.rank)
+        unchanged[rows[rows >= 0]] = False
+        series = np.append(known.series[unchanged], outputs.series[calls_for_one(outputs)])
+        banded: Array = series[self._reader.catalog.where(series, _is_scalar)]
+        return banded
 
     def _publish_layouts(self, banded: Array, timing: Timing) -> None:
         state, inherited = self._draft.layouts, self._state.generation.inherited

@@ -11,7 +11,7 @@ import numpy as np
 
 from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.scalars import SCALARS
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
 from tbmux._store import ALWAYS, NEVER, SOLO, Changes, Selection
 
 
@@ -44,6 +44,15 @@ class Links(NamedTuple):
     reduced: Array
 
 
+class Work(NamedTuple):
+    """What a pass has decided."""
+
+    outputs: Outputs
+    plan: Plan
+    selection: Selection
+    links: Links
+
+
 def links(selection: Selection, outputs: Outputs) -> Links:
     """Find the segments' outputs."""
     series = selection.segments.series
@@ -55,20 +64,29 @@ def reductions(outputs: Outputs, series: Array, which: int) -> Array:
     return outputs.find(series, np.full(len(series), which))
 
 
-def outputs_to_visit(changed: Selection, known: Outputs, pending: Outputs) -> Outputs:
+def outputs_to_visit(
+    changed: Selection, known: Outputs, pending: Outputs, *, plain_tags: bool
+) -> Outputs:
     """Return a copy of the outputs that have news or are pending. New ones have the defaults."""
     outputs, series, rank = Outputs(), changed.segments.series, changed.shown_rank
     per_rank = changed.where(lambda logged: not logged.kind.once)
     scalar = changed.where(lambda logged: logged.kind is SCALARS)
     outputs.ensure(series[per_rank], rank[per_rank])
     outputs.ensure(pending.series, pending.rank)
-    outputs.ensure(series[scalar], np.full(scalar.sum(), REDUCED))
+    combined = per_rank if plain_tags else scalar
+    outputs.ensure(series[combined], np.full(combined.sum(), REDUCED))
     reduced = outputs.series[outputs.rank == REDUCED]
     banded = np.union1d(
         reduced[reductions(known, reduced, LOWEST) >= 0], series[scalar & (rank != SOLO)]
     )
     for which in (LOWEST, HIGHEST):
         outputs.ensure(banded, np.full(len(banded), which))
+    if plain_tags:
+        new = combined & ~scalar & (rank != SOLO)
+        outputs.ensure(series[new], EXTRA - rank[new])
+        old = np.flatnonzero(known.rank <= EXTRA)
+        old = old[np.isin(known.series[old], reduced)]
+        outputs.ensure(known.series[old], known.rank[old])
     rows = known.find(outputs.series, outputs.rank)
     outputs.put(np.flatnonzero(rows >= 0), known.columns(rows[rows >= 0]))
     return outputs
@@ -78,13 +96,6 @@ def least_for_outputs(outputs: Outputs, to: Links, steps: Array) -> Array:
     """Return for each output the least of its segments' steps, or NEVER."""
     rows, both = np.concatenate(to), np.concatenate([steps, steps])
     return least_by(rows[rows >= 0], both[rows >= 0], len(outputs), NEVER)
-
-
-def least_for_segments(to: Links, steps: Array) -> Array:
-    """Return for each segment the least of its outputs' steps, or NEVER."""
-    or_never = np.append(steps, NEVER)
-    least: Array = np.minimum(or_never[to.own], or_never[to.reduced])
-    return least
 
 
 def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace) -> Plan:
@@ -102,10 +113,13 @@ def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace
     start = np.where(active, start, NEVER)
     owed_from = np.where(active, np.minimum(through, NEVER - 1) + 1, owed_from)
 
-    # A band goes wherever its reduction goes.
-    band = np.flatnonzero(outputs.rank < REDUCED)
-    leader = reductions(outputs, outputs.series[band], REDUCED)
-    start[band], through[band] = start[leader], through[leader]
+    follower = np.flatnonzero(outputs.rank < REDUCED)
+    leader = reductions(outputs, outputs.series[follower], REDUCED)
+    start[follower], through[follower] = start[leader], through[leader]
+    # If the step that called for a band is published again, the band may have to go altogether.
+    differs_from = outputs.differs_from[leader]
+    in_doubt = follower[(start[leader] <= differs_from) & (differs_from != NEVER)]
+    start[in_doubt] = np.minimum(start[in_doubt], outputs.first_step[in_doubt])
     return Plan(
         start,
         through,
@@ -114,19 +128,21 @@ def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace
     )
 
 
-def has_late_points(changes: Changes, outputs: Outputs) -> bool:
-    """Tell whether a rank has come to a step for the first time, after its reduction was published.
+def series_with_late_points(changes: Changes, outputs: Outputs) -> Array:
+    """Find where a rank has come to a step for the first time, after its reduction was published.
 
     The first points of a resumed rank, or of a writer that was closed, are no sign of that: nothing
     could have known that they would come.
     """
     changed, segments = changes.segments, changes.segments.segments
     if not len(outputs):
-        return False
+        return np.zeros(0, np.int64)
     to = links(changed, outputs)
     peak, reduced_through = outputs.peak_step[to.own], outputs.last_step[to.reduced]
     late = (to.reduced >= 0) & (peak < segments.changed_from)
     late &= segments.changed_from <= reduced_through
     late &= (peak == ALWAYS) | (segments.new_position != segments.first_position)
     late &= ~np.isin(segments.source, list(changes.reopened))
-    return bool(late.any() and (late & ~changed.of_source(lambda s: s.header.worker)).any())
+    if late.any():
+        late &= ~changed.of_source(lambda source: source.header.worker)
+    return np.unique(segments.series[late])

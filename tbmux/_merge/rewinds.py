@@ -73,6 +73,13 @@ class Rewinds:
         self._drop_from[outputs[~too_late]] = NEVER
         return flagged[first[~too_late]], flagged[first[too_late]]
 
+    def spare(self, output: int, step: int) -> bool:
+        """Let an output keep its last item, at `step`, unless more than that has to be dropped."""
+        if self._drop_from[output] != step:
+            return False
+        self._drop_from[output] = NEVER
+        return True
+
     def needs_rewind(self, output: int, step: int) -> bool:
         """Prepare for a clip, an image or the like, and tell whether a rewind must go before it."""
         drop_from = self._drop_from[output]

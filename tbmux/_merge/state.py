@@ -13,10 +13,15 @@ import numpy as np
 from tbmux._format import packing
 from tbmux._format.arrays import Array
 from tbmux._format.table import Columns, Table, column
-from tbmux._store import ALWAYS, NEVER
+from tbmux._store import ALWAYS, NEVER, Options
 
 REDUCED, LOWEST, HIGHEST = -2, -3, -4
-"""These stand in for the rank in the outputs of a scalar's reduction and its band."""
+"""These stand in for the rank in the outputs of a series' reduction and a scalar's band."""
+EXTRA = -5
+"""Under plain tags, `EXTRA - rank` has those of a rank's items that the reduction does not show.
+
+Like the band, such an output is a *follower*: it is published whenever its reduction is.
+"""
 
 
 class RebuildError(Exception):
@@ -28,7 +33,7 @@ class Outputs(Table):
 
     series: Array = column("i4")
     rank: Array = column("i4")
-    """A rank, SOLO, REDUCED, LOWEST or HIGHEST."""
+    """A rank, SOLO, REDUCED, LOWEST, HIGHEST, or `EXTRA - rank`."""
     tag_hash: Array = column("u4")
     """By this, two outputs that would share a tag are found without spelling out all tags."""
     first_step: Array = column("i8", NEVER)
@@ -45,6 +50,10 @@ class Outputs(Table):
     """What is published from this step on has yet to be corrected."""
     stale_from: Array = column("i8", NEVER)
     """From this step on the stream has replaced points, which appending could not take out."""
+    differs_from: Array = column("i8", NEVER)
+    """For a scalar's reduction under plain tags: the first step at which the ranks differ."""
+    last_checksum: Array = column("u4")
+    """That of the last record, if it is no scalar."""
 
     def is_pending(self) -> Array:
         """Mark the outputs that a later pass has to come back to."""
@@ -165,6 +174,7 @@ class StreamState:
 
     def __init__(self, generation: Generation) -> None:
         self.generation = generation
+        self.options = Options.from_json(generation.options).settled()
         self.published, self.outputs = Published(), Outputs()
         self.pending = Outputs()
         """A copy of the outputs that are."""

@@ -1,6 +1,5 @@
 """Take over what the first release saved of its streams, so that appending to them can go on."""
 
-import json
 import os
 from typing import Any
 
@@ -40,9 +39,7 @@ def upgraded_state(content: bytes) -> StreamState:
         for series in saved["series"]:
             catalog.number(Series(*series))
         outputs = Outputs({new: arrays[f"owner.{was}"].copy() for new, was in _COLUMNS.items()})
-        outputs.tag_hash[:] = Naming(catalog, Options(**json.loads(old["options"])), {}).hashes(
-            outputs
-        )
+        outputs.tag_hash[:] = Naming(catalog, Options.from_json(old["options"]), {}).hashes(outputs)
         retired = {directory: set(tags) for directory, tags in old["retired"].items()}
         state = StreamState(
             Generation(old["generation"], old["options"], old["inherited"], retired)

@@ -16,7 +16,7 @@ from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.queries import MediaKey, MediaPoint, Query, Scalars, full_tag
 from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING, STALLED, RankState
 from tbmux._store.reader import Changes, RunReader
-from tbmux._store.reduce import reduce_ranks
+from tbmux._store.reduce import Reduced, reduce_ranks
 from tbmux._store.segments import Segments
 from tbmux._store.selection import SOLO, Selection
 from tbmux._store.series import Catalog, Series, kind_of
@@ -48,6 +48,7 @@ __all__ = [
     "Query",
     "RankSet",
     "RankState",
+    "Reduced",
     "RunReader",
     "Scalars",
     "Segments",

@@ -72,19 +72,43 @@ class Options:
     """How a run is merged. A change to any of them starts a new generation."""
 
     tag_format: str = DEFAULT
-    ranks: str = "all"
+    ranks: str | None = None
+    """Those that get scalar series of their own. By default all, or none under plain tags."""
     inputs: tuple[str, ...] = ()
     """The PATHs that were merged into this run with --out."""
     each_file: bool = False
+    plain_tags: bool | None = None
+    """None leaves it to the writers."""
 
     def __post_init__(self) -> None:
         if self.tag_format != DEFAULT:
             _check_tag_format(self.tag_format)
-        RankSet(self.ranks)
+        RankSet(self.own_curves)
+
+    @property
+    def own_curves(self) -> str:
+        """The ranks that get scalar series of their own."""
+        return self.ranks if self.ranks is not None else "none" if self.plain_tags else "all"
+
+    def settled(self, *, plain_by_default: bool = False) -> "Options":
+        """Leave nothing open. Options that are then equal give the same stream."""
+        plain = plain_by_default if self.plain_tags is None else bool(self.plain_tags)
+        chosen = dataclasses.replace(self, plain_tags=plain)
+        return dataclasses.replace(chosen, ranks=chosen.own_curves)
 
     def to_json(self) -> str:
-        """Return the options as they are saved."""
-        return json.dumps(dataclasses.asdict(self), indent=2) + "\n"
+        """Return the options as they are saved. The first release has "all" for no choice."""
+        ranks = {"ranks": "all"} if self.ranks is None else {"ranks_chosen": True}
+        return json.dumps(dataclasses.asdict(self) | ranks, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, content: str | bytes) -> "Options":
+        """Undo `to_json`. Raises ValueError, TypeError or AttributeError."""
+        saved = json.loads(content)
+        known = {f.name: saved[f.name] for f in dataclasses.fields(cls) if f.name in saved}
+        if saved.get("ranks") == "all" and not saved.get("ranks_chosen"):
+            del known["ranks"]
+        return cls(**{**known, "inputs": tuple(map(str, saved.get("inputs", ())))})
 
     def save(self, run: str) -> None:
         """Save the options with a run."""
@@ -96,9 +120,7 @@ class Options:
         path = f"{run}/{names.OPTIONS}"
         content = local.read_all(path)
         try:
-            saved = json.loads(content or "{}")
-            known = {f.name: saved[f.name] for f in dataclasses.fields(cls) if f.name in saved}
-            return cls(**{**known, "inputs": tuple(map(str, saved.get("inputs", ())))})
+            return cls.from_json(content or "{}")
         except (ValueError, TypeError, AttributeError) as error:
             warn_once(f"{path} is damaged ({error}), so the defaults apply. Delete or mend it.")
             return cls()

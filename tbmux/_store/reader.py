@@ -20,6 +20,7 @@ from tbmux._kinds.lines import LINES
 from tbmux._kinds.scalars import SCALARS
 from tbmux._storage.journal import Journal
 from tbmux._store import discover, lines, queries, ranks, saving
+from tbmux._store.evidence import job_of
 from tbmux._store.index import Index, OutdatedError
 from tbmux._store.inventory import Inventory, StreamInventory
 from tbmux._store.items import Item
@@ -164,6 +165,19 @@ class RunReader:
         sources = list(self.open_sources().values())
         now = ranks.file_time(sources)
         return any(ranks.is_alive(source, now) for source in sources)
+
+    def wants_plain_tags(self) -> bool:
+        """Tell whether any rank asks for them, in the latest launch that has said either way."""
+        asking = [source for source in self.sources() if source.plain_tags is not None]
+        if not asking:
+            return False
+        latest = max(asking, key=Source.recency)
+        return any(
+            source.plain_tags
+            for source in asking
+            if source.header.worker == latest.header.worker
+            and (not source.superseded or job_of(source) == job_of(latest))
+        )
 
     def rank_states(self, stall_after: float) -> list[ranks.RankState]:
         """Describe each rank of the latest launch."""

@@ -21,6 +21,16 @@ class Reduced(NamedTuple):
     """Whether a rank of a larger job took part."""
     disputed: Array
     """Whether the ranks asked for different reductions. The lowest rank has its way."""
+    points: Points
+    """Those that took part."""
+    first: Array
+    """Where each element's points begin."""
+
+    def differs(self) -> Array:
+        """Mark the elements whose ranks have not all the same value. NaN is the same as NaN."""
+        has_a_number = ~np.isnan(np.fmin.reduceat(self.points.value, self.first))
+        differs: Array = (self.lowest != self.highest) & has_a_number
+        return differs
 
 
 def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
@@ -37,7 +47,7 @@ def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
     if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
         undisputed = np.zeros(points.size, bool)
         stamps = output, points.step, points.wall_time
-        return Reduced(*stamps, values, values, values, distributed, undisputed)
+        return Reduced(*stamps, values, values, values, distributed, undisputed, points, first)
     with np.errstate(all="ignore"):
         total = np.add.reduceat(values, first)
         mean = total / run_lengths(first, points.size)
@@ -56,4 +66,6 @@ def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
         highest=highest,
         banded=np.logical_or.reduceat(distributed, first),
         disputed=np.minimum.reduceat(asked, first) != np.maximum.reduceat(asked, first),
+        points=points,
+        first=first,
     )

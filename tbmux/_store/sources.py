@@ -73,6 +73,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     dropped: int = 0
     metadata: dict[str, bytes] = {}
     """For another writer's file: each tag's first SummaryMetadata."""
+    plain_tags: bool | None = None
 
     @classmethod
     def begun_by(cls, header: Header, sub_run: str, *, foreign: bool) -> "Source":
@@ -124,6 +125,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         self.open_timers = note.get("open_timers", [])
         self.dropped = note.get("dropped", self.dropped)
         self.total_steps = note.get("total_steps", self.total_steps)
+        self.plain_tags = note.get("plain_tags", self.plain_tags)
         if (step := note.get("purge_step")) is not None:
             self.purge_step = step if self.purge_step is None else min(step, self.purge_step)
         self.header.launch = note.get("launch", self.header.launch)
