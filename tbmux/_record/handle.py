@@ -68,9 +68,13 @@ class WriterHandle(Handle):
         flush_secs: float,
         auto_merge: bool,
         notes: tuple[Note, ...],
+        must_write: bool,
     ) -> None:
-        """The `notes` are written once by each process that logs through this handle."""
-        self._auto_merge, self._notes = auto_merge, notes
+        """The `notes` are written once by each process that logs through this handle.
+
+        With `must_write`, also by one that only closes it.
+        """
+        self._auto_merge, self._notes, self._must_write = auto_merge, notes, must_write
         super().__init__(log_dir, rank, world_size, flush_secs)
         if not storage.is_url(self.path):
             try:  # programs rely on the directory being there, for their checkpoints
@@ -117,7 +121,7 @@ class WriterHandle(Handle):
 
     def close(self, reason: str = "closed") -> None:
         """Stop using the recorder, and close it unless another writer is using it."""
-        if self._last_recorder is None and any("purge_step" in note for note in self._notes):
+        if self._last_recorder is None and self._must_write:
             self.open()
         run, recorder, self.recorder = lifetime.run_at(self.path), self._last_recorder, None
         if recorder is None:

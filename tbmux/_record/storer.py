@@ -103,10 +103,12 @@ class Storer:
                 entry.logged = None
                 self.hiding.see(logged)
         elif isinstance(entry, Declaration) and entry.note not in self._declared:
-            self._declared.append(entry.note)
-            self._queue_note(entry.note)
             if "purge_step" in entry.note:
                 self.hiding.purge(entry.note["purge_step"])
+            else:  # a setting, whose earlier value may be asked for again
+                self._declared = [n for n in self._declared if n.keys() != entry.note.keys()]
+            self._declared.append(entry.note)
+            self._queue_note(entry.note)
         elif isinstance(entry, Flush):
             if isinstance(entry, Close) and self.is_open:
                 self.is_open = False

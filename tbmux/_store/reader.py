@@ -19,8 +19,7 @@ from tbmux._kinds.kind import Kind
 from tbmux._kinds.lines import LINES
 from tbmux._kinds.scalars import SCALARS
 from tbmux._storage.journal import Journal
-from tbmux._store import discover, lines, queries, ranks, saving
-from tbmux._store.evidence import job_of
+from tbmux._store import discover, lines, queries, ranks, resumes, saving
 from tbmux._store.index import Index, OutdatedError
 from tbmux._store.inventory import Inventory, StreamInventory
 from tbmux._store.items import Item
@@ -168,16 +167,15 @@ class RunReader:
 
     def wants_plain_tags(self) -> bool:
         """Tell whether any rank asks for them, in the latest launch that has said either way."""
-        asking = [source for source in self.sources() if source.plain_tags is not None]
-        if not asking:
-            return False
-        latest = max(asking, key=Source.recency)
-        return any(
-            source.plain_tags
-            for source in asking
-            if source.header.worker == latest.header.worker
-            and (not source.superseded or job_of(source) == job_of(latest))
-        )
+        with self._lock:
+            sources = self._index.sources
+            asking = np.array([n for n, s in enumerate(sources) if s.plain_tags is not None], "i8")
+            standing = [
+                sources[n] for n in resumes.latest_among(self._index.order, asking).tolist()
+            ]
+        # A DataLoader's workers only repeat what their parent said at the time.
+        deciding = [source for source in standing if not source.header.worker] or standing
+        return any(source.plain_tags for source in deciding)
 
     def rank_states(self, stall_after: float) -> list[ranks.RankState]:
         """Describe each rank of the latest launch."""

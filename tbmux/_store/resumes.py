@@ -33,6 +33,15 @@ def replaced_from(
     return lowest
 
 
+def latest_among(order: Order, source: Array) -> Array:
+    """Return those of some sources that none of the others replaces."""
+    if not len(source):
+        return source
+    zeros = np.zeros(len(source), np.int64)  # as if each had logged one series at one step
+    latest: Array = source[replaced_from(order, source, zeros, zeros, {}) == NEVER]
+    return latest
+
+
 def _least_from(group: Array, place: Array, step: Array, in_group: Array, start: Array) -> Array:
     """For each `in_group` and `start`, return the least step at that place or a later one."""
     keys = pair(group, place)

@@ -48,6 +48,8 @@ class SummaryWriter(TorchWriter):
         auto_merge: Keep the run merged while it is written.
         total_steps: The step at which training will end, for `tbmux status`.
         audio_format: `"wav"` or `"flac"`.
+        plain_tags: Show the tags that the script would have on one GPU, with every rank's data in
+            them. This is saved with the run: `None` keeps it as it is, and `False` goes back.
     """
 
     # What the layer for tensorboardX changes:
@@ -69,6 +71,7 @@ class SummaryWriter(TorchWriter):
         auto_merge: bool = True,
         total_steps: int | None = None,
         audio_format: Literal["wav", "flac"] = "wav",
+        plain_tags: bool | None = None,
     ) -> None:
         if audio_format not in audio.FORMATS:
             raise UsageError(f"audio_format must be 'wav' or 'flac', not {audio_format!r}.")
@@ -79,6 +82,8 @@ class SummaryWriter(TorchWriter):
         if total_steps is not None:
             with arguments.naming("SummaryWriter", "total_steps"):
                 notes.append({"total_steps": arguments.step(total_steps)})
+        if (plain := arguments.plain_tags(plain_tags)) is not None:
+            notes.append({"plain_tags": plain})
         self.log_dir = log_dir or default_directory("runs", comment, rank)
         self.purge_step, self.max_queue = purge_step, max_queue
         self.flush_secs, self.filename_suffix = flush_secs, filename_suffix
@@ -95,6 +100,7 @@ class SummaryWriter(TorchWriter):
                 auto_merge=bool(auto_merge),
                 flush_secs=flush_secs,
                 notes=tuple(notes),
+                must_write=purge_step is not None or plain_tags is not None,
             )
         self.file_writer = self._file_writer_class(self._outlet, path)  # type: ignore[assignment]
         self.all_writers = {path: self.file_writer}  # type: ignore[assignment]

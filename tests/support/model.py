@@ -1,5 +1,6 @@
 """Random jobs, and a small model of what TensorBoard should show of them."""
 
+import itertools
 import math
 from collections import defaultdict
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tests.support.ranks import RankFile
 
 KINDS = {"loss": "scalar", "acc": "scalar", "clip": "audio", "plot": "image", "histo": "histogram"}
 LINES = "logs/text_summary"
+MAX_RANKS = 4
 
 
 class Scalar(NamedTuple):
@@ -31,7 +33,8 @@ def joined(scalars):
 class Process:
     """A rank file, and the plain list of what is in it."""
 
-    def __init__(self, file, launch, purge_step=None):
+    def __init__(self, file, launch, purge_step=None, wish=None):
+        self.wish = wish
         self.file, self.launch, self.rank = file, launch, file.header.rank
         self.log = []  # the record's end, tag, step and value; the tag of a purge is None
         self.printed = []  # the record's end, block and text
@@ -55,7 +58,7 @@ class Process:
         return [entry[1:] for entry in self.log if entry[0] <= self.file.written]
 
 
-def model(processes):
+def model(processes, *, plain_tags=False):
     """Replay the contract on lists. Returns what is shown, and how many points are replaced."""
     series, logged = defaultdict(dict), 0
     for launch in sorted({process.launch for process in processes}):
@@ -94,7 +97,39 @@ def model(processes):
                 (f"workers/{tag}/max", high),
             ]:
                 shown.setdefault(name, []).append((step, float(np.float32(value))))
+    if plain_tags:
+        shown = made_plain(shown, by_step, processes)
     return comparable(shown), logged - sum(map(len, series.values()))
+
+
+def made_plain(shown, by_step, processes):
+    """Turn what the default shows into what plain tags do."""
+    plain = {}
+    for tag, steps in by_step.items():
+        differ = any(len({str(value) for value, _ in points}) > 1 for points in steps.values())
+        names = [tag, *[f"workers/{tag}/min", f"workers/{tag}/max"] * differ]
+        plain |= {name: shown[name] for name in names if name in shown}
+    for tag in ("clip", "plot", "histo"):
+        items = defaultdict(list)
+        for rank in range(MAX_RANKS):
+            for step, item in shown.get(f"{tag}/rank{rank}", ()):
+                items[step].append((rank, item))
+        for step, (lowest, *others) in sorted(items.items()):
+            contents = [item for _, item in (lowest, *others)]
+            if tag == "histo":
+                sums = map(sum, itertools.zip_longest(*contents, fillvalue=0))
+                plain.setdefault(tag, []).append((step, bytes(sums)))
+                continue
+            plain.setdefault(tag, []).append((step, lowest[1]))
+            for place, (rank, item) in enumerate(others, 1):
+                if item not in contents[:place]:
+                    plain.setdefault(f"{tag}/rank{rank}", []).append((step, item))
+    blocks = defaultdict(list)
+    for rank in range(MAX_RANKS):
+        for block, text in printed(processes).get(f"{LINES}/rank{rank}", ()):
+            blocks[block].append(text.replace(b"Z INFO", f"Z [rank {rank}] INFO".encode()))
+    lines = [(block, b"\n".join(texts)) for block, texts in sorted(blocks.items())]
+    return plain | ({LINES: lines} if lines else {})
 
 
 def printed(processes):
@@ -145,28 +180,38 @@ def scalars_of(shown):
     return {tag: points for tag, points in comparable(scalars).items() if points}
 
 
-def launches(random, run):
-    """Yield each launch's processes, once the launch before has had its time."""
+def launches(random, run, highest=999, wishes=(None,)):
+    """Yield each launch's processes, once the launch before has had its time.
+
+    With a low `highest` value, the ranks often log the same. In each launch, one rank passes one
+    of the `wishes` as `plain_tags`.
+    """
+
+    def draw():
+        return float(random.randint(0, highest) if highest > 1 else random.random() < 0.04)
+
     files = defaultdict(list)
     for launch in range(random.randint(1, 4)):
-        ranks = random.randint(1, 4)
+        ranks = random.randint(1, MAX_RANKS)
         purge_step = random.randint(0, 20) if launch and random.random() < 0.4 else None
-        processes = []
+        processes, wish, wishing = [], random.choice(wishes), random.randrange(ranks)
         for rank in range(ranks):
             file = RankFile(run, rank, launch=f"launch{launch}", after=files[rank], started=-launch)
+            if says := rank == wishing and wish is not None:
+                file.note(plain_tags=wish)
             files[rank].append(file.write())
-            process = Process(file, launch, purge_step)
+            process = Process(file, launch, purge_step, wish if says else None)
             step, tags = random.randint(0, 15), random.sample(sorted(KINDS), random.randint(1, 5))
             block = launch
             for _ in range(random.randint(0, 60)):
                 step = max(step + random.choice([0, 0, 1, 1, 1, 1, 2, 5, -1, -7]), 0)
-                value = math.nan if random.random() < 0.03 else float(random.randint(0, 999))
+                value = math.nan if random.random() < 0.03 else draw()
                 tag = random.choice(tags)
                 for _ in range(random.choice([1, 1, 1, 3])):
                     weight = random.choice([1.0, 1.0, 0.0, 2.0, 0.5])
                     accumulate = tag == "acc" and random.random() < 0.8
                     process.add(tag, step, value, weight, accumulate)
-                    value = float(random.randint(0, 999))
+                    value = draw()
                 if random.random() < 0.2:
                     block += random.random() < 0.3
                     process.say(block, f"launch {launch}, step {step}")
