@@ -1,5 +1,6 @@
 """Log from every rank under the Hugging Face `Trainer`."""
 
+import inspect
 import os
 import re
 import traceback
@@ -34,18 +35,25 @@ class TensorBoardCallback(integration_utils.TensorBoardCallback):
     """The stock callback on every rank, plus each rank's own loss as `train/local_loss`.
 
     Pass it in `callbacks=`, and leave "tensorboard" out of `report_to`. It logs where the stock
-    callback does, or through a tbmux `SummaryWriter` that is passed as `tb_writer`.
+    callback does, or through a tbmux `SummaryWriter` that is passed as `tb_writer`. Further
+    keywords, such as `plain_tags`, are arguments of the writer that it makes.
     """
 
     tb_writer: Any
     _tap: LossTap | None = None
 
+    def __init__(self, tb_writer: SummaryWriter | None = None, **options: Any) -> None:
+        super().__init__(tb_writer)  # type: ignore[no-untyped-call]
+        if tb_writer is not None and options:
+            raise TypeError(f"pass {', '.join(options)} to the SummaryWriter that is tb_writer.")
+        inspect.signature(SummaryWriter).bind("", **options)  # a typo fails here, not in training
+        self._options = options
+
     def _writer(self, args: Any, trial: str | None = None) -> SummaryWriter:
         if self.tb_writer is None or trial:
             directory = os.path.join(self._directory(args), trial or "")
-            self.tb_writer = SummaryWriter(
-                directory, rank=args.process_index, world_size=args.world_size
-            )
+            place = {"rank": args.process_index, "world_size": args.world_size}
+            self.tb_writer = SummaryWriter(directory, **{**place, **self._options})
         if not isinstance(self.tb_writer, SummaryWriter):
             raise TypeError("tb_writer must be a tbmux.SummaryWriter, or the ranks would collide.")
         if args.process_index:
