@@ -1,9 +1,10 @@
 """Embeddings: TensorBoard's projector reads them from side files, which one config lists."""
 
+import hashlib
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf import text_format
@@ -13,23 +14,33 @@ from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
-from tbmux._format.notes import Header
 from tbmux._kinds.embeddings import EMBEDDINGS
 from tbmux._merge import state
 from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
-from tbmux._store import SOLO, Inventory
+from tbmux._store import SOLO, Inventory, Projector
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"
 _ROWS_AT_A_TIME = 256
 _ARCHIVED = -(2**32)  # the key of no output
 
+_Seen = dict[tuple[str, str], set[bytes]]
+"""For a sub-run and an embedding's name, the digests of what the ranks so far have had there."""
+
 
 def foreign_digest(inventory: Inventory) -> int:
     """Sum up other writers' projector configs, so that a change to them shows."""
     return zlib.crc32("".join(ascii(found.entry) for found in inventory.projectors).encode())
+
+
+def _digest(files: Iterable[Entry | None]) -> bytes:
+    digest = hashlib.sha256()
+    for file in filter(None, files):
+        for chunk in storage.chunks(file):
+            digest.update(chunk)
+    return digest.digest()
 
 
 def _tsv(vectors: Array) -> Iterator[bytes]:
@@ -104,10 +115,12 @@ class Embeddings:
             self._projector.embeddings = [
                 e for e in self._projector.embeddings if e.output is not None
             ]
-            for entry, sub_run, header in inventory.projectors:
-                self._copy_config(entry, sub_run, header, naming)
+            seen: _Seen = defaultdict(set)
+            for found in sorted(inventory.projectors, key=lambda found: found.header.rank):
+                self._copy_config(found, naming, seen)
 
-    def _copy_config(self, entry: Entry, sub_run: str, header: Header, naming: Naming) -> None:
+    def _copy_config(self, found: Projector, naming: Naming, seen: _Seen) -> None:
+        entry, sub_run, header = found
         config = projector_config_pb2.ProjectorConfig()
         try:
             text_format.Parse(storage.read(entry.path, 0, entry.size), config)
@@ -116,9 +129,6 @@ class Embeddings:
             return
         directory = os.path.dirname(entry.path)
         for info in config.embeddings:
-            tag, colon, step = info.tensor_name.rpartition(":")
-            rank = header.rank if header.distributed else SOLO
-            info.tensor_name = naming.rename(tag or step, EMBEDDINGS, rank) + (tag and colon + step)
             files = [(*place, _inside(directory, getattr(*place))) for place in _paths(info)]
             if not info.tensor_path or not all(source for _, _, source in files):
                 warn(
@@ -126,6 +136,15 @@ class Embeddings:
                     "not in files under that directory. Open that directory in TensorBoard for it."
                 )
                 continue
+            rank = header.rank if header.distributed else SOLO
+            if naming.options.plain_tags and header.distributed:
+                lower, content = seen[sub_run, info.tensor_name], _digest(f for *_, f in files)
+                if content in lower:
+                    continue
+                rank = rank if lower else SOLO
+                lower.add(content)
+            tag, colon, step = info.tensor_name.rpartition(":")
+            info.tensor_name = naming.rename(tag or step, EMBEDDINGS, rank) + (tag and colon + step)
             folder = names.digest(info.tensor_name)
             for owner, field, source in files:
                 if source:
