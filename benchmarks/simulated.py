@@ -18,9 +18,8 @@ _encoder = ScalarEncoder()
 
 def scalars(steps: Iterable[int], tags: Sequence[str] = TAGS) -> bytes:
     now = time.time()
-    return bytes(
-        _encoder.encode([x for n in steps for tag in tags for x in (tag, 1 / (n + 1).data, n, now)])
-    )
+    queue = [x for n in steps for tag in tags for x in (tag, 1 / (n + 1), n, now)]
+    return bytes(_encoder.encode(queue).data)
 
 
 class Writer:
