@@ -10,8 +10,8 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-import google_crc32c
 import numpy as np
+from google_crc32c import value as _checksum
 
 from tbmux._format import events
 from tbmux._kinds.kind import Kind
@@ -41,7 +41,7 @@ def distinct(
             pools.setdefault(pool, (number, []))[1].append(item)
         else:
             content = kind.content(item)
-            alike = seen[google_crc32c.value(content)]
+            alike = seen[_checksum(content)]
             if all(content_of(earlier) != content for earlier in alike):
                 alike.append(number)
                 yield number, [item]
