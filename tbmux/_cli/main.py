@@ -113,6 +113,7 @@ def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
     "--ranks", metavar="SPEC", help="Ranks with scalar series of their own: 0-7,12 or none or all."
 )
 @click.option("--each-file", is_flag=True, help="Take each of other writers' files for a rank.")
+@click.option("--successive", is_flag=True, help="Take each PATH for a later launch, not a rank.")
 def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any) -> None:
     """Merge the ranks of each run in or under PATH, for TensorBoard.
 
@@ -129,7 +130,8 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
         with contextlib.closing(bar):
             job.run(follow=follow)
     finally:
-        click.echo(merging.describe(job.summaries), nl=False)
+        renames = any(options[name] is not None for name in ("plain_tags", "tag_format", "ranks"))
+        click.echo(merging.describe(job.summaries, has_new_tags=renames), nl=False)
 
 
 @main.command(cls=_Command)

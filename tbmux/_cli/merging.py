@@ -55,7 +55,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def describe(summaries: list[MergeSummary]) -> str:
+def describe(summaries: list[MergeSummary], *, has_new_tags: bool) -> str:
     """Sum up the merged runs, and say what to run next."""
     lines = []
     for summary in summaries:
@@ -84,6 +84,7 @@ def describe(summaries: list[MergeSummary]) -> str:
         lines += [
             "",
             f"Next: tensorboard --logdir {directory}",
+            *["If it is running, restart it: it keeps cards of the old tags."] * has_new_tags,
             "TensorBoard shows a sample of 1,000 points and 10 clips or images for each tag.",
             f"For more, add --samples_per_plugin {_SAMPLING}",
         ]

@@ -24,6 +24,7 @@ def merge(
     ranks: str | None = None,
     each_file: bool = False,
     plain_tags: bool | None = None,
+    successive: bool = False,
 ) -> list[MergeSummary]:
     """Merge the ranks of each run into one stream that TensorBoard shows, as `tbmux merge` does.
 
@@ -39,6 +40,7 @@ def merge(
         each_file: Take each of the other writers' files for a rank.
         plain_tags: Show the tags that the script would have on one GPU, or go back. This is saved
             with the run, and wins over what the writers ask for.
+        successive: Take each path for a later launch of one job, and not for a rank.
 
     Returns:
         A summary for each run. Its warnings have also been logged.
@@ -54,6 +56,7 @@ def merge(
         ranks=ranks,
         each_file=each_file,
         plain_tags=plain_tags,
+        successive=successive,
     )
     return job.run(follow=follow)
 
@@ -71,14 +74,21 @@ class Job:
         ranks: str | None,
         each_file: bool,
         plain_tags: bool | None,
+        successive: bool,
         progress: Progress | None = None,
     ) -> None:
         if not paths or not all(map(os.fspath, paths)) or (out is not None and not os.fspath(out)):
             raise UsageError("a path is missing or empty. Name the run to merge.")
         if each_file and out is None:
             raise UsageError("--each-file reads other writers' files, so it needs --out DIR.")
+        if successive and out is None:
+            raise UsageError("--successive makes one run from all PATHs, so it needs --out DIR.")
         self._paths = list(dict.fromkeys(map(storage.locate, paths)))
         self._out = None if out is None else storage.locate(out)
+        if successive and self._out in self._paths[:-1]:
+            raise UsageError(
+                f"--out {self._out} can be one of the launches only if it is the last."
+            )
         if self._out and storage.is_url(self._out):
             raise UsageError(f"--out {self._out} is a URL. The merged run needs a local directory.")
         given = {"tag_format": tag_format, "ranks": ranks}
@@ -86,7 +96,9 @@ class Job:
         if plain_tags is not None:
             self._changes["plain_tags"] = bool(plain_tags)
         if self._out:
-            self._changes.update(inputs=tuple(self._paths), each_file=each_file)
+            self._changes.update(
+                inputs=tuple(self._paths), each_file=bool(each_file), successive=bool(successive)
+            )
         Options(**self._changes)
         self._rebuild, self._progress = rebuild, progress
         self._mergers: dict[str, Merger] = {}

@@ -7,7 +7,10 @@ import itertools
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tbmux._store import RunReader, Source
 
@@ -39,10 +42,24 @@ def mixups(reader: RunReader) -> list[str]:
         file = files.get(number) or _File(began, ended, set(), selection.sources[number])
         file.first_steps.add((series, step))
         files[number] = file._replace(began=min(began, file.began), ended=max(ended, file.ended))
-    ranks: dict[int, list[_File]] = defaultdict(list)
+    ranks: dict[tuple[int, int], list[_File]] = defaultdict(list)
     for file in sorted(files.values(), key=lambda file: file.began):
-        ranks[file.source.header.rank].append(file)
-    return _launches_as_ranks(list(ranks.values())) + _ranks_as_launches(list(ranks.values()))
+        ranks[file.source.turn, file.source.header.rank].append(file)
+    one_job = [files for (turn, _), files in ranks.items() if not turn]
+    return _launches_as_ranks(one_job) + _ranks_as_launches(list(ranks.values()))
+
+
+def wrong_order(reader: RunReader, paths: Sequence[str]) -> list[str]:
+    """Look for a PATH of --successive that had ended before the one in front of it began."""
+    selection = reader.select(lambda logged: logged.kind.replaceable)
+    turn, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
+    for a, b in itertools.pairwise(np.unique(turn[turn <= len(paths)]).tolist()):
+        if segments.last_time[turn == b].max() < segments.since_time[turn == a].min():
+            return [
+                f"{paths[b - 1]} was written before {paths[a - 1]}, but comes after it, and so "
+                "replaces its points. Name the earliest first. A shell's * puts 10 before 2."
+            ]
+    return []
 
 
 def _launches_as_ranks(ranks: list[list[_File]]) -> list[str]:
@@ -54,8 +71,7 @@ def _launches_as_ranks(ranks: list[list[_File]]) -> list[str]:
         return []
     return [
         f"{directories[0]} and {directories[1]} were averaged as ranks, although one was written "
-        "after the other. If they are one job and its resume, they need --successive, which this "
-        "version does not have yet: copy their event files into one directory, and merge that."
+        "after the other. If they are one job and its resume, merge with --successive."
     ]
 
 

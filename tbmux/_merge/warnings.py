@@ -8,7 +8,7 @@ import numpy as np
 from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._format.notes import BORROWED_RANK, Header
-from tbmux._merge.mixups import mixups
+from tbmux._merge.mixups import mixups, wrong_order
 from tbmux._merge.sessions import split_sessions
 from tbmux._merge.state import StreamState
 from tbmux._storage import Entry, local
@@ -29,6 +29,8 @@ def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
         found += _unknown_ranks(reader)
     if reader.inventory.foreign:
         found += mixups(reader)
+    if state.options.successive:
+        found += wrong_order(reader, [path for path in state.options.inputs if path != reader.run])
     found += split_sessions(reader)
     if missing := missing_ranks(sources):
         latest = max(sources, key=Source.recency).header

@@ -18,8 +18,8 @@ from tbmux._store.sources import Source
 
 _SIMULTANEOUS_SECONDS = 2.0
 
-Launch = tuple[str, str]
-"""A sub-run and a launch id."""
+Launch = tuple[str, str, int]
+"""A sub-run, a launch id and a `Source.turn`."""
 
 
 class Evidence(enum.IntEnum):
@@ -32,7 +32,8 @@ class Evidence(enum.IntEnum):
 
 def launch_of(source: Source) -> Launch | None:
     """Return a source's launch, if it has one."""
-    return (source.sub_run, source.header.launch) if source.header.launch else None
+    launch = source.header.launch
+    return (source.sub_run, launch, source.turn) if launch else None
 
 
 def job_of(source: Source) -> str:

@@ -21,6 +21,7 @@ class Rank(NamedTuple):
     directory: str
     """Sub-runs are named relative to this."""
     files: list[Entry]
+    turn: int = 0
 
 
 def split_into_ranks(path: str, files: list[Entry], *, each_file: bool) -> list[Rank]:
@@ -63,10 +64,11 @@ def headers(rank: Rank, number: int, *, distributed: bool) -> Iterator[tuple[Ent
     """Yield each file with its sub-run and a header. A stock name begins with the start time."""
     files = sorted(rank.files, key=lambda file: names.natural_key(file.name))
     earlier: dict[str, str] = {}
+    start = str(rank.turn) if rank.turn else None
     for sequence, file in enumerate(files):
         run = names.sub_run("", os.path.dirname(file.path)[len(rank.directory) :])
         # The id covers the files before it, so a file that turns up in between changes it.
-        earlier[run] = names.digest(earlier.get(run), file.name, number, distributed)
+        earlier[run] = names.digest(earlier.get(run, start), file.name, number, distributed)
         yield file, run, Header(earlier[run], number, distributed=distributed, sequence=sequence)
 
 

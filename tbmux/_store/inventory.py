@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Input(NamedTuple):
     """Set for another writer's file, which has none of its own."""
     entry: Entry | None = None
     """Set for an object, whose size comes with the listing."""
+    turn: int = 0
 
 
 class Projector(NamedTuple):
@@ -38,7 +40,8 @@ class Projector(NamedTuple):
 class _Place:
     """A PATH, or the run's own directory."""
 
-    def __init__(self, path: str, enter: Callable[[str], bool], *, own: bool) -> None:
+    def __init__(self, path: str, enter: Callable[[str], bool], turn: int, *, own: bool) -> None:
+        self.turn = turn
         self.path, self._own, self.tree = path, own, Tree(path, enter)
         self.has_rank_files = False
         self.stock_files: dict[str, Entry | None] = {}
@@ -54,7 +57,7 @@ class _Place:
             for path in removed:
                 inputs.pop(path, None)
                 self.stock_files.pop(path, None)
-            plain = Input(self.sub_run(directory))
+            plain = Input(self.sub_run(directory), turn=self.turn)
             for path, entry in files.items():
                 if entry is None and path in inputs:
                     continue
@@ -75,10 +78,14 @@ class Inventory:
             return f"{inner}/".startswith(f"{run}/{names.RANKS}/") and is_open_to_search(inner)
 
         self.run, self._each_file = run, options.each_file
-        self._places = [_Place(run, is_own, own=True)] + [
-            _Place(path, lambda inner: inner != run and is_open_to_search(inner), own=False)
-            for path in options.inputs
-            if path != run
+
+        def is_other(inner: str) -> bool:
+            return inner != run and is_open_to_search(inner)
+
+        # A job that goes on in the merged run itself comes after all the PATHs.
+        paths, turns = [path for path in options.inputs if path != run], options.successive
+        self._places = [_Place(run, is_own, turns * (len(paths) + 1), own=True)] + [
+            _Place(path, is_other, turns * turn, own=False) for turn, path in enumerate(paths, 1)
         ]
         self.inputs: dict[str, Input] = {}
         """By path. The parts in an object store come from `new_parts` instead."""
@@ -130,22 +137,30 @@ class Inventory:
                 run, source_id = place.sub_run(directory), names.source_of_parts(directory)
                 if source_id and (first := next_part(run, source_id)) is not None:
                     for entry in _parts_from(directory, first):
-                        yield entry.path, Input(run, entry=entry)
+                        yield entry.path, Input(run, entry=entry, turn=place.turn)
 
     def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
-        others: list[foreign.Rank] = []
+        self.mapping, turns = [], defaultdict(list)
         for place in self._places:
+            turns[place.turn].append(place)
+        for turn in sorted(turns):
+            yield from self._ranks_of(turns[turn], turn)
+
+    def _ranks_of(self, places: list[_Place], turn: int) -> Iterator[tuple[str, Input]]:
+        """Yield other writers' files in some places that together are the ranks of one job."""
+        others: list[foreign.Rank] = []
+        for place in places:
             files = self._usable(place.stock_files)
             if files and place.has_rank_files:  # a run that was begun with a stock writer
-                yield from self._inputs_of(foreign.Rank(place.path, place.path, files), None)
+                yield from self._inputs_of(foreign.Rank(place.path, place.path, files, turn), None)
             elif files:
                 others += foreign.split_into_ranks(place.path, files, each_file=self._each_file)
         numbers = foreign.number_ranks(others, each_file=self._each_file)
-        alone = len(set(numbers)) == 1 and not any(place.has_rank_files for place in self._places)
+        alone = len(set(numbers)) == 1 and not any(place.has_rank_files for place in places)
         alone = alone and not foreign.is_named_like_a_rank(others[0].path)
-        self.mapping = [(0 if alone else n, r.path) for n, r in zip(numbers, others, strict=True)]
+        self.mapping += [(0 if alone else n, r.path) for n, r in zip(numbers, others, strict=True)]
         for number, rank in zip(numbers, others, strict=True):
-            yield from self._inputs_of(rank, None if alone else number)
+            yield from self._inputs_of(rank._replace(turn=turn), None if alone else number)
 
     def _usable(self, files: dict[str, Entry | None]) -> list[Entry]:
         usable = []
@@ -168,7 +183,8 @@ class Inventory:
         for entry, run, header in foreign.headers(
             rank, number or 0, distributed=number is not None
         ):
-            yield entry.path, Input(run, header, entry if storage.is_url(entry.path) else None)
+            listed = entry if storage.is_url(entry.path) else None
+            yield entry.path, Input(run, header, listed, rank.turn)
             directories[os.path.dirname(entry.path)] = run, header
         for directory, (run, header) in directories.items():
             config = storage.stat(f"{directory}/{names.PROJECTOR_CONFIG}")

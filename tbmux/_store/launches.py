@@ -2,7 +2,8 @@
 
 An *attempt* is one process's time as a rank. All the DataLoader workers that a job starts for that
 rank count as one further attempt. An attempt replaces those of its own rank that had ended before
-it began, and a launch replaces earlier launches on every rank.
+it began, and a launch replaces earlier launches on every rank. So do the PATHs of --successive,
+whatever their files say.
 
 Each attempt is compared only with the next few. If A had ended before B began, it had also ended
 before all that began after B, so 200 launches take 200 comparisons for each rank and not 20,000.
@@ -57,7 +58,7 @@ class Order:
         """Pairs of an earlier and a later launch. A launch is `earlier` before it is `later`."""
         self.rivals = rivals
         """Pairs of sources that claimed one rank at once."""
-        self._workers: dict[tuple[str, int, str], int] | None = None
+        self._workers: dict[tuple[str, int, int, str], int] | None = None
 
     def superseded(self) -> Array:
         """Mark the sources whose place a later attempt or launch has taken."""
@@ -97,8 +98,8 @@ class Order:
         )
 
 
-def _workers_key(source: Source) -> tuple[str, int, str]:
-    return source.sub_run, source.header.rank, job_of(source)
+def _workers_key(source: Source) -> tuple[str, int, int, str]:
+    return source.sub_run, source.turn, source.header.rank, job_of(source)
 
 
 def order_of(sources: Sequence[Source]) -> Order:
@@ -116,15 +117,16 @@ class _Ordering:
         self._rivals: dict[int, tuple[int, int]] = {}
 
     def result(self) -> Order:
-        ranks: dict[tuple[str, int], list[int]] = defaultdict(list)
+        ranks: dict[tuple[str, int, int], list[int]] = defaultdict(list)
         for number, source in enumerate(self._sources):
-            ranks[source.sub_run, source.header.rank].append(number)
+            ranks[source.sub_run, source.turn, source.header.rank].append(number)
         rows: list[tuple[int, ...]] = [()] * len(self._sources)
         for rank, numbers in enumerate(ranks.values()):
             attempts = self._attempts(numbers)
             for place, verdict in enumerate(self._judge_rank(attempts)):
                 for number in attempts[place]:
                     rows[number] = rank, place, len(attempts) - place - 1, *verdict
+        successions = (self._proven - self._refuted) | self._by_turns()
         names = "rank", "place", "attempts_after", "successor", "next_job", "compared"
         columns = {
             "source": np.arange(len(rows)),
@@ -133,7 +135,25 @@ class _Ordering:
             **dict(zip(names, np.array(rows).reshape(-1, len(names)).T, strict=True)),
         }
         rivals = [pair for _, pair in sorted(self._rivals.items())][:_MAX_RIVALS]
-        return Order(Places(columns), _latest_first(self._proven - self._refuted), rivals)
+        return Order(Places(columns), _latest_first(successions), rivals)
+
+    def _by_turns(self) -> set[tuple[int, int]]:
+        """Let each PATH's launches follow those of the PATH before. Every source then needs one."""
+        turns: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+        unnamed: dict[tuple[str, int], int] = {}
+        first_free = max(self._launches, default=-1) + 1
+        for number, source in enumerate(self._sources):
+            if source.turn:
+                if self._launches[number] < 0:
+                    key = source.sub_run, source.turn
+                    self._launches[number] = unnamed.setdefault(key, first_free + len(unnamed))
+                turns[source.sub_run][source.turn].add(self._launches[number])
+        return {
+            pair
+            for launches in turns.values()
+            for earlier, later in itertools.pairwise(sorted(launches))
+            for pair in itertools.product(launches[earlier], launches[later])
+        }
 
     def _attempts(self, numbers: list[int]) -> list[list[int]]:
         """Group one rank's sources into attempts, in the order in which they began."""

@@ -77,6 +77,8 @@ class Options:
     inputs: tuple[str, ...] = ()
     """The PATHs that were merged into this run with --out."""
     each_file: bool = False
+    successive: bool = False
+    """Whether each of the inputs is a later launch, and not a rank."""
     plain_tags: bool | None = None
     """None leaves it to the writers."""
 

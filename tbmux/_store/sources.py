@@ -74,12 +74,14 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     metadata: dict[str, bytes] = {}
     """For another writer's file: each tag's first SummaryMetadata."""
     plain_tags: bool | None = None
+    turn: int = 0
+    """Under --successive, the place of its PATH among the others, counting from 1."""
 
     @classmethod
-    def begun_by(cls, header: Header, sub_run: str, *, foreign: bool) -> "Source":
+    def begun_by(cls, header: Header, sub_run: str, turn: int = 0, *, foreign: bool) -> "Source":
         """Return a source of which only the header has been read."""
         seen = "".join(f";{name},{end},{alive}" for name, (end, alive) in header.seen.items())
-        return cls(msgspec.structs.replace(header, seen={}), sub_run, foreign, seen=seen)
+        return cls(msgspec.structs.replace(header, seen={}), sub_run, foreign, seen=seen, turn=turn)
 
     def saw(self, other: "Source") -> tuple[int, bool] | None:
         """Return the end of another source when this one began, and whether its process lived."""
@@ -93,9 +95,10 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         return self.header.rank_source == STREAM
 
     @property
-    def precedence(self) -> tuple[bool, int, float, str]:
+    def precedence(self) -> tuple[int, bool, int, float, str]:
         """Of two sources that have a point in the same place, the greater one's counts."""
-        return not self.foreign, self.header.sequence, self.header.started, self.header.id
+        header = self.header
+        return self.turn, not self.foreign, header.sequence, header.started, header.id
 
     def recency(self) -> tuple[bool, bool, bool, float, int]:
         """Of several sources, the greatest by this key speaks best for the job as it is now."""

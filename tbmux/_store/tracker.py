@@ -204,7 +204,8 @@ class Tracker:
         sources = self._index.sources
         number = self._numbers.setdefault((found.sub_run, header.id), len(sources))
         if number == len(sources):
-            sources.append(Source.begun_by(header, found.sub_run, foreign=found.header is not None))
+            foreign = found.header is not None
+            sources.append(Source.begun_by(header, found.sub_run, found.turn, foreign=foreign))
         return sources[number]
 
     def _is_shorter_copy(self, path: str, found: Input, file: File) -> bool:
