@@ -4,6 +4,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
+from tbmux._cli.text import counted, short
 from tbmux._format.text import printable
 from tbmux._merge.summary import MergeSummary
 from tbmux._store import describe_ranks
@@ -43,16 +44,6 @@ class ProgressBar:
         """Take the bar away."""
         if self._bar:
             self._bar.stop()
-
-
-def short(path: str) -> str:
-    """Spell a path relative to the working directory, if it is inside it."""
-    return path.removeprefix(f"{os.getcwd()}/") if path != os.getcwd() else "."
-
-
-def counted(number: int, noun: str) -> str:
-    """Write a number with its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def describe(summaries: list[MergeSummary], *, has_new_tags: bool) -> str:

@@ -1,32 +1,20 @@
-"""`tbmux status` for people. It fits 80 columns, and is plain text through a pipe."""
+"""`tbmux status` of one run, for people."""
 
-import datetime
 import textwrap
 from collections import Counter
 from collections.abc import Callable
 
 import click
 
-from tbmux._cli.merging import counted, short
-from tbmux._format.text import printable
+from tbmux._cli.text import WIDTH, aligned, counted, duration, one_line, short
 from tbmux._report.status import Status
 from tbmux._store import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState, describe_ranks
 
-WIDTH = 80
 MAX_ROWS = 32
 """With more ranks than this, only those that need attention are listed."""
 
 _MAX_FINDINGS = 5
 _HOST_WIDTH = 20
-_COLOURS = {RUNNING: "green", STALLED: "yellow", DEAD: "red"}
-
-
-def _duration(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(min(seconds, 1e12))))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
 
 
 def _headline(status: Status) -> list[str]:
@@ -38,35 +26,28 @@ def _headline(status: Status) -> list[str]:
             f"step {status.step:,}" + (f" of {status.total_steps:,}" if status.total_steps else "")
         )
     if status.elapsed_seconds is not None:
-        progress.append(f"{_duration(status.elapsed_seconds)} elapsed")
+        progress.append(f"{duration(status.elapsed_seconds)} elapsed")
     if status.eta_seconds is not None and states[RUNNING]:
-        progress.append(f"about {_duration(status.eta_seconds)} to go")
+        progress.append(f"about {duration(status.eta_seconds)} to go")
     counts = ", ".join(f"{states[state]:,} {state}" for state in order if states[state])
     return [f"{counted(len(status.ranks), 'rank')}: {counts}", ", ".join(progress)]
 
 
 def _table(ranks: list[RankState]) -> list[str]:
     def cells(rank: RankState) -> tuple[str, ...]:
-        host = _one_line(rank.host or "-")
+        host = one_line(rank.host or "-")
         return (
             str(rank.rank),
             host if len(host) <= _HOST_WIDTH else f"{host[: _HOST_WIDTH - 2]}..",
             rank.state,
             "-" if rank.step is None else f"{rank.step:,}",
             "-" if rank.steps_per_second is None else f"{rank.steps_per_second:,.2f}",
-            "-" if rank.idle_seconds is None else _duration(rank.idle_seconds),
+            duration(rank.idle_seconds),
         )
 
-    rows = [("rank", "host", "state", "step", "steps/s", "idle"), *map(cells, ranks)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        padded = [
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<>>>", widths, strict=True)
-        ]
-        padded[2] = click.style(padded[2], fg=_COLOURS.get(row[2]))
-        lines.append("  ".join(padded))
-    return lines
+    return aligned(
+        [("rank", "host", "state", "step", "steps/s", "idle"), *map(cells, ranks)], "><<>>>"
+    )
 
 
 def _named(ranks: list[int]) -> str:
@@ -132,7 +113,7 @@ def _needing_attention(status: Status) -> list[RankState]:
 
 def render(run: str, status: Status) -> str:
     """Return the whole report."""
-    lines = [click.style(_one_line(short(run)), bold=True), *_headline(status)]
+    lines = [click.style(one_line(short(run)), bold=True), *_headline(status)]
     listed = status.ranks if len(status.ranks) <= MAX_ROWS else _needing_attention(status)
     if listed:
         shown = listed if listed is status.ranks else listed[: MAX_ROWS // 2]
@@ -144,6 +125,6 @@ def render(run: str, status: Status) -> str:
     if findings := _findings(status):
         lines += [
             "",
-            *(textwrap.fill(_one_line(f), WIDTH, subsequent_indent="  ") for f in findings),
+            *(textwrap.fill(one_line(f), WIDTH, subsequent_indent="  ") for f in findings),
         ]
     return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""What the commands' output has in common. It fits 80 columns, and is plain through a pipe."""
+
+import datetime
+import os
+from collections.abc import Sequence
+
+import click
+
+from tbmux._format.text import printable
+from tbmux._store import DEAD, RUNNING, STALLED
+
+WIDTH = 80
+
+_COLOURS = {RUNNING: "green", STALLED: "yellow", DEAD: "red"}
+
+
+def short(path: str) -> str:
+    """Spell a path relative to the working directory, if it is inside it."""
+    return path.removeprefix(f"{os.getcwd()}/") if path != os.getcwd() else "."
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a number with its noun."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float | None) -> str:
+    """Write seconds as a clock does."""
+    return "-" if seconds is None else str(datetime.timedelta(seconds=round(min(seconds, 1e12))))
+
+
+def one_line(text: str) -> str:
+    """Make a user's text harmless in a row or a sentence."""
+    return " ".join(printable(text).split())
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """Pad cells on the `sides`, such as "<>>", and colour those of the column "state"."""
+    widths, state = (
+        [max(map(len, column)) for column in zip(*rows, strict=True)],
+        rows[0].index("state"),
+    )
+    lines = []
+    for row in rows:
+        padded = [f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=True)]
+        padded[state] = click.style(padded[state], fg=_COLOURS.get(row[state].rpartition(" ")[2]))
+        lines.append("  ".join(padded).rstrip())
+    return lines
