@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from tbmux._merge.api import merge
     from tbmux._merge.summary import MergeSummary
     from tbmux._patch import patch
-    from tbmux._report.tables import read_scalars
+    from tbmux._report.hparams import read_hparams
+    from tbmux._report.scalars import read_scalars
     from tbmux._write.writer import SummaryWriter
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "get_logger",
     "merge",
     "patch",
+    "read_hparams",
     "read_scalars",
 ]
 
@@ -36,7 +38,8 @@ _HOMES = {
     "get_logger": "_capture.logger",
     "merge": "_merge.api",
     "patch": "_patch",
-    "read_scalars": "_report.tables",
+    "read_hparams": "_report.hparams",
+    "read_scalars": "_report.scalars",
 }
 
 if not TYPE_CHECKING:

@@ -230,39 +230,65 @@ def logs(run: str, follow: bool, rank: str, level: int) -> None:
 
 
 @main.command(cls=_Command)
-@click.argument("run")
+@click.argument("path")
 @click.argument("file", required=False)
+@click.option("--reduced", is_flag=True, help="Write TensorBoard's main curves, with their bands.")
+@click.option("--hparams", is_flag=True, help="Write a row for each session of the HParams tab.")
 @click.option("--media", metavar="DIR", help="Write each clip and image here, with an index.csv.")
 @click.option(
     "--tag", "tags", metavar="GLOB", multiple=True, help="Only these tags. May be repeated."
 )
 @click.option("--rank", metavar="SPEC", default="all", help="Only these ranks, as in 0-7,12.")
 @click.option("--all", "replaced", is_flag=True, help="Include points that were replaced.")
+@click.option("--recursive", is_flag=True, help="Take in the runs that are nested in a run.")
 def export(
-    run: str, file: str | None, media: str | None, tags: tuple[str, ...], rank: str, replaced: bool
+    path: str,
+    file: str | None,
+    *,
+    reduced: bool,
+    hparams: bool,
+    media: str | None,
+    tags: tuple[str, ...],
+    rank: str,
+    replaced: bool,
+    recursive: bool,
 ) -> None:
-    """Write every scalar point of RUN to FILE: .csv, .jsonl or .parquet.
+    """Write every scalar point of the runs in PATH to FILE: .csv, .jsonl or .parquet.
 
     With neither FILE nor --media, CSV goes to stdout.
     """
-    from tbmux._report import tables
+    from tbmux._report import scalars, tables
+    from tbmux._report.hparams import hparams_table
     from tbmux._report.media import write_media
-    from tbmux._report.reading import open_for_export, readable
-    from tbmux._store import Query, RankSet
+    from tbmux._report.reading import readable
+    from tbmux._report.runs import open_runs
+    from tbmux._store import Query
 
-    RankSet(rank)
+    query, counts = Query(tags or ("*",), rank, replaced=replaced), []
+    scalars.check(query, reduced=reduced or hparams)
+    if reduced and hparams:
+        raise UsageError("--reduced and --hparams are two tables. Export them one at a time.")
     if file is not None:
         tables.check_format(file)
-    reader, query, counts = open_for_export(run), Query(tags, rank, replaced=replaced), []
+    runs = open_runs(path, recursive=recursive)
     with readable("the export"):
-        if file:
-            counts.append(tables.write_table(reader, query, file))
-            click.echo(f"Wrote {counts[-1]:,} points to {file}")
+        if file or reduced or hparams or not media:
+            table = (
+                hparams_table(runs, query)
+                if hparams
+                else scalars.scalar_table(runs, query, reduced=reduced)
+            )
+            if file:
+                counts.append(tables.write_table(table, file))
+                click.echo(f"Wrote {counts[-1]:,} {'sessions' if hparams else 'points'} to {file}")
+            else:
+                counts.append(tables.write_csv(table, sys.stdout))
+                sys.stdout.flush()
         if media:
-            counts.append(write_media(reader, query, media))
-            click.echo(f"Wrote {counts[-1]:,} clips and images to {media}")
-        if not counts:
-            counts.append(tables.write_csv(reader, query, sys.stdout))
-            sys.stdout.flush()
-    if not any(counts):
+            counts.append(write_media(runs, query, media))
+            has_printed_csv = len(counts) > 1 and not file
+            click.echo(f"Wrote {counts[-1]:,} clips and images to {media}", err=has_printed_csv)
+    if hparams and not counts[0]:
+        warn("there are no sessions. add_hparams makes one.")
+    elif not any(counts):
         warn("nothing matches. --tag takes the tags as they were logged, such as 'train/*'.")

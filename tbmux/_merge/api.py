@@ -156,17 +156,17 @@ class Job:
             if storage.is_url(path) and not self._out:
                 raise TbmuxError(f"{path} cannot be merged in place. Run: {command}")
             found = find_runs(path)
-            if found.has_stock_files and not found.runs and not self._out:
+            if found.stock and not found.runs and not self._out:
                 raise TbmuxError(
                     f"{path} holds only other writers' event files, which are never merged in "
                     f"place. Run: {command} (add --each-file if several ranks shared a directory)"
                 )
-            if found.has_stock_files and not found.runs and path == self._out:
+            if found.stock and not found.runs and path == self._out:
                 raise TbmuxError(
                     f"--out {path} is also the input, so TensorBoard would mix the two. "
                     "Choose another directory."
                 )
-            if not (found.runs or found.has_stock_files):
+            if not (found.runs or found.stock):
                 if not follow:
                     raise TbmuxError(nothing_in(path, foreign=bool(self._out)))
                 self._follower.warnings.once(f"{path} has no rank files yet; waiting for them.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tbmux._format import names
+from tbmux._report.runs import Runs
 from tbmux._report.tables import cell
 from tbmux._storage import local
 from tbmux._store import MediaPoint, Query, RunReader, full_tag
@@ -26,10 +27,11 @@ def _extension(content: bytes) -> str:
     return next((name for magic, name in _EXTENSIONS.items() if content.startswith(magic)), "bin")
 
 
-def _folder(tag: str, kind: str) -> str:
-    """Name a tag's folder. The digest keeps tags apart, even where names ignore case."""
-    slug = re.sub(r"[^A-Za-z0-9]+", "_", tag).strip("_")[:_MAX_SLUG]
-    return f"{slug.replace('tfevents', 'tf_events') or 'tag'}-{names.digest(tag, kind)}"
+def _folder(name: str, kind: str) -> str:
+    """Name a tag's or a run's folder. The digest keeps them apart, even where names ignore case."""
+    slug = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:_MAX_SLUG]
+    slug = slug.replace("tfevents", "tf_events") or ("run" if kind == "run" else "tag")
+    return f"{slug}-{names.digest(name, kind)}"
 
 
 def _files(reader: RunReader, query: Query) -> Iterator[tuple[str, MediaPoint, str, bytes]]:
@@ -40,16 +42,18 @@ def _files(reader: RunReader, query: Query) -> Iterator[tuple[str, MediaPoint, s
             yield tag, point, stem, content
 
 
-def write_media(reader: RunReader, query: Query, directory: str) -> int:
+def write_media(runs: Runs, query: Query, directory: str) -> int:
     """Write the files and `index.csv`, and return the number of files."""
     counts: dict[str, int] = {}
     with local.writing(os.path.join(directory, "index.csv"), text=True) as listing:
         writer = csv.writer(listing)
-        writer.writerow(("tag", "rank", "step", "wall_time", "path"))
-        for tag, point, stem, content in _files(reader, query):
-            count = counts[stem] = counts.get(stem, 0) + 1
-            path = f"{stem}{f'-{count}' * (count > 1)}.{_extension(content)}"
-            with local.writing(os.path.join(directory, path), text=False) as file:
-                file.write(content)
-            writer.writerow((cell(tag), point.rank, point.step, point.wall_time, path))
+        writer.writerow([*["run"] * runs.are_named, "tag", "rank", "step", "wall_time", "path"])
+        for name, reader in runs.readers.items():
+            run, folder = [cell(name)] * runs.are_named, f"{_folder(name, 'run')}/" * runs.are_named
+            for tag, point, stem, content in _files(reader, query):
+                count = counts[folder + stem] = counts.get(folder + stem, 0) + 1
+                path = f"{folder}{stem}{f'-{count}' * (count > 1)}.{_extension(content)}"
+                with local.writing(os.path.join(directory, path), text=False) as file:
+                    file.write(content)
+                writer.writerow([*run, cell(tag), point.rank, point.step, point.wall_time, path])
     return sum(counts.values())

@@ -1,31 +1,54 @@
-"""Every scalar point as a table: CSV, JSON Lines, Parquet or a DataFrame."""
+"""Turn a table into CSV, JSON Lines, Parquet or a DataFrame."""
 
 import csv
 import importlib
+import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tbmux._errors import TbmuxError, UsageError, missing_extra
 from tbmux._format.arrays import Array
-from tbmux._report.reading import open_for_export, readable
 from tbmux._storage import local
-from tbmux._store import Query, RunReader
 
 if TYPE_CHECKING:
     import pandas
 
-COLUMNS = ("tag", "rank", "step", "wall_time", "value")
 
-Batches = Iterator[list[Array]]
+class Text(NamedTuple):
+    """A column of few different strings. Row `i` has `words[which[i]]`."""
+
+    words: Sequence[str]
+    which: Array
+
+    def spelled(self, spell: Callable[[str], str] = str) -> list[str]:
+        """Return each row's string. `spell` is called once for each word that occurs."""
+        words = np.empty(len(self.words), object)
+        used = np.flatnonzero(np.bincount(self.which, minlength=len(words))).tolist()
+        words[used] = [spell(self.words[number]) for number in used]
+        rows: list[str] = words[self.which].tolist()
+        return rows
 
 
-def _optional(module: str, purpose: str) -> ModuleType:
+Column = Text | Array | list[Any]
+"""A list may have numbers, truth values or strings, and None where a row has nothing."""
+
+
+class Table(NamedTuple):
+    """Rows that come a batch at a time, so that any number of them can be written."""
+
+    names: Sequence[str]
+    batches: Iterable[Sequence[Column]]
+    """There is at least one, and each has a column for each name."""
+
+
+def optional(module: str, purpose: str) -> ModuleType:
+    """Import a module of the `tables` extra. Raises TbmuxError if it is not installed."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -40,53 +63,62 @@ def cell(text: str) -> str:
     return "'" * risky + text.replace("\0", "\\x00")  # many CSV readers, and writers, stop at a NUL
 
 
-def _batches(reader: RunReader, query: Query, spell: Callable[[str], str] = str) -> Batches:
-    """Yield the columns, a batch at a time. There is at least one batch."""
-    tags = None
-    for found in reader.scalar_batches(query):
-        tags = np.array(list(map(spell, found.tags)), object) if tags is None else tags
-        yield [tags[found.tag], found.rank, found.step, found.wall_time, found.value]
+def write_csv(table: Table, file: IO[str]) -> int:
+    """Write a table as CSV, and return its number of rows."""
 
+    def cells(column: Column) -> Any:
+        if isinstance(column, list):
+            return [cell(value) if isinstance(value, str) else value for value in column]
+        return column.spelled(cell) if isinstance(column, Text) else column.tolist()
 
-def write_csv(reader: RunReader, query: Query, file: IO[str]) -> int:
-    """Write the table as CSV, and return its number of rows."""
     writer, count = csv.writer(file), 0
-    writer.writerow(COLUMNS)
-    for columns in _batches(reader, query, cell):
-        writer.writerows(zip(*(column.tolist() for column in columns), strict=True))
+    writer.writerow(map(cell, table.names))
+    for batch in table.batches:
+        columns = list(map(cells, batch))
+        writer.writerows(zip(*columns, strict=True))
         count += len(columns[0])
     return count
 
 
-def _write_json_lines(reader: RunReader, query: Query, file: IO[str]) -> int:
-    count = 0
-    for columns in _batches(reader, query, json.dumps):
-        for tag, rank, step, wall_time, value in zip(*(c.tolist() for c in columns), strict=True):
-            number = (
-                repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
-            )  # JSON has no NaN
-            file.write(
-                f'{{"tag": {tag}, "rank": {rank}, "step": {step}, '
-                f'"wall_time": {wall_time!r}, "value": {number}}}\n'
-            )
+def _json(value: object) -> str:
+    text = json.dumps(value)
+    return f'"{text}"' if isinstance(value, float) and not math.isfinite(value) else text  # no NaN
+
+
+def _write_json_lines(table: Table, file: IO[str]) -> int:
+    def literals(column: Column) -> Any:
+        if isinstance(column, Text):
+            return column.spelled(_json)
+        if isinstance(column, list):
+            return list(map(_json, column))
+        return column.tolist() if np.isfinite(column).all() else literals(column.tolist())
+
+    fields = (f"{json.dumps(name).replace('%', '%%')}: %s" for name in table.names)
+    line, count = f"{{{', '.join(fields)}}}\n", 0
+    for batch in table.batches:
+        columns = list(map(literals, batch))
+        file.writelines(line % row for row in zip(*columns, strict=True))
         count += len(columns[0])
     return count
 
 
-def _write_parquet(reader: RunReader, query: Query, file: IO[bytes]) -> int:
-    arrow, parquet = (_optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
-    schema = arrow.schema(
-        zip(COLUMNS, ("string", "int64", "int64", "float64", "float64"), strict=True)
-    )
-    count = 0
-    with parquet.ParquetWriter(file, schema) as writer:
-        for columns in _batches(reader, query):
-            writer.write_table(arrow.Table.from_arrays(columns, schema=schema))
-            count += len(columns[0])
+def _write_parquet(table: Table, file: IO[bytes]) -> int:
+    arrow, parquet = (optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+
+    def converted(batch: Sequence[Column]) -> Any:
+        arrays = [arrow.array(c.spelled(), "string") if isinstance(c, Text) else c for c in batch]
+        return arrow.table(arrays, names=table.names)
+
+    batches = map(converted, table.batches)
+    first, count = next(batches), 0
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        for batch in itertools.chain([first], batches):
+            writer.write_table(batch)
+            count += len(batch)
     return count
 
 
-_WRITERS: dict[str, Callable[[RunReader, Query, Any], int]] = {
+_WRITERS: dict[str, Callable[[Table, Any], int]] = {
     ".csv": write_csv,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
@@ -103,26 +135,22 @@ def check_format(path: str) -> str:
     return extension
 
 
-def write_table(reader: RunReader, query: Query, path: str) -> int:
-    """Write the table to a file, which appears only when it is whole. Return its number of rows."""
+def write_table(table: Table, path: str) -> int:
+    """Write a table to a file, which appears only when it is whole. Return its number of rows."""
     extension = check_format(path)
     with local.writing(path, text=extension != ".parquet") as file:
-        return _WRITERS[extension](reader, query, file)
+        return _WRITERS[extension](table, file)
 
 
-def read_scalars(run: str | os.PathLike[str]) -> "pandas.DataFrame":
-    """Return every scalar point of a run, unsampled, as `tbmux export` writes them.
+def frame_of(table: Table, module: ModuleType) -> "pandas.DataFrame":
+    """Return a table as a DataFrame. The `module` is pandas."""
 
-    The columns are `tag`, `rank`, `step`, `wall_time` and `value`. Points that were replaced are
-    left out, and the run need not be merged.
+    def values(column: Column) -> Any:
+        is_text = isinstance(column, Text)
+        return module.Series(column[0], dtype=str).array.take(column[1]) if is_text else column
 
-    Raises:
-        TbmuxError: The run has nothing to read, or pandas is not installed.
-    """
-    module = _optional("pandas", "read_scalars")
-    reader = open_for_export(run)
-    with readable(reader.run):
-        found = reader.scalars()
-    tags = module.Series(found.tags, dtype=str).array.take(found.tag)
-    columns = tags, found.rank, found.step, found.wall_time, found.value
-    return module.DataFrame(dict(zip(COLUMNS, columns, strict=True)), copy=False)
+    frames = [
+        module.DataFrame(dict(zip(table.names, map(values, batch), strict=True)), copy=False)
+        for batch in table.batches
+    ]
+    return frames[0] if len(frames) == 1 else module.concat(frames, ignore_index=True)

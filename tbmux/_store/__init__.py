@@ -6,14 +6,21 @@ takes a `Selection` of the index, from which `streaming` reads the points back. 
 all behind one lock.
 """
 
-from tbmux._store.discover import find_runs, nothing_in
+from tbmux._store.discover import (
+    SeveralRunsError,
+    find_runs,
+    listed,
+    nothing_in,
+    only_run_in,
+    outermost,
+)
 from tbmux._store.headers import read_header
 from tbmux._store.inventory import Inventory, Projector
 from tbmux._store.items import Item
 from tbmux._store.lines import Bookmark
 from tbmux._store.options import DEFAULT, Options, RankSet, describe_ranks
 from tbmux._store.points import ALWAYS, NEVER, Points
-from tbmux._store.queries import MediaKey, MediaPoint, Query, Scalars, full_tag
+from tbmux._store.queries import Curves, MediaKey, MediaPoint, Query, Scalars, curves_of, full_tag
 from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING, STALLED, RankState
 from tbmux._store.reader import Changes, RunReader
 from tbmux._store.reduce import Reduced, reduce_ranks
@@ -37,6 +44,7 @@ __all__ = [
     "Bookmark",
     "Catalog",
     "Changes",
+    "Curves",
     "File",
     "Inventory",
     "Item",
@@ -54,13 +62,18 @@ __all__ = [
     "Segments",
     "Selection",
     "Series",
+    "SeveralRunsError",
     "Source",
     "Survey",
+    "curves_of",
     "describe_ranks",
     "find_runs",
     "full_tag",
     "kind_of",
+    "listed",
     "nothing_in",
+    "only_run_in",
+    "outermost",
     "read_header",
     "reduce_ranks",
     "survey",

@@ -1,6 +1,7 @@
 """Find the runs in a directory."""
 
 import os
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tbmux import _storage as storage
@@ -9,7 +10,7 @@ from tbmux._format import names
 from tbmux._storage.tree import Tree
 from tbmux._store.options import Options
 
-_MAX_LISTED = 5
+_MAX_LISTED = 10
 
 
 def is_open_to_search(directory: str) -> bool:
@@ -28,15 +29,44 @@ def run_of(directory: str, root: str) -> str:
 
 
 class Found(NamedTuple):
-    """What a PATH holds."""
+    """What a PATH holds, as lists of directories."""
 
     runs: list[str]
-    has_stock_files: bool
+    archives: list[str]
+    """Runs of which only the merged stream is left."""
+    stock: list[str]
+    """Those with other writers' event files."""
+
+
+class SeveralRunsError(TbmuxError):
+    """A path that was to name one run is a folder of several."""
+
+    def __init__(self, path: str, runs: list[str]) -> None:
+        super().__init__(f"{path} holds {len(runs)} runs. Name one of them: {listed(runs)}")
+        self.runs = runs
+
+    def __reduce__(self) -> tuple[type[TbmuxError], tuple[str]]:
+        return TbmuxError, (str(self),)
+
+
+def listed(paths: list[str]) -> str:
+    """Name the first few of some paths."""
+    more = len(paths) - _MAX_LISTED
+    return ", ".join(paths[:_MAX_LISTED]) + f" and {more:,} more" * (more > 0)
+
+
+def outermost(directories: Iterable[str], among: Collection[str]) -> list[str]:
+    """Return, in order, the directories that are not inside any of `among`."""
+
+    def is_inside(path: str) -> bool:
+        return any(path[:at] in among for at, letter in enumerate(path) if letter == "/")
+
+    return sorted((path for path in directories if not is_inside(path)), key=names.natural_key)
 
 
 def find_runs(path: str) -> Found:
     """Find the runs in or under a PATH. A run's own `ranks` directory, or file, stands for it."""
-    runs, has_stock_files = set(), False
+    runs, merged, stock = set[str](), set[str](), set[str]()
     for change in Tree(path, is_open_to_search).refresh(thorough=True):
         directory = os.path.dirname(next(iter(change.files)))
         file_names = [file[len(directory) + 1 :] for file in change.files]
@@ -45,22 +75,23 @@ def find_runs(path: str) -> Found:
             direct = change.directory == path or os.path.basename(path) == names.RANKS
             runs.add(run_of(directory, "" if direct and not inside else path))
         events = [name for name in file_names if "tfevents" in name]
-        has_stock_files |= any(map(names.is_stock_file, events))
-        merged = any(map(names.generation_of, events)) and not storage.is_url(path)
-        if merged and Options.load(directory).inputs:  # a run that was made with --out
-            runs.add(directory)
-    return Found(sorted(runs, key=names.natural_key), has_stock_files)
+        if any(map(names.is_stock_file, events)):
+            stock.add(directory)
+        if any(map(names.generation_of, events)):
+            made_with_out = not storage.is_url(path) and Options.load(directory).inputs
+            (runs if made_with_out else merged).add(directory)
+    archives = outermost(merged - runs, merged | runs)  # the others are sub-runs
+    return Found(outermost(runs, ()), archives, outermost(stock, ()))
 
 
 def only_run_in(path: str) -> str:
-    """Return the one run under a path. Raises TbmuxError if there is not exactly one."""
+    """Return the one run under a path, not counting those nested in it. Raises TbmuxError."""
     found = find_runs(path)
-    if len(found.runs) == 1:
-        return found.runs[0]
-    if found.runs:
-        listed = ", ".join(found.runs[:_MAX_LISTED]) + ", ..." * (len(found.runs) > _MAX_LISTED)
-        raise TbmuxError(f"{path} holds {len(found.runs)} runs. Name one of them: {listed}")
-    if found.has_stock_files:
+    if len(runs := outermost(found.runs, set(found.runs))) > 1:
+        raise SeveralRunsError(path, runs)
+    if runs:
+        return runs[0]
+    if found.stock:
         raise TbmuxError(
             f"{path} holds only other writers' event files. Merge them first with "
             "`tbmux merge PATH... --out DIR`, and then name DIR."

@@ -11,7 +11,8 @@ from tbmux._format.arrays import Array
 from tbmux._format.events import stored_tag
 from tbmux._store import points
 from tbmux._store.points import ALWAYS, NEVER, Points
-from tbmux._store.selection import Selection
+from tbmux._store.reduce import reduce_ranks
+from tbmux._store.selection import SOLO, Selection
 from tbmux._store.series import Series
 
 
@@ -19,8 +20,8 @@ from tbmux._store.series import Series
 class Query:
     """Which points are wanted. `Query(tags=("train/*",), ranks="0-7", first_step=100)`."""
 
-    tags: tuple[str, ...] = ()
-    """Globs; none for all. A tag that is spelled out matches too, whatever characters it has."""
+    tags: tuple[str, ...] = ("*",)
+    """Globs. A tag that is spelled out matches too, whatever characters it has."""
     ranks: str = "all"
     first_step: int = ALWAYS
     last_step: int = NEVER
@@ -29,7 +30,7 @@ class Query:
 
     def matches(self, series: Series) -> bool:
         """Tell whether a tag is wanted, with or without its sub-run in front."""
-        return not self.tags or any(
+        return any(
             tag == glob or fnmatch.fnmatchcase(tag, glob)
             for glob in self.tags
             for tag in (full_tag(series), series.tag)
@@ -68,13 +69,61 @@ class Scalars(NamedTuple):
 
 def scalars_of(selection: Selection, batches: Iterator[Points]) -> Iterator[Scalars]:
     """Name the points' tags and ranks. There is at least one batch, and all share their `tags`."""
-    numbers, tag_of = np.unique(selection.segments.series, return_inverse=True)
-    tags = [full_tag(selection.series[number]) for number in numbers.tolist()]
-    found: Points | None = next(batches, points.concatenate([]))
-    while found is not None:
+    tags, tag_of = _tags(selection)
+    for found in _at_least_one(batches):
         tag, rank = tag_of[found.segment], selection.rank[found.segment]
         yield Scalars(tags, tag, rank, found.step, found.wall_time, found.value, found.weight)
-        found = next(batches, None)
+
+
+class Curves(NamedTuple):
+    """The steps of the curves that TensorBoard shows under the tags themselves, as columns."""
+
+    tags: list[str]
+    tag: Array
+    step: Array
+    wall_time: Array
+    value: Array
+    min: Array
+    min_rank: Array
+    max: Array
+    max_rank: Array
+    ranks: Array
+
+
+def curves_of(selection: Selection, batches: Iterator[Points]) -> Iterator[Curves]:
+    """Reduce valid points as the merge does. Otherwise this is like `scalars_of`."""
+    tags, tag_of = _tags(selection)
+    for found in _at_least_one(batches):
+        distributed = selection.shown_rank[found.segment] != SOLO
+        reduced = reduce_ranks(found, tag_of[found.segment], distributed)
+        with np.errstate(over="ignore"):  # TensorBoard has 32 bits
+            value, lowest, highest = (
+                column.astype(np.float32).astype(np.float64)
+                for column in (reduced.value, reduced.lowest, reduced.highest)
+            )
+        yield Curves(
+            tags,
+            reduced.output,
+            reduced.step,
+            reduced.wall_time,
+            value,
+            lowest,
+            selection.rank[reduced.segment_of(reduced.lowest)],
+            highest,
+            selection.rank[reduced.segment_of(reduced.highest)],
+            reduced.counts(),
+        )
+
+
+def _tags(selection: Selection) -> tuple[list[str], Array]:
+    """Return the tags that some segments have, and each segment's place among them."""
+    numbers, tag_of = np.unique(selection.segments.series, return_inverse=True)
+    return [full_tag(selection.series[number]) for number in numbers.tolist()], tag_of
+
+
+def _at_least_one(batches: Iterator[Points]) -> Iterator[Points]:
+    yield next(batches, points.concatenate([]))
+    yield from batches
 
 
 class MediaKey(NamedTuple):

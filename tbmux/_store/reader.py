@@ -25,7 +25,7 @@ from tbmux._store.inventory import Inventory, StreamInventory
 from tbmux._store.items import Item
 from tbmux._store.options import Options, RankSet
 from tbmux._store.points import NEVER
-from tbmux._store.queries import MediaKey, MediaPoint, Query, Scalars
+from tbmux._store.queries import Curves, MediaKey, MediaPoint, Query, Scalars
 from tbmux._store.scan import Progress, Scanner
 from tbmux._store.selection import Selection
 from tbmux._store.series import Catalog, Series
@@ -204,6 +204,11 @@ class RunReader:
         """Yield the same in bounded memory. Each series comes in the order of its steps."""
         selection = self._matching(query, SCALARS)
         return queries.scalars_of(selection, query.batches(selection))
+
+    def curve_batches(self, query: Query = EVERYTHING) -> Iterator[Curves]:
+        """Yield the reductions of the valid scalar points, in bounded memory."""
+        selection = self._matching(query, SCALARS)
+        return queries.curves_of(selection, selection.batches(query.first_step, query.last_step))
 
     def media(self, query: Query = EVERYTHING) -> Iterator[MediaPoint]:
         """Yield clips and images, without reading their content."""

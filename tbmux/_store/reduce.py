@@ -32,6 +32,17 @@ class Reduced(NamedTuple):
         differs: Array = (self.lowest != self.highest) & has_a_number
         return differs
 
+    def counts(self) -> Array:
+        """Return how many ranks took part in each element."""
+        return run_lengths(self.first, self.points.size)
+
+    def segment_of(self, extreme: Array) -> Array:
+        """Given `lowest` or `highest`, return the segment of the lowest rank that has the value."""
+        values = self.points.value
+        holders = np.flatnonzero((values == np.repeat(extreme, self.counts())) | np.isnan(values))
+        segments: Array = self.points.segment[holders[holders.searchsorted(self.first)]]
+        return segments
+
 
 def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
     """Reduce points that are sorted by step, series and rank. The arrays run along the points.

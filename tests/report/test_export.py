@@ -131,3 +131,30 @@ def test_a_missing_extra_is_named_with_its_command(resumed, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(tbmux.TbmuxError, match="pip install pandas"):
         tbmux.read_scalars(resumed)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ({"tags": "train/*"}, ["--tag", "train/*"]),
+        ({"tags": ["acc", "val/*"]}, ["--tag", "acc", "--tag", "val/*"]),
+        ({"tags": []}, ["--tag", "none"]),
+        ({"ranks": "1-3"}, ["--rank", "1"]),
+        ({"ranks": range(1, 9)}, ["--rank", "1"]),
+        ({"ranks": 0}, ["--rank", "0"]),
+        ({"ranks": []}, ["--rank", "none"]),
+        ({"replaced": True}, ["--all"]),
+    ],
+)
+def test_read_scalars_takes_what_export_does(resumed, arguments, options):
+    table = tbmux.read_scalars(resumed, **arguments).drop(columns="wall_time")
+    assert list(table.itertuples(index=False)) == rows(cli("export", resumed, *options).stdout)
+    assert len(table) != len(STANDING)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"ranks": [-1]}, {"ranks": [0.5]}, {"ranks": "first"}, {"tags": [1]}]
+)
+def test_read_scalars_refuses_what_names_nothing(resumed, arguments):
+    with pytest.raises(tbmux.TbmuxError, match=next(iter(arguments))):
+        tbmux.read_scalars(resumed, **arguments)

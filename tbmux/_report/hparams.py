@@ -1,0 +1,144 @@
+"""The sessions of the HParams tab as a table: one row for each, with its final metrics."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboard.plugins.hparams import metadata
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+from tbmux._format import names
+from tbmux._format.arrays import greatest_by
+from tbmux._kinds.once import HPARAMS
+from tbmux._kinds.scalars import SCALARS
+from tbmux._report import tables
+from tbmux._report.reading import readable
+from tbmux._report.runs import Runs, open_runs
+from tbmux._report.tables import Table
+from tbmux._store import ALWAYS, NEVER, Query, RunReader, Selection, Series, curves_of
+
+if TYPE_CHECKING:
+    import pandas
+
+_FIRST_COLUMNS = ("run", "session")
+
+
+class _Session(NamedTuple):
+    run: str
+    name: str
+    hparams: dict[str, Any]
+    metrics: dict[str, float | None]
+
+
+def _declared(reader: RunReader, tag: str) -> Iterator[tuple[str, Any]]:
+    """Yield each sub-run that has one of the plugin's summaries, with what that says."""
+    selection = reader.select(lambda logged: logged.kind is HPARAMS and logged.tag == tag)
+    numbers = {selection.series[n].sub_run: n for n in selection.segments.series.tolist()}
+    for sub_run in sorted(numbers, key=names.natural_key):
+        if item := selection.single(numbers[sub_run]):
+            with contextlib.suppress(DecodeError):
+                yield sub_run, HParamsPluginData.FromString(item.value.metadata.plugin_data.content)
+
+
+def _plain(value: Any) -> Any:
+    field = value.WhichOneof("kind")
+    return (
+        getattr(value, field) if field in ("number_value", "string_value", "bool_value") else None
+    )
+
+
+def _last_values(selection: Selection) -> dict[Series, float]:
+    """Return the last reduced value of each series that has one."""
+    series, found = selection.segments.series, dict[Series, float]()
+    numbers = np.unique(series).tolist()
+    last_step = greatest_by(series, selection.segments.max_step(), len(selection.series), ALWAYS)
+    # The last step is nearly always enough. But it may have only points of weight 0.
+    for from_step in (last_step[series], np.full(len(series), ALWAYS)):
+        batches = selection.batches(np.where(selection.where(found.__contains__), NEVER, from_step))
+        for curves in curves_of(selection, batches):
+            for tag, value in zip(curves.tag.tolist(), curves.value.tolist(), strict=True):
+                found[selection.series[numbers[tag]]] = value
+    return found
+
+
+def _sessions(run: str, reader: RunReader, query: Query) -> Iterator[_Session]:
+    starts = dict(_declared(reader, metadata.SESSION_START_INFO_TAG))
+    experiments = [data.experiment for _, data in _declared(reader, metadata.EXPERIMENT_TAG)]
+    declared = dict.fromkeys(
+        (info.name.group, info.name.tag) for each in experiments for info in each.metric_infos
+    )
+    metrics: dict[str, dict[str, Series]] = defaultdict(dict)
+    for session in starts:
+        for group, tag in declared:
+            name = f"{group}/{tag}" if group not in ("", ".") else tag
+            metrics[session][name] = Series(names.sub_run(session, group), tag, SCALARS.name)
+    # As in TensorBoard, every scalar is a metric where nothing has declared them.
+    for logged in () if experiments else reader.series():
+        if logged.kind is SCALARS and logged.sub_run in starts:
+            metrics[logged.sub_run][logged.tag] = logged
+    wanted = {
+        logged for own in metrics.values() for logged in own.values() if query.matches(logged)
+    }
+    values = _last_values(reader.select(wanted.__contains__, query.ranks))
+    for session, data in starts.items():
+        hparams = {name: _plain(v) for name, v in sorted(data.session_start_info.hparams.items())}
+        own = {name: values.get(s) for name, s in metrics[session].items() if s in wanted}
+        yield _Session(run, session or ".", hparams, own)
+
+
+def _uniform(values: list[Any]) -> list[Any]:
+    """Give one hyperparameter's values one type. TensorBoard keeps all numbers as floats."""
+    values = [
+        int(v) if type(v) is float and v.is_integer() and abs(v) <= 2**53 else v for v in values
+    ]
+    types = {type(value) for value in values if value is not None}
+    if len(types) < 2:
+        return values
+    common = float if types == {int, float} else str
+    return [None if value is None else common(value) for value in values]
+
+
+def _column_names(hparams: list[str], metrics: list[str]) -> list[str]:
+    clashing = ({*hparams} & {*metrics}) | {*_FIRST_COLUMNS}
+    taken, columns = {*_FIRST_COLUMNS, *hparams, *metrics}, [*_FIRST_COLUMNS]
+    for prefix, group in ("hparam/", hparams), ("metric/", metrics):
+        for name in group:
+            column = name
+            while name in clashing and column in taken:
+                column = prefix + column
+            taken.add(column)
+            columns.append(column)
+    return columns
+
+
+def hparams_table(runs: Runs, query: Query) -> Table:
+    """Return the table. The query picks the metrics, and the ranks over which they are reduced."""
+    rows = [row for run, reader in runs.readers.items() for row in _sessions(run, reader, query)]
+    hparams = sorted({name for row in rows for name in row.hparams})
+    metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
+    columns = [
+        [row.run for row in rows],
+        [row.name for row in rows],
+        *(_uniform([row.hparams.get(name) for row in rows]) for name in hparams),
+        *([row.metrics.get(name) for row in rows] for name in metrics),
+    ]
+    return Table(_column_names(hparams, metrics), [columns])
+
+
+def read_hparams(path: str | os.PathLike[str]) -> "pandas.DataFrame":
+    """Return a row for each `add_hparams` session of a run, or of a folder of runs.
+
+    The columns are `run`, `session`, each hyperparameter, and each metric's last reduced value. A
+    name that clashes with another gets `hparam/` or `metric/` in front.
+
+    Raises:
+        TbmuxError: There is nothing to read, or pandas is not installed.
+    """
+    module = tables.optional("pandas", "read_hparams")
+    runs = open_runs(path, recursive=False)
+    with readable(os.fspath(path)):
+        return tables.frame_of(hparams_table(runs, Query()), module)
