@@ -135,7 +135,7 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
 
 
 @main.command(cls=_Command)
-@click.argument("run")
+@click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--watch", is_flag=True, help="Keep the status current until Ctrl-C.")
 @click.option(
@@ -157,24 +157,25 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
     help="Call a rank stalled after this long without logging (600).",
 )
 def status(
-    run: str, as_json: bool, watch: bool, check: bool, total_steps: int | None, stall_after: float
+    path: str, as_json: bool, watch: bool, check: bool, total_steps: int | None, stall_after: float
 ) -> None:
-    """Show what each rank of RUN is doing."""
-    from tbmux._cli import status_text
-    from tbmux._report.reading import readable
-    from tbmux._report.status import take_status
+    """Show what each rank of the run at PATH is doing, or a row for each of several runs."""
+    from tbmux._cli import folder_text, status_text
+    from tbmux._report.folders import Monitor
+    from tbmux._report.status import Status
 
-    current = _reading(run, repeated=watch)
+    monitor = Monitor(path, total_steps, stall_after, repeated=watch)
 
     def show() -> None:
-        with readable(run):
-            reader = current()
-            report = take_status(reader, total_steps, stall_after)
+        report = monitor.look()
         if watch and not as_json:
             click.clear() if sys.stdout.isatty() else click.echo()
-        click.echo(
-            json.dumps(report.to_json()) if as_json else status_text.render(reader.run, report)
-        )
+        if as_json:
+            click.echo(json.dumps(report.to_json()))
+        elif isinstance(report, Status):
+            click.echo(status_text.render(monitor.path, report))
+        else:
+            click.echo(folder_text.render(monitor.path, report))
         if check and not report.is_healthy():
             sys.exit(1)
 

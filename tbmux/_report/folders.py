@@ -1,0 +1,73 @@
+"""The status of a PATH, which is one run or a folder of several."""
+
+from typing import Any, NamedTuple
+
+from tbmux import _storage as storage
+from tbmux._errors import TbmuxError
+from tbmux._report.reading import readable
+from tbmux._report.runs import relative
+from tbmux._report.status import Status, take_status
+from tbmux._store import RunReader, SeveralRunsError, only_run_in
+from tbmux._warnings import Warnings
+
+
+class Folder(NamedTuple):
+    """Several runs."""
+
+    runs: dict[str, Status]
+    """By their paths relative to the folder."""
+
+    def is_healthy(self) -> bool:
+        """Tell whether every run is."""
+        return all(status.is_healthy() for status in self.runs.values())
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the public fields."""
+        return {"runs": [{"run": run, **status.to_json()} for run, status in self.runs.items()]}
+
+
+class Monitor:
+    """Looks at a PATH, as often as asked. Each time it reads only what is new."""
+
+    def __init__(
+        self, path: str, total_steps: int | None, stall_after: float, *, repeated: bool
+    ) -> None:
+        self.path = path
+        """The run or the folder that was last looked at."""
+        self._given, self._settings, self._repeated = path, (total_steps, stall_after), repeated
+        self._readers: dict[str, RunReader] = {}
+        self._warnings = Warnings()
+
+    def look(self) -> Status | Folder:
+        """Describe the run, or each of the runs. Raises TbmuxError if none can be read."""
+        try:
+            return self._status(self._run())
+        except SeveralRunsError as several:
+            runs, self.path = several.runs, storage.locate(self._given)
+        found = {}
+        for run in runs:
+            try:
+                found[relative(run, self.path)] = self._status(run)
+            except TbmuxError as error:
+                self._warnings.once(f"{run} was left out: {error}")
+        if not found:
+            raise TbmuxError(f"none of the {len(runs)} runs in {self.path} can be read.")
+        return Folder(found)
+
+    def _run(self) -> str:
+        """Return the one run that the PATH stands for. A folder may gain more at any time."""
+        with readable(self._given):
+            if not self._readers:
+                reader = RunReader.open(self._given, patient=self._repeated)
+                self._readers[reader.run], self.path = reader, reader.run
+            elif self.path != storage.locate(self._given) or self.path not in self._readers:
+                self.path = only_run_in(storage.locate(self._given))
+        return self.path
+
+    def _status(self, run: str) -> Status:
+        with readable(run):
+            if run not in self._readers:
+                self._readers[run] = RunReader.open(run, patient=self._repeated)
+            elif self._repeated:
+                self._readers[run].refresh(patient=True, thorough=False)
+            return take_status(self._readers[run], *self._settings)
