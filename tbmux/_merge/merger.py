@@ -159,9 +159,14 @@ class Merger:
         running = (live or not self._automatic) and self._memory.reader.is_running()
         timing = Timing(self._memory.pacer if live and self._paced else None, running)
         if state := self._memory.state:
+            # Appending first would leave cards of the old kind in a running TensorBoard.
+            may_try = not live or self._schedule.may_try()
+            switching = may_try and self._has_other_tags(state)
+            if switching and self._try_rebuild(state, timing):
+                return True
             with contextlib.suppress(RebuildError):
                 busy = self._append(state, timing)
-                if self._should_rebuild(state, live=live):
+                if not switching and self._should_rebuild(state, live=live):
                     busy |= self._try_rebuild(state, timing)
                 return busy
         self._commit(*self._stage_generation(timing))
