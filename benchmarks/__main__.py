@@ -18,6 +18,7 @@ GROUPS = {
     "training": writing.training,
     "merge": merging.scalars,
     "media": merging.media,
+    "plain": merging.plain_tags,
     "growth": merging.growth,
     "launches": ageing.ageing(ageing.launches, 200, "launches of 64 ranks"),
     "files": ageing.ageing(ageing.files, 8640, "files of one rank"),

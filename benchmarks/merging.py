@@ -4,8 +4,9 @@ import os
 import shutil
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.utils.tensorboard
@@ -43,14 +44,14 @@ def median(costs: list[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def merge_from_scratch(run: Path, values: int) -> Cost:
+def merge_from_scratch(run: Path, values: int, *options: str) -> Cost:
     costs = []
     for _ in range(REPEATS):
         shutil.rmtree(run / ".tbmux", ignore_errors=True)
         for file in merged_files(run):
             file.unlink()
         os.sync()
-        costs.append(command(*TBMUX, "merge", run))
+        costs.append(command(*TBMUX, "merge", run, *options))
     check_values(merged_files(run), values)
     return median(costs)
 
@@ -120,6 +121,41 @@ def media(scratch: Path) -> Iterator[Row]:
     )
     yield Row(work, *cells, "at most 3", ours / theirs <= 3)
     yield memory(work, costs["large"], costs["small"])
+
+
+def plain_tags(scratch: Path) -> Iterator[Row]:
+    def compare(work: str, run: Path, default: int, plain: int) -> Row:
+        ours = merge_from_scratch(run, plain, "--plain-tags").seconds
+        theirs = merge_from_scratch(run, default, "--no-plain-tags").seconds
+        cells = duration(ours), f"default tags {duration(theirs)}", f"{ours / theirs:.2f} times"
+        return Row(f"Plain tags, {work}", *cells, "at most 1", ours <= theirs)
+
+    def logged(name: str, ranks: int, steps: int, log: Callable[[Any, int, int], None]) -> Path:
+        for rank in range(ranks):
+            with tbmux.SummaryWriter(scratch / name, rank=rank, auto_merge=False) as writer:
+                for step in range(steps):
+                    log(writer, rank, step)
+        return scratch / name
+
+    tags, steps = [f"train/metric_{number}" for number in range(200)], 100
+    counts = 51_800 * steps + 1, 600 * steps + 1
+    for work, differs_from in {"that differ": 0, "that differ only at the end": steps - 1}.items():
+
+        def numbers(writer: Any, rank: int, step: int, first: int = differs_from) -> None:
+            for tag in tags:
+                writer.add_scalar(tag, float(step + rank * (step >= first)), step)
+
+        yield compare(
+            f"256 ranks and 200 scalars {work}", logged(work, 256, steps, numbers), *counts
+        )
+
+    weights, sound = torch.randn(10_000), (torch.randn(5 * 22_050) * 3000).short()
+    run = logged(
+        "h", 64, 200, lambda w, rank, step: w.add_histogram("h", weights * (rank + 1), step)
+    )
+    yield compare("64 ranks' histograms", run, 64 * 200, 200)
+    run = logged("a", 8, 250, lambda w, rank, step: w.add_audio("a", sound + rank, step))
+    yield compare("8 ranks' different clips", run, 8 * 250, 8 * 250)
 
 
 def growth(scratch: Path) -> Iterator[Row]:
