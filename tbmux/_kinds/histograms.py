@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,22 @@ from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
 from tbmux._kinds import buckets
-from tbmux._kinds.kind import Item, Kind, Rename
+from tbmux._kinds.kind import Item, Kind, Rename, Summand
 from tbmux._kinds.media import Media, Trouble
 
 
 class _Histograms(Kind):
-    def pool(self, item: Item) -> Hashable:
-        return self.name if _buckets(item) else None
+    def summand(self, item: Item) -> Summand | None:
+        with contextlib.suppress(ValueError):
+            return Summand(buckets.Buckets.of(item.value))
+        return None
 
-    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
-        if len(items) > 1:
-            items[0].value.histo.CopyFrom(buckets.added([*filter(None, map(_buckets, items))]))
-        return self.shown_value(items, tag, rename)
-
-
-def _buckets(item: Item) -> buckets.Buckets | None:
-    with contextlib.suppress(ValueError):
-        return buckets.Buckets.of(item.value)
-    return None
+    def pooled_value(
+        self, first: Item, summands: Sequence[buckets.Buckets], tag: str, rename: Rename
+    ) -> list[bytes]:
+        if len(summands) > 1:
+            first.value.histo.CopyFrom(buckets.added(summands))
+        return self.shown_value([first], tag, rename)
 
 
 HISTOGRAMS = _Histograms("histograms")

@@ -59,6 +59,14 @@ class Item(Protocol):
         """The rank that logged it, or None in a job of one process."""
 
 
+class Summand(NamedTuple):
+    """One item's part in a sum over the ranks."""
+
+    data: Any
+    pool: Hashable = None
+    """Only those that agree in this can be added up."""
+
+
 class Kind:
     """The defaults suit text and the tensors of any other plugin."""
 
@@ -104,13 +112,15 @@ class Kind:
         """Return what two items must have in common to be identical, and so be shown once."""
         return bytes(item.value.SerializeToString())
 
-    def pool(self, item: Item) -> Hashable:  # noqa: ARG002
-        """Name the pool to which an item can be added, or return None if it stands alone."""
+    def summand(self, item: Item) -> Summand | None:  # noqa: ARG002
+        """Return what an item adds to a pool, or None if it stands alone."""
         return None
 
-    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
-        """Do what `shown_value` does, for the items of one pool or for one that stands alone."""
-        return self.shown_value(items, tag, rename)
+    def pooled_value(
+        self, first: Item, summands: Sequence[Any], tag: str, rename: Rename
+    ) -> list[bytes]:
+        """Do what `shown_value` does, for the `data` of one pool and the first of its items."""
+        raise NotImplementedError
 
     def files(self, value: Any) -> list[bytes]:  # noqa: ARG002
         """Return the content of each file that a `Summary.Value` stands for."""

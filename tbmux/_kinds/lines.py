@@ -4,12 +4,12 @@ import heapq
 import itertools
 import re
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tbmux._format import events
 from tbmux._format.notes import Line
 from tbmux._format.text import prefixed, printable
-from tbmux._kinds.kind import Item, Kind, Rename
+from tbmux._kinds.kind import Item, Kind, Rename, Summand
 
 BLOCK_SECONDS = 60
 TAG = "logs/text_summary"
@@ -27,14 +27,20 @@ class _Lines(Kind):
     def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
         return _block(tag, [(line, None) for item in items for line in item.note["lines"]])
 
-    def pool(self, item: Item) -> Hashable:  # noqa: ARG002
-        return self.name
+    def summand(self, item: Item) -> Summand:
+        return Summand((item.rank, item.note["lines"]))
 
-    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
+    def pooled_value(
+        self,
+        first: Item,  # noqa: ARG002
+        summands: Sequence[tuple[int | None, list[Line]]],
+        tag: str,
+        rename: Rename,  # noqa: ARG002
+    ) -> list[bytes]:
         """Put the ranks' lines in the order of time, and say whose each is."""
         of_ranks = (
-            [(line, rank) for item in own for line in item.note["lines"]]
-            for rank, own in itertools.groupby(items, lambda item: item.rank)
+            [(line, rank) for _, lines in own for line in lines]
+            for rank, own in itertools.groupby(summands, lambda summand: summand[0])
         )
         return _block(tag, heapq.merge(*of_ranks, key=lambda pair: pair[0].time))
 

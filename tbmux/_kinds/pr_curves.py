@@ -1,14 +1,14 @@
 """Precision-recall curves. Torch counts them, once their input has been made safe."""
 
 import contextlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from tensorboard.compat.proto import types_pb2
 
 from tbmux._format.arrays import Array
 from tbmux._format.tensors import tensor_values
-from tbmux._kinds.kind import Item, Kind, Rename
+from tbmux._kinds.kind import Item, Kind, Rename, Summand
 from tbmux._kinds.media import Trouble
 
 _ROWS = 6  # true and false positives, true and false negatives, precision, recall
@@ -16,27 +16,26 @@ _LEAST_COUNT = 1e-7  # what torch divides by where there are no examples
 
 
 class _Curves(Kind):
-    def pool(self, item: Item) -> Hashable:
+    def summand(self, item: Item) -> Summand | None:
         """Counts can be added only if the curves have the same number of thresholds."""
         with contextlib.suppress(ValueError):
-            return _table(item).shape
+            table = tensor_values(item.value.tensor).reshape(_ROWS, -1)
+            return Summand(table[:4], pool=table.shape)
         return None
 
-    def pooled_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
-        if len(items) > 1:
-            hits, false_alarms, _, misses = counts = np.sum([_table(i)[:4] for i in items], axis=0)
+    def pooled_value(
+        self, first: Item, summands: Sequence[Array], tag: str, rename: Rename
+    ) -> list[bytes]:
+        if len(summands) > 1:
+            hits, false_alarms, _, misses = counts = np.sum(summands, axis=0)
             precision = hits / np.maximum(hits + false_alarms, _LEAST_COUNT)
             recall = hits / np.maximum(hits + misses, _LEAST_COUNT)
-            tensor = items[0].value.tensor
+            tensor = first.value.tensor
             for field in ("float_val", "double_val"):
                 tensor.ClearField(field)
             tensor.dtype = types_pb2.DT_FLOAT
             tensor.tensor_content = np.vstack([counts, precision, recall]).astype("<f4").tobytes()
-        return self.shown_value(items, tag, rename)
-
-
-def _table(item: Item) -> Array:
-    return tensor_values(item.value.tensor).reshape(_ROWS, -1)
+        return self.shown_value([first], tag, rename)
 
 
 PR_CURVES = _Curves("pr_curves")

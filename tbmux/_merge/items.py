@@ -9,6 +9,7 @@ pooled in the reduction.
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from google_crc32c import value as _checksum
@@ -23,28 +24,34 @@ from tbmux._merge.state import EXTRA, REDUCED
 from tbmux._store import NEVER, Item, Points
 
 
-def distinct(
-    kind: Kind, count: int, read: Callable[[int], Item]
-) -> Iterator[tuple[int, list[Item]]]:
-    """Yield the items that are shown as one, behind the number of the first of them.
+class _Shown(NamedTuple):
+    """What becomes one value of the stream."""
+
+    place: int
+    """That of its first item among the points of the step."""
+    items: list[Item]
+    summands: list[Any]
+    """Those of a pool. Then `items` has only the first."""
+
+
+def _distinct(kind: Kind, count: int, read: Callable[[int], Item]) -> Iterator[_Shown]:
+    """Pool the ranks' items of one step, or else leave out those that a lower rank has too.
 
     Ten thousand ranks' images would not fit in memory, so one is read again to be compared.
     """
-    pools: dict[Hashable, tuple[int, list[Item]]] = {}
+    pools: dict[Hashable, _Shown] = {}
     seen: dict[int, list[int]] = defaultdict(list)
-    content_of = functools.lru_cache(4)(lambda number: kind.content(read(number)))
-    for number in range(count):
-        item = read(number)
-        if count == 1:
-            yield number, [item]
-        elif (pool := kind.pool(item)) is not None:
-            pools.setdefault(pool, (number, []))[1].append(item)
-        else:
-            content = kind.content(item)
-            alike = seen[_checksum(content)]
-            if all(content_of(earlier) != content for earlier in alike):
-                alike.append(number)
-                yield number, [item]
+    content_at = functools.lru_cache(4)(lambda place: kind.content(read(place)))
+    for place in range(count):
+        item = read(place)
+        if summand := kind.summand(item):
+            pools.setdefault(summand.pool, _Shown(place, [item], [])).summands.append(summand.data)
+            continue
+        content = kind.content(item) if count > 1 else b""
+        alike = seen[_checksum(content)]
+        if all(content_at(earlier) != content for earlier in alike):
+            alike.append(place)
+            yield _Shown(place, [item], [])
     yield from pools.values()
 
 
@@ -65,27 +72,24 @@ class ItemWriter:
     def add(self, sub_run: str, points: Points) -> None:
         """Write the points of one step, of one rank or, under plain tags, of all."""
         segments, positions = points.segment.tolist(), points.position.tolist()
-        step, reduced = int(points.step[0]), int(self._links.reduced[segments[0]])
-        if reduced < 0:
+        if (reduced := int(self._links.reduced[segments[0]])) < 0:
             items = list(map(self._selection.item, segments, positions))
-            output = int(self._links.own[segments[0]])
-            self._write(sub_run, output, step, float(points.wall_time[0]), items)
+            self._write(sub_run, int(self._links.own[segments[0]]), points, _Shown(0, items, []))
             return
-        series = self._outputs.series[reduced]
-        extras = self._outputs.find(
-            np.full(points.size, series), EXTRA - self._selection.rank[points.segment]
-        )
-        for number, items in distinct(
+        series, ranks = self._outputs.series[reduced], self._selection.rank[points.segment]
+        extras = self._outputs.find(np.full(points.size, series), EXTRA - ranks)
+        for shown in _distinct(
             self._selection.series[series].kind,
             points.size,
-            lambda number: self._selection.item(segments[number], positions[number]),
+            lambda place: self._selection.item(segments[place], positions[place]),
         ):
-            output = int(extras[number]) if number else reduced
-            self._write(sub_run, output, step, float(points.wall_time[number]), items)
+            self._write(
+                sub_run, int(extras[shown.place]) if shown.place else reduced, points, shown
+            )
 
-    def _write(
-        self, sub_run: str, output: int, step: int, wall_time: float, items: list[Item]
-    ) -> None:
+    def _write(self, sub_run: str, output: int, points: Points, shown: _Shown) -> None:
+        place, items, summands = shown
+        step, wall_time = int(points.step[place]), float(points.wall_time[place])
         outputs = self._outputs
         series, rank = int(outputs.series[output]), int(outputs.rank[output])
         kind, tag = self._selection.series[series].kind, self._naming.tag(series, rank)
@@ -95,8 +99,11 @@ class ItemWriter:
             self._embeddings.add(key_of(series, rank), sub_run, tag, step, items[0].value)
             return
         rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
-        show = kind.pooled_value if rank <= REDUCED else kind.shown_value
-        record = events.value_record(wall_time, step, *show(items, tag, rename))
+        if summands:
+            value = kind.pooled_value(items[0], summands, tag, rename)
+        else:
+            value = kind.shown_value(items, tag, rename)
+        record = events.value_record(wall_time, step, *value)
 
         # A late rank often leaves the others' latest items as they were. Those need no rewriting.
         checksum = int.from_bytes(record[-4:], "little")
