@@ -71,9 +71,14 @@ def added(parts: Sequence[Buckets]) -> Any:
     edges = np.unique(np.concatenate([part.limits for part in parts]))
     if len(edges) > (most := max(_MAX_EDGES, *(len(part.limits) for part in parts))):
         edges = edges[np.linspace(0, len(edges) - 1, most).round().astype(int)]
-    running = np.zeros(len(edges))
+    counts = np.zeros(len(edges))
     for part in parts:
-        running += part.counts_up_to(edges)
+        first = edges.searchsorted(part.limits[0])
+        own = slice(first, first + len(part.limits))
+        if edges[own].tobytes() == part.limits.tobytes():  # as with the default bins
+            counts[own] += part.counts
+        else:
+            counts += np.diff(part.counts_up_to(edges), prepend=0).clip(0)
     number, total, squares = map(sum, zip(*(part.totals for part in parts), strict=True))
     return summary_pb2.HistogramProto(
         min=min(part.min for part in parts),
@@ -82,5 +87,5 @@ def added(parts: Sequence[Buckets]) -> Any:
         sum=total,
         sum_squares=squares,
         bucket_limit=edges.tolist(),
-        bucket=np.diff(running, prepend=0).clip(0).tolist(),
+        bucket=counts.tolist(),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format import scalars
-from tbmux._format.arrays import Array, changes, order_by, run_lengths
+from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.items import ItemWriter
@@ -46,7 +46,8 @@ class Composer:
         self.disputed: set[int] = set()
 
         self._band = [reductions(outputs, outputs.series, which) for which in (LOWEST, HIGHEST)]
-        self._has_band = np.full(len(outputs), not naming.options.plain_tags)
+        self._plain_tags = naming.options.plain_tags
+        self._has_band = np.full(len(outputs), not self._plain_tags)
         """For each reduction: whether its band is written along with it."""
         self._has_band |= outputs.differs_from < plan.start
 
@@ -82,6 +83,21 @@ class Composer:
         outputs.last_step[replaced] = start[replaced] - 1
         outputs.first_step[emptied], outputs.last_step[emptied] = NEVER, ALWAYS
         outputs.differs_from[start <= outputs.differs_from] = NEVER
+
+    def look_ahead(self) -> None:
+        """In a new generation, begin the bands of the series whose ranks differ at the last step.
+
+        Ranks that drift apart stay apart, so this usually saves reading everything twice.
+        """
+        segments, reduced = self._selection.segments, self._links.reduced
+        last_step = greatest_by(
+            segments.series, segments.max_step(), len(self._selection.series), ALWAYS
+        )
+        wanted = self._is_scalar & (self._reduced_steps[1] == NEVER)
+        for points in self._selection.batches(np.where(wanted, last_step[segments.series], NEVER)):
+            distributed = self._selection.shown_rank[points.segment] != SOLO
+            found = reduce_ranks(points, reduced[points.segment], distributed)
+            self._has_band[found.output[found.differs()]] = True
 
     def bands_to_make_up_for(self) -> Array:
         """Return the reductions whose ranks have turned out to differ, part of the way through."""
@@ -146,7 +162,7 @@ class Composer:
         self.corrected.update(
             series[output[reduced.step <= self._published_through[output]]].tolist()
         )
-        if not self._has_band[output].all():
+        if self._plain_tags and (self._outputs.differs_from[output] == NEVER).any():
             self._note_differences(reduced)
 
         step, wall_time, value = reduced.step, reduced.wall_time, reduced.value

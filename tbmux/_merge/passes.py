@@ -177,6 +177,8 @@ class Pass:
 
         composer = Composer(work, self._naming, rewinds, embeddings, self._batch.write)
         composer.forget(replaced_from)
+        if old and self._naming.options.plain_tags:
+            composer.look_ahead()
         self._feed(composer, work.selection)
         if len(late := composer.bands_to_make_up_for()):
             bands = deciding.plan_bands(self._reader, work, late)
