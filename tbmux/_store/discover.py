@@ -45,9 +45,6 @@ class SeveralRunsError(TbmuxError):
         super().__init__(f"{path} holds {len(runs)} runs. Name one of them: {listed(runs)}")
         self.runs = runs
 
-    def __reduce__(self) -> tuple[type[TbmuxError], tuple[str]]:
-        return TbmuxError, (str(self),)
-
 
 def listed(paths: list[str]) -> str:
     """Name the first few of some paths."""
