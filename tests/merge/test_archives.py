@@ -69,3 +69,22 @@ def test_it_outlasts_rebuilds_with_its_embeddings_and_export_says_where_it_is(ru
     assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 2
     assert f"{streams.streams(run)[0]} is an earlier stream" in cli("export", run).stderr
     assert table(streams.streams(run)[0]) == {"x": curve([1])}
+
+
+def test_what_the_docs_say_can_be_deleted(run, tmp_path):
+    for rank in range(2):
+        RankFile(run, rank).curve("x", range(3), rank).media("audio", "a", 1, b"RIFF").close()
+    tbmux.merge(run, plain_tags=True)
+    shown = streams.shown(run)
+    streams.stream(run).unlink()
+    tbmux.merge(run)
+    assert streams.shown(run) == shown
+
+    shutil.copytree(run, tmp_path / "archive", ignore=shutil.ignore_patterns("ranks"))
+    assert streams.shown(tmp_path / "archive") == shown
+    for command in (["status"], ["logs"], ["export", "--reduced"], ["merge", "--no-plain-tags"]):
+        cli(*command, tmp_path / "archive", status=1)
+
+    shutil.rmtree(run / ".tbmux")
+    tbmux.merge(run)
+    assert "a/rank1" in streams.shown(run)
