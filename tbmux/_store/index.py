@@ -162,6 +162,9 @@ class Index:
         segments.since_step[rows[new]] = points.step[head[new]]
         segments.since_time[rows[new]] = points.wall_time[head[new]]
         segments.count[rows] += counts
+        self._pass_over_placeholders(
+            rows, new & (points.value[head] == -1) & (step[first] == 0), first, step
+        )
         self._begin_lower.append(segments.series[rows[low < segments.min_step[rows]]])
         for column, values in [
             (segments.min_step, low),
@@ -193,6 +196,20 @@ class Index:
         latest = greatest_by(which, points.position[end], len(present), -1)
         for number, position in zip(present.tolist(), latest.tolist(), strict=True):
             self._reach(self.sources[number], position)
+
+    def _pass_over_placeholders(self, rows: Array, maybe: Array, first: Array, step: Array) -> None:
+        """Keep `after_placeholder` current. Each row's points begin at its `first`."""
+        segments = self.segments
+        if maybe.any():
+            is_one = self.catalog.where(
+                segments.series[rows[maybe]], lambda s: s.tag == "hp_metric"
+            )
+            segments.after_placeholder[rows[maybe][is_one]] = NEVER
+        if (segments.after_placeholder[rows] != ALWAYS).any():
+            low = np.minimum.reduceat(np.where(step == 0, NEVER, step), first)
+            falls = low < segments.after_placeholder[rows]
+            segments.after_placeholder[rows[falls]] = low[falls]
+            self._begin_lower.append(segments.series[rows[falls]])
 
     def _reach(self, source: Source, position: int) -> None:
         (was, _), (part, _) = notes.locate(source.last_point), notes.locate(position)
@@ -291,7 +308,7 @@ class Index:
             self.order,
             segments.source[rows],
             segments.series[rows],
-            segments.min_step[rows],
+            np.maximum(segments.min_step[rows], segments.after_placeholder[rows]),
             purges,
         )
         differs = steps != segments.replaced_from[rows]

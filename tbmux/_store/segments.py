@@ -37,6 +37,11 @@ class Segments(Table):
     """The step of the last point, or one below a `purge_step` that came after it."""
     replaced_from: Array = column("i8", NEVER)
     """A later launch has replaced the points from this step on."""
+    after_placeholder: Array = column("i8", ALWAYS)
+    """If it begins with Lightning's `hp_metric` of -1 at step 0, the lowest of its other steps.
+
+    Each launch logs that, wherever it resumes, so it says nothing of what is replaced.
+    """
     repeats: Array = column("?")
     """Whether a step was ever logged twice running."""
     accumulates: Array = column("?")

@@ -87,3 +87,15 @@ def test_an_order_that_the_clocks_contradict_is_kept_with_a_warning(run):
 def test_wrong_usage():
     assert "needs --out" in cli("merge", "a", "b", "--successive", status=2).stderr
     assert "the last" in cli("merge", "a", "b", "--out", "a", "--successive", status=2).stderr
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_lightnings_placeholder_does_not_take_back_the_launch_before(run, in_place):
+    paths = [run] * 2 if in_place else ["a", "b"]
+    old = RankFile(paths[0], 0, world_size=1).scalars({"hp_metric": -1}, 0)
+    old.curve("hp_metric", [2, 5, 8]).close()
+    new = RankFile(paths[1], 0, world_size=1, launch="two", after=[old] * in_place)
+    for steps, expected in [([], [2, 5, 8]), ([7, 9], [2, 5, 7, 9])]:
+        (new.curve("hp_metric", steps) if steps else new.scalars({"hp_metric": -1}, 0)).write()
+        tbmux.merge(*paths, **{} if in_place else {"out": run, "successive": True})
+        assert streams.shown(run)["hp_metric"] == [(0, -1), *curve(expected)]
