@@ -50,7 +50,12 @@ def mixups(reader: RunReader) -> list[str]:
 
 
 def wrong_order(reader: RunReader, paths: Sequence[str]) -> list[str]:
-    """Look for a PATH of --successive that had ended before the one in front of it began."""
+    """Check the PATHs of --successive: one may have ended before the one in front of it began."""
+    if len(paths) == 1:
+        return [
+            f"--successive has only one PATH, {paths[0]}, and so joins nothing. Name each launch's "
+            "directory, the earliest first."
+        ]
     selection = reader.select(lambda logged: logged.kind.replaceable)
     turn, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
     for a, b in itertools.pairwise(np.unique(turn[turn <= len(paths)]).tolist()):

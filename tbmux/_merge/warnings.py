@@ -30,7 +30,7 @@ def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
     if reader.inventory.foreign:
         found += mixups(reader)
     if state.options.successive:
-        found += wrong_order(reader, [path for path in state.options.inputs if path != reader.run])
+        found += wrong_order(reader, state.options.inputs)
     found += split_sessions(reader)
     if missing := missing_ranks(sources):
         latest = max(sources, key=Source.recency).header

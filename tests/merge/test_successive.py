@@ -99,3 +99,12 @@ def test_lightnings_placeholder_does_not_take_back_the_launch_before(run, in_pla
         (new.curve("hp_metric", steps) if steps else new.scalars({"hp_metric": -1}, 0)).write()
         tbmux.merge(*paths, **{} if in_place else {"out": run, "successive": True})
         assert streams.shown(run)["hp_metric"] == [(0, -1), *curve(expected)]
+
+
+def test_the_last_launchs_hyperparameters_go_with_its_metrics(run):
+    for path, lr in ("a", 1), ("b", 2):
+        with torch.utils.tensorboard.SummaryWriter(f"logs/{path}") as writer:
+            writer.add_hparams({"lr": lr}, {"score": 10 * lr}, run_name=".")
+    tbmux.merge("logs/a", "logs/b", out=run, successive=True)
+    assert tbmux.read_hparams(run)[["lr", "score"]].to_numpy().tolist() == [[2, 20]]
+    assert "joins nothing" in cli("merge", "logs", "--out", "other", "--successive").stderr
