@@ -10,7 +10,7 @@ from tbmux._errors import TbmuxError, UsageError
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger, Progress
 from tbmux._merge.summary import MergeSummary
-from tbmux._store import Options, find_runs, nothing_in
+from tbmux._store import DEFAULT, Options, find_runs, nothing_in
 
 PathLike = str | os.PathLike[str]
 
@@ -93,6 +93,8 @@ class Job:
             raise UsageError(f"--out {self._out} is a URL. The merged run needs a local directory.")
         given = {"tag_format": tag_format, "ranks": ranks}
         self._changes: dict[str, Any] = {k: str(v) for k, v in given.items() if v is not None}
+        if ranks == DEFAULT:
+            self._changes["ranks"] = None
         if plain_tags is not None:
             self._changes["plain_tags"] = bool(plain_tags)
         if self._out:

@@ -87,6 +87,7 @@ def test_ranks_and_the_tag_format_name_what_remains_for_each_rank(run):
         ({"ranks": "1"}, {"gpu1/a", "gpu1/x"}),
         ({"ranks": "all", "tag_format": "default"}, {"a/rank1", *OWN}),
         ({}, {"a/rank1", *OWN}),
+        ({"ranks": "default"}, {"a/rank1"}),
     ]:
         tbmux.merge(run, **options)
         assert set(streams.shown(run)) - plain == others
