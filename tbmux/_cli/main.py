@@ -110,7 +110,9 @@ def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
     help='Name each rank\'s series, as in "rank{rank}/{tag}", or "default".',
 )
 @click.option(
-    "--ranks", metavar="SPEC", help="Ranks with scalar series of their own: 0-7,12 or none or all."
+    "--ranks",
+    metavar="SPEC",
+    help="Ranks with scalar series of their own: 0-7,12, none, all or default.",
 )
 @click.option("--each-file", is_flag=True, help="Take each of other writers' files for a rank.")
 @click.option("--successive", is_flag=True, help="Take each PATH for a later launch, not a rank.")
@@ -266,12 +268,12 @@ def export(
     from tbmux._store import Query
 
     query, counts = Query(tags or ("*",), rank, replaced=replaced), []
-    scalars.check(query, reduced=reduced or hparams)
-    if reduced and hparams:
-        raise UsageError("--reduced and --hparams are two tables. Export them one at a time.")
+    if hparams and (reduced or replaced):
+        raise UsageError("--hparams goes with neither --reduced nor --all. Export one at a time.")
+    scalars.check(query, reduced=reduced)
     if file is not None:
         tables.check_format(file)
-    runs = open_runs(path, recursive=recursive)
+    runs = open_runs(path, recursive=recursive, for_hparams=hparams)
     with readable("the export"):
         if file or reduced or hparams or not media:
             table = (

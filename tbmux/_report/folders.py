@@ -7,7 +7,7 @@ from tbmux._errors import TbmuxError
 from tbmux._report.reading import readable
 from tbmux._report.runs import relative
 from tbmux._report.status import Status, take_status
-from tbmux._store import RunReader, SeveralRunsError, only_run_in
+from tbmux._store import RunReader, SeveralRunsError, listed, only_run_in
 from tbmux._warnings import Warnings
 
 
@@ -44,6 +44,8 @@ class Monitor:
             return self._status(self._run())
         except SeveralRunsError as several:
             runs, self.path = several.runs, storage.locate(self._given)
+            if archives := [relative(run, self.path) for run in several.archives]:
+                self._warnings.once(f"these runs have no rank files any more: {listed(archives)}.")
         found = {}
         for run in runs:
             try:

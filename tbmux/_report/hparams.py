@@ -19,7 +19,8 @@ from tbmux._report import tables
 from tbmux._report.reading import readable
 from tbmux._report.runs import Runs, open_runs
 from tbmux._report.tables import Table
-from tbmux._store import ALWAYS, NEVER, Query, RunReader, Selection, Series, curves_of
+from tbmux._store import ALWAYS, NEVER, Query, RunReader, Selection, Series, curves_of, listed
+from tbmux._warnings import warn
 
 if TYPE_CHECKING:
     import pandas
@@ -118,6 +119,8 @@ def _column_names(hparams: list[str], metrics: list[str]) -> list[str]:
 def hparams_table(runs: Runs, query: Query) -> Table:
     """Return the table. The query picks the metrics, and the ranks over which they are reduced."""
     rows = [row for run, reader in runs.readers.items() for row in _sessions(run, reader, query)]
+    if rows and (lacking := [run for run in runs.readers if all(r.run != run for r in rows)]):
+        warn(f"these runs have no session, and so no row: {listed(lacking)}.")
     hparams = sorted({name for row in rows for name in row.hparams})
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
     columns = [
@@ -139,6 +142,6 @@ def read_hparams(path: str | os.PathLike[str]) -> "pandas.DataFrame":
         TbmuxError: There is nothing to read, or pandas is not installed.
     """
     module = tables.optional("pandas", "read_hparams")
-    runs = open_runs(path, recursive=False)
+    runs = open_runs(path, recursive=False, for_hparams=True)
     with readable(os.fspath(path)):
         return tables.frame_of(hparams_table(runs, Query()), module)

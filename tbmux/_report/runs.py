@@ -27,7 +27,7 @@ def relative(run: str, path: str) -> str:
     return os.fsencode(name or ".").decode(errors="backslashreplace")
 
 
-def open_runs(given: str | os.PathLike[str], *, recursive: bool) -> Runs:
+def open_runs(given: str | os.PathLike[str], *, recursive: bool, for_hparams: bool = False) -> Runs:
     """Read a run, or those in a folder. Only with `recursive` also those nested in a run."""
     if not os.fspath(given):
         RunReader.open(given)  # says what is wrong
@@ -37,13 +37,14 @@ def open_runs(given: str | os.PathLike[str], *, recursive: bool) -> Runs:
     # A PATH may also be one file or directory of a run. Then only that is read.
     everything = {run for run in (*found.runs, *found.archives) if run.startswith(path)}
     chosen = outermost(everything, () if recursive else everything)
-    if not recursive and len(whole := [run for run in chosen if run in found.runs]) == 1:
-        chosen = whole  # a folder with one run stands for it, whatever archives lie beside it
+    whole = [run for run in chosen if run in found.runs]
+    if len(whole) == 1 and not (recursive or for_hparams):
+        chosen = whole  # programs rely on its columns, whatever archives lie beside it
     if left_out := outermost(everything - {*chosen}, ()):
         warn(
             f"{path} also holds runs that were left out: "
             f"{listed([relative(run, path) for run in left_out])}. Name them, or take them in with "
-            "--recursive (in read_scalars, recursive=True)."
+            f"--recursive{'' if for_hparams else ' (in read_scalars, recursive=True)'}."
         )
     stock = outermost({*found.stock} - everything, {*everything, *found.stock} - {path})
     if stock and chosen and path not in everything:

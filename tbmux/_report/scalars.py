@@ -36,7 +36,9 @@ def check(query: Query, *, reduced: bool) -> None:
     """Raise UsageError for a question that has no answer."""
     RankSet(query.ranks)
     if reduced and query.replaced:
-        raise UsageError("replaced points take no part in a reduction. Ask for one or the other.")
+        raise UsageError(
+            "replaced points (--all) take no part in a reduction (--reduced). Ask for one or the other."
+        )
 
 
 def scalar_table(runs: Runs, query: Query, *, reduced: bool, at_once: bool = False) -> Table:

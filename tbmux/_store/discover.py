@@ -41,9 +41,9 @@ class Found(NamedTuple):
 class SeveralRunsError(TbmuxError):
     """A path that was to name one run is a folder of several."""
 
-    def __init__(self, path: str, runs: list[str]) -> None:
+    def __init__(self, path: str, runs: list[str], archives: list[str]) -> None:
         super().__init__(f"{path} holds {len(runs)} runs. Name one of them: {listed(runs)}")
-        self.runs = runs
+        self.runs, self.archives = runs, archives
 
 
 def listed(paths: list[str]) -> str:
@@ -85,7 +85,7 @@ def only_run_in(path: str) -> str:
     """Return the one run under a path, not counting those nested in it. Raises TbmuxError."""
     found = find_runs(path)
     if len(runs := outermost(found.runs, set(found.runs))) > 1:
-        raise SeveralRunsError(path, runs)
+        raise SeveralRunsError(path, runs, found.archives)
     if runs:
         return runs[0]
     if found.stock:

@@ -64,6 +64,8 @@ def test_archives_are_taken_in_and_a_broken_run_is_named(caplog):
     shutil.rmtree("sweep/c")
     assert "run" not in tbmux.read_scalars("sweep")
     assert "left out: a." in caplog.messages[-1]
+    make("sweep/d")
+    assert "no rank files any more: a." in cli("status", "sweep").stderr
 
 
 def test_status_has_a_row_for_each_run():

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -84,3 +85,15 @@ def test_no_sessions_and_wrong_usage(run):
     assert "one at a time" in cli("export", run, "--hparams", "--reduced", status=2).stderr
     with pytest.raises(tbmux.TbmuxError, match="does not exist"):
         tbmux.read_hparams("nowhere")
+
+
+def test_archives_keep_their_rows_and_a_run_without_a_session_is_named(caplog):
+    for name in "ab":
+        session(f"sweep/{name}", {"lr": 1}, {"acc": 2})
+    tbmux.merge("sweep")
+    shutil.rmtree("sweep/b/ranks")
+    assert tbmux.read_hparams("sweep")[["run", "acc"]].to_numpy().tolist() == [["a", 2], ["b", 2]]
+    with tbmux.SummaryWriter("sweep/c") as writer:
+        writer.add_scalar("x", 1)
+    tbmux.read_hparams("sweep")
+    assert "no row: c." in caplog.text
