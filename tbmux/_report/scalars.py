@@ -37,7 +37,7 @@ def check(query: Query, *, reduced: bool) -> None:
     RankSet(query.ranks)
     if reduced and query.replaced:
         raise UsageError(
-            "replaced points (--all) take no part in a reduction (--reduced). Ask for one or the other."
+            "replaced points (--all) take no part in --reduced. Ask for one or the other."
         )
 
 
