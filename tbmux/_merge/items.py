@@ -1,9 +1,9 @@
 """Write what is no scalar: clips, images, histograms, text and the like, one step at a time.
 
 By default each rank's item goes to an output of its own. Under plain tags the ranks' items of a
-step meet. Say ranks 0 to 3 log the clips A, B, A and B. The reduction shows A, rank 1's extra
-output shows B, and the others are left out. Had they logged histograms, all four would have been
-pooled in the reduction.
+step meet. Say ranks 0 to 3 log the clips A, B, A and B. The reduction, `T`, shows A. Rank 1's extra
+output, `T/rank1`, shows B. The others are left out. Had they logged histograms, all four would
+have been pooled in `T`.
 """
 
 import functools
@@ -28,7 +28,7 @@ class _Shown(NamedTuple):
     """What becomes one value of the stream."""
 
     place: int
-    """That of its first item among the points of the step."""
+    """That of its first item among the points of the step: 0 for the lowest rank's."""
     items: list[Item]
     summands: list[Any]
     """Those of a pool. Then `items` has only the first."""

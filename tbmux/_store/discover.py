@@ -75,8 +75,11 @@ def find_runs(path: str) -> Found:
         if any(map(names.is_stock_file, events)):
             stock.add(directory)
         if any(map(names.generation_of, events)):
-            made_with_out = not storage.is_url(path) and Options.load(directory).inputs
-            (runs if made_with_out else merged).add(directory)
+            merged.add(directory)
+    if not storage.is_url(path):
+        # A run that was made with --out has no stream at its top if all its data is in sub-runs.
+        above = {d[:at] for d in merged for at in range(len(path), len(d)) if d[at] == "/"}
+        runs.update(directory for directory in merged | above if Options.load(directory).inputs)
     archives = outermost(merged - runs, merged | runs)  # the others are sub-runs
     return Found(outermost(runs, ()), archives, outermost(stock, ()))
 
