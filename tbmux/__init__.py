@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tbmux._errors import TbmuxError
+from tbmux._health import exits as _exits
 
 if TYPE_CHECKING:
     from tbmux._capture.console import capture_console
@@ -41,6 +42,8 @@ _HOMES = {
     "read_hparams": "_report.hparams",
     "read_scalars": "_report.scalars",
 }
+
+_exits.watch()
 
 if not TYPE_CHECKING:
 

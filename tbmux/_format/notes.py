@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from tbmux._format import events, wire
+from tbmux._format.health import Error, Fingerprint, Health
 
 PLAIN_FORMAT, ACCUMULATING_FORMAT = 1, 2
 """A file gets the lowest format that can hold it, so that earlier releases read what they can."""
@@ -101,6 +102,10 @@ class Note(TypedDict, total=False):
     launch: str
     idle: Seconds
     open_timers: list[str]
+    still: Seconds
+    health: Health
+    error: Error | None
+    fingerprint: Fingerprint
     dropped: Count
     end: str
     inputs: dict[str, str]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from tbmux._format.health import Error
 from tbmux._format.notes import PLAIN_FORMAT, Line, Note
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
@@ -75,3 +76,4 @@ class Close(Flush):
     """A flush that also ends the file, with the reason: closed, exited or crashed."""
 
     reason: str = "closed"
+    error: Error | None = None

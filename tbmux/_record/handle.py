@@ -100,6 +100,7 @@ class WriterHandle(Handle):
             return recorder
         recorder = self.find_recorder()
         recorder.writers.add(self)
+        recorder.recover()
         for note in self._notes:
             recorder.declare(note)
         self.recorder = recorder
@@ -135,9 +136,10 @@ class WriterHandle(Handle):
         recorder.writers.discard(self)
         if recorder.writers:
             recorder.flush()
-        else:
-            stored = recorder.close(reason)
-            run.finish(stored=stored, failed=lifetime.error_in_flight() is not None)
+            return
+        if (error := lifetime.error_in_flight()) is not None and recorder.is_open():
+            recorder.fail(lifetime.described(error))
+        run.finish(stored=recorder.close(reason), failed=error is not None)
 
 
 class LoggerHandle(Handle):

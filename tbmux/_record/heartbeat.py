@@ -2,29 +2,78 @@
 
 import time
 
+from tbmux import _health
 from tbmux._format.notes import HEARTBEAT_SECONDS, Note
+from tbmux._health.sampler import Sampler, sampler
+from tbmux._process import forks
 
+HEALTH_SECONDS = 15.0
+
+_FIRST_HEALTH_SECONDS = 0.25
 _LONG_TIMER_SECONDS = 1.0
 
 
 class Heartbeat:
-    """Belongs to the store thread, except for `open_timers`."""
+    """Belongs to the store thread, except for `open_timers` and `collectives_count`."""
 
     def __init__(self) -> None:
         self.open_timers: dict[object, tuple[str, float]] = {}
         """Each running timer adds its name and start here, and removes them when it ends."""
+        self.collectives_count = False
+        """Whether a rank that logs nothing is still not idle, as long as it joins collectives."""
         self.logged_at = self._beat_at = time.monotonic()
         self._reported_timers: list[str] = []
+        self.sampler: Sampler | None = None
+        self._health_at, self._health_pause, self._ended_at = 0.0, 0.0, -HEALTH_SECONDS
+
+    def begin(self, *, is_a_rank: bool) -> None:
+        """Start to record health, unless this process only works for a rank."""
+        if is_a_rank and _health.is_on():
+            self.sampler = sampler()
+            self.sampler.start(self)
+            if not self._health_pause:
+                self._health_pause = _FIRST_HEALTH_SECONDS
+                self._health_at = time.monotonic() + self._health_pause
+
+    def end(self) -> Note:
+        """Undo `begin`, and return the last word on health, unless the writer closes often."""
+        if self.sampler is None:
+            return {}
+        self.sampler.stop(self)
+        now = time.monotonic()
+        if now < self._ended_at + HEALTH_SECONDS:
+            return {}
+        self._ended_at = self._health_at = now
+        return self._health_if_due(now)
 
     def note(self) -> Note | None:
         """Return a note if one is due: every few seconds, or when a timer has run for long."""
         now = time.monotonic()
         running = self.open_timers.copy().values()
         timers = [name for name, start in running if now - start >= _LONG_TIMER_SECONDS]
-        if now - self._beat_at < HEARTBEAT_SECONDS and timers == self._reported_timers:
+        health = self._health_if_due(now)
+        if (
+            now - self._beat_at < HEARTBEAT_SECONDS
+            and timers == self._reported_timers
+            and not health
+        ):
             return None
         self._beat_at, self._reported_timers = now, timers
+        if self.sampler and self.collectives_count:
+            self.logged_at = max(self.logged_at, self.sampler.last_collective)
         note: Note = {"idle": round(now - self.logged_at, 2)}
         if timers:
             note["open_timers"] = timers
-        return note
+        if self.sampler and (still := round(self.sampler.still(), 1)) >= 1:
+            note["still"] = still
+        return note | health
+
+    def _health_if_due(self, now: float) -> Note:
+        """A young job reports more often, so that a short one has something to show."""
+        if self.sampler is None or now < self._health_at:
+            return {}
+        self._health_pause = min(max(2 * self._health_pause, 2), HEALTH_SECONDS)
+        self._health_at = now + self._health_pause
+        with forks.held_off():
+            health = self.sampler.health()
+        return {"health": health} if health else {}

@@ -11,7 +11,10 @@ import weakref
 from collections.abc import Callable
 from typing import Protocol
 
+from tbmux import _health
 from tbmux import _storage as storage
+from tbmux._format.health import Error
+from tbmux._health import errors, exits, loaders
 from tbmux._job.identity import Identity
 from tbmux._record.recorder import Recorder
 from tbmux._record.run import Run
@@ -53,6 +56,7 @@ def register(user: User, path: str) -> None:
     """Look after a writer or logger of a run, at forks and at the exit."""
     _users.add(weakref.ref(user, _users.discard))
     _hook_child_exit()
+    loaders.prepare()
     if storage.is_url(path):
         _hook_upload()
 
@@ -69,10 +73,12 @@ def before_exit(action: ExitAction) -> None:
 
 def error_in_flight() -> BaseException | None:
     """Return the exception that is being handled, unless it is an orderly exit."""
-    error = sys.exc_info()[1]
-    if isinstance(error, SystemExit):  # which is what mp.spawn turns a child's exception into
-        return None if error.code in (None, 0) else error.__context__ or error
-    return error
+    return errors.cause_of(sys.exc_info()[1])
+
+
+def described(error: BaseException) -> Error | None:
+    """Return what is recorded of an exception."""
+    return errors.describe(error) if _health.is_on() else None
 
 
 def _hook_child_exit() -> None:
@@ -92,14 +98,34 @@ def _hook_upload() -> None:
         threading._register_atexit(_upload)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
+def _note_failure() -> bool:
+    """Tell the open recorders what is ending this process, and return whether anything is."""
+    # A child of multiprocessing is still handling its exception. A script has printed it.
+    printed = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    exception = error_in_flight() or printed
+    if exception is None and exits.failure() is None:
+        return False
+    error = exits.failure() if exception is None else described(exception)
+    for recorder in _recorders():
+        if recorder.is_open():
+            recorder.fail(error)
+    return True
+
+
+def _save_failure() -> None:
+    """Store the error at once. Joining threads and other exit hooks may take long, or hang."""
+    if _note_failure():
+        for recorder in _recorders():
+            if recorder.is_open() and recorder.error:
+                recorder.add_note({"error": recorder.error})
+                recorder.flush()
+
+
 def _wind_up() -> str:
     """Run the exit actions, and return why the process ends."""
-    # A child of multiprocessing is still handling its exception. A script has printed it.
-    unprinted = error_in_flight()
     for action in _exit_actions:
-        action(unprinted)
-    crashed = unprinted is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
-    return "crashed" if crashed else "exited"
+        action(error_in_flight())
+    return "crashed" if _note_failure() else "exited"
 
 
 def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
@@ -146,6 +172,8 @@ _process = _Process()
 _users: set[weakref.ref[User]] = set()
 _exit_actions: list[ExitAction] = []
 atexit.register(_at_exit)
+with contextlib.suppress(RuntimeError):  # the exit has already begun
+    threading._register_atexit(_save_failure)  # type: ignore[attr-defined]  # noqa: SLF001
 os.register_at_fork(after_in_child=_after_fork)
 # A child of multiprocessing clears its finalisers after the fork, and then runs this.
 multiprocessing.util.register_after_fork(_Process, lambda _: _hook_child_exit())

@@ -6,9 +6,11 @@ The rules that this file lives by are at the top of `__init__.py`.
 import itertools
 import multiprocessing
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 from tbmux._format import events
+from tbmux._format.health import Error
 from tbmux._format.notes import Line, Note
 from tbmux._job.identity import Identity
 from tbmux._kinds.media import Media
@@ -42,7 +44,12 @@ class Recorder:
         self.auto_merge = False
         self.after_exit: str | None = None
         """Set once the process is exiting: there is no later, so each call stores its data."""
+        self.has_failed = False
+        """Whether an exception has closed a writer, or is ending the process."""
+        self.error: Error | None = None
         self.hparams_sessions = itertools.count(1)
+        self.unnumbered: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        """Counts each tag's fingerprints that have come without a step."""
 
         interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
         self._storer = Storer(self.sink, self.losses, interval, on_open)
@@ -54,7 +61,8 @@ class Recorder:
         self._encoder = Encoder(self.losses, self._on_encoded)
         self._waiter = Waiter(self._storer, self._worker)
 
-        self.open_timers = self._storer.heartbeat.open_timers
+        self.heartbeat = self._storer.heartbeat
+        self.open_timers = self.heartbeat.open_timers
         self.may_repeat = self._storer.hiding.excused
         """The tags whose hidden points are nothing to warn of."""
         self._slots = self._storer.inbox.slots
@@ -98,7 +106,7 @@ class Recorder:
     def begin(self) -> None:
         """Have a rank file begin, even if nothing has been logged."""
         if not self.is_open():
-            self.add_record("", Record(events.note_record(time.time(), {"idle": 0})))
+            self.add_note({"idle": 0})
 
     def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
         """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
@@ -108,6 +116,20 @@ class Recorder:
     def declare(self, note: Note) -> None:
         """Queue a note behind all that has been logged so far, unless it has been written."""
         self._add(Declaration(note), _ENTRY_BYTES)
+
+    def fail(self, error: Error | None) -> None:
+        """Have the file end as that of a crash. Of several errors, the first is the cause."""
+        self.has_failed, self.error = True, self.error or error
+
+    def recover(self) -> None:
+        """Undo `fail`, because a writer logs again."""
+        if self.has_failed:
+            self.has_failed, self.error = False, None
+            self.add_note({"error": None})
+
+    def add_note(self, note: Note, step: int = 0) -> None:
+        """Queue a note."""
+        self.add_record("", Record(events.note_record(time.time(), note, step)))
 
     def attend(self) -> None:
         """Make sure that what has just been queued gets stored."""
@@ -163,7 +185,7 @@ class Recorder:
 
     def begin_closing(self, reason: str) -> Close:
         """Do the first half of `close`, so that many recorders can close side by side."""
-        close = Close(reason=reason)
+        close = Close(reason="crashed" if self.has_failed else reason, error=self.error)
         if self.is_active():
             self._send(close)
         else:
@@ -201,6 +223,8 @@ class Recorder:
             while worker.is_running() and not self.is_active() and time.monotonic() < deadline:
                 worker.wake()
                 time.sleep(0.0005)
+        if sampler := self.heartbeat.sampler:
+            sampler.let_thread_end(deadline)
 
     def _send(self, flush: Flush) -> None:
         self.revise_identity()

@@ -112,7 +112,8 @@ class Storer:
         elif isinstance(entry, Flush):
             if isinstance(entry, Close) and self.is_open:
                 self.is_open = False
-                self._end_file(entry.reason)
+                error: Note = {"error": entry.error} if entry.error else {}
+                self._end_file({"end": entry.reason, **error, **self.heartbeat.end()})
             self._flushes.append(entry)
 
     def _open(self) -> None:
@@ -120,6 +121,7 @@ class Storer:
             self.is_open, self._write_at = True, 0.0
             if self._sink.has_lost_its_files():
                 self.hiding.forget()
+            self.heartbeat.begin(is_a_rank=not self._identity.worker)
             self._on_open()
 
     def _queue_note(self, note: Note) -> None:
@@ -129,8 +131,8 @@ class Storer:
         dropped: Note = {"dropped": self._losses.dropped} if self._losses.dropped else {}
         self.outbox.add(Record(events.note_record(time.time(), note | dropped), items=0))
 
-    def _end_file(self, reason: str) -> None:
-        self._queue_state({"end": reason})
+    def _end_file(self, note: Note) -> None:
+        self._queue_state(note)
         self.outbox.then(self._sink.close)
 
     def _become(self, identity: Identity) -> None:
@@ -143,7 +145,7 @@ class Storer:
             self._queue_note(note)
         self.outbox.then(lambda: setattr(self._sink, "identity", identity))
         if identity.rank.number != old.rank.number:  # a file belongs to one rank
-            self._end_file("closed")
+            self._end_file({"end": "closed"})
             for note in self._declared:
                 self._queue_note(note)
 

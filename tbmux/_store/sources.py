@@ -76,6 +76,11 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     plain_tags: bool | None = None
     turn: int = 0
     """Under --successive, the place of its PATH among the others, counting from 1."""
+    still: float = 0.0
+    """For how long its main thread had not moved, at its last heartbeat."""
+    health_at: int = -1
+    error_at: int = -1
+    """The positions of its latest health and error, which are too large to be kept here."""
 
     @classmethod
     def begun_by(cls, header: Header, sub_run: str, turn: int = 0, *, foreign: bool) -> "Source":
@@ -125,6 +130,10 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         self.last_note, self.last_time = at, max(self.last_time, wall_time)
         self.end = note.get("end")
         self.idle = note.get("idle", 0.0)
+        self.still = note.get("still", 0.0 if "idle" in note else self.still)
+        self.health_at = at if "health" in note else self.health_at
+        if "error" in note:
+            self.error_at = at if note["error"] else -1
         self.open_timers = note.get("open_timers", [])
         self.dropped = note.get("dropped", self.dropped)
         self.total_steps = note.get("total_steps", self.total_steps)

@@ -1,0 +1,63 @@
+"""What a rank says of its own health. docs/format.md explains each field."""
+
+from typing import Annotated, Literal, NamedTuple, TypedDict
+
+from msgspec import Meta
+
+Wait = Literal["", "collective", "device", "exchange", "loader"]
+"""What a thread waits for: all other ranks, its GPU, one other rank, or a DataLoader's workers."""
+FOR_ALL_RANKS = "collective", "device"
+"""NCCL's collectives return at once, so a rank waits for the others when it waits for its GPU."""
+
+SAMPLE_SECONDS = 0.1
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Place(NamedTuple):
+    """Where a thread is, in the user's terms."""
+
+    line: str
+    """The innermost line of the user's own code, as in "train.py:91"."""
+    function: str
+    """The function of that line, or for a wait the one that it has called, such as "backward"."""
+    wait: Wait = ""
+
+
+class Machine(TypedDict):
+    """What a rank's process uses."""
+
+    cpu_percent: Annotated[float, Meta(ge=0, le=1e9)] | None
+    memory_bytes: Count | None
+    gpu_memory_bytes: Count | None
+
+
+class Health(TypedDict):
+    """The main thread now, and in the samples of the last minute."""
+
+    stack: list[str]
+    place: Place
+    samples: Count
+    places: list[tuple[Place, Count]]
+    """The most frequent, with their numbers of samples."""
+    waits: list[tuple[Count, Count]]
+    """How many samples one wait in a collective has lasted, and how many waits have."""
+    machine: Machine
+
+
+class Error(TypedDict):
+    """Why a rank has failed."""
+
+    type: str
+    message: str
+    traceback: str
+    line: str
+
+
+class Fingerprint(TypedDict):
+    """Digests of some tensors."""
+
+    tag: str
+    expect: Literal["same", "different"]
+    parts: dict[str, str]
+    """By name. A DTensor's shard has a NUL and its coordinates after the name."""

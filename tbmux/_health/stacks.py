@@ -1,0 +1,153 @@
+"""Describe a stack in the user's terms: which of their lines, and what it waits for."""
+
+import dis
+import functools
+import gc
+import os
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from tbmux._format.health import Place, Wait
+
+_MAX_FRAMES, _MAX_NAME, _MAX_DEPTH = 10, 40, 1000
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PYTHON = (
+    os.path.dirname(os.__file__),
+    "<frozen ",
+    os.path.join(sys.prefix, "bin", ""),
+    f"{_PACKAGE}/",
+)
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+_IN_TORCH = re.compile(r".*/torch/(.*)\.py")
+
+_EXCHANGES = {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list"}
+_COLLECTIVES = re.compile("all_|broadcast|reduce|gather|scatter|(monitored_)?barrier")
+_SYNCS_WITH_THE_GPU = {"item", "tolist", "cpu", "cuda", "to", "synchronize", "add_scalar"}
+
+
+class Frame(NamedTuple):
+    """One call on a stack."""
+
+    file: str
+    number: int
+    function: str
+
+    @property
+    def line(self) -> str:
+        """As in "train.py:91"."""
+        return f"{os.path.basename(self.file)[-_MAX_NAME:]}:{self.number}"
+
+    def __str__(self) -> str:
+        return f"{self.line} in {self.function[:_MAX_NAME]}"
+
+
+def main_frame() -> FrameType | None:
+    """Return the frame that the main thread is running."""
+    # Before Python 3.11.9, a collection inside this call can deadlock the process.
+    guard = (3, 11) <= sys.version_info < (3, 11, 9) and gc.isenabled()
+    if guard:
+        gc.disable()
+    try:
+        frames = sys._current_frames()  # noqa: SLF001
+    finally:
+        if guard:
+            gc.enable()
+    frame = frames.get(threading.main_thread().ident or 0)
+    frames.clear()  # it holds this function's own frame, and so would be a cycle
+    return frame
+
+
+def stack_of(frame: FrameType | None) -> list[Frame]:
+    """Return the calls that have led to a frame, the outermost first."""
+    stack: list[Frame] = []
+    while frame is not None and len(stack) < _MAX_DEPTH:
+        stack.append(Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        frame = frame.f_back
+    return stack[::-1]
+
+
+@functools.lru_cache(4096)
+def _ownership(file: str) -> int:
+    """Return 2 for the user's own code, 1 for a library, and 0 for Python, torch and tbmux."""
+    if _INSTALLED.search(file):
+        return int(not (_in_torch(file) or file.startswith(_PYTHON[1:])))
+    return 0 if file.startswith(_PYTHON) or file == "<string>" or _in_torch(file) else 2
+
+
+@functools.lru_cache(4096)
+def _in_torch(file: str) -> str:
+    """Return a file's path within torch, without the extension, or else nothing."""
+    home = getattr(sys.modules.get("torch"), "__path__", None)
+    match = _IN_TORCH.fullmatch(file)
+    return (
+        match[1]
+        if match and (_INSTALLED.search(file) or (home and file.startswith(home[0])))
+        else ""
+    )
+
+
+def innermost_own(stack: Sequence[Frame]) -> int:
+    """Return where in a stack the user's code ends, or for an installed program a library's."""
+    return max(range(len(stack)), key=lambda at: (_ownership(stack[at].file), at))
+
+
+def _wait_in(frame: Frame, *, is_innermost: bool) -> tuple[Wait, str] | None:
+    module, function = _in_torch(frame.file), frame.function
+    if module == "distributed/distributed_c10d":
+        if function in _EXCHANGES or function == "batch_isend_irecv":
+            return "exchange", function
+        return ("collective", function) if _COLLECTIVES.match(function) else None
+    if module.startswith("distributed/pipelining/"):
+        return "exchange", "the pipeline's schedule"
+    if module == "utils/data/dataloader" and function in ("_get_data", "_try_get_data"):
+        return "loader", "the DataLoader"
+    if is_innermost and module in ("autograd/graph", "autograd/__init__"):
+        return "collective", "backward"  # DDP's all-reduce is part of it
+    if is_innermost and module == "nn/parallel/distributed":
+        return "collective", "DDP's forward"  # which broadcasts the buffers
+    if is_innermost and module.startswith(("distributed/", "cuda/")):
+        return "collective", function
+    return None
+
+
+def place_of(stack: Sequence[Frame]) -> Place:
+    """Sum up a stack, which must not be empty."""
+    own = innermost_own(stack)
+    for at in range(own + 1, len(stack)):
+        if found := _wait_in(stack[at], is_innermost=at == len(stack) - 1):
+            return Place(stack[own].line, found[1][:_MAX_NAME], found[0])
+    return Place(stack[own].line, stack[own].function[:_MAX_NAME])
+
+
+def gpu_wait_in(frame: FrameType) -> str | None:
+    """Name the call by which a frame's line waits for the GPU, such as `item`, if it has one."""
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    return (
+        _syncs_of(frame.f_code).get(frame.f_lineno) if is_initialized and is_initialized() else None
+    )
+
+
+@functools.lru_cache(1024)
+def _syncs_of(code: CodeType) -> dict[int | None, str]:
+    starts, line, syncs = dict(dis.findlinestarts(code)), None, {}
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset, line)
+        if (
+            instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            and instruction.argval in _SYNCS_WITH_THE_GPU
+        ):
+            syncs[line] = instruction.argval
+    return syncs
+
+
+def shortened(stack: Sequence[Frame]) -> list[str]:
+    """Keep of a stack the user's own calls, the one that leaves their code, and the innermost."""
+    own = innermost_own(stack)
+    kept = [at for at in range(own) if _ownership(stack[at].file) == _ownership(stack[own].file)]
+    last = sorted({own, min(own + 1, len(stack) - 1), len(stack) - 1})
+    return [str(stack[at]) for at in (*kept, *last)][-_MAX_FRAMES:]
