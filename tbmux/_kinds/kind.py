@@ -72,6 +72,8 @@ class Kind:
 
     counted_as: Literal["points", "clips", "images", "others"] | None = "others"
     """Its field in a `MergeSummary`."""
+    is_shown = True
+    """Whether it reaches the stream at all."""
     once = False
     """Whether a run shows it once, whichever ranks log it, and not for each rank."""
     first_counts = False

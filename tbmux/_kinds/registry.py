@@ -2,6 +2,7 @@
 
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.embeddings import EMBEDDINGS
+from tbmux._kinds.fingerprints import FINGERPRINTS
 from tbmux._kinds.histograms import HISTOGRAMS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.kind import Kind
@@ -12,7 +13,7 @@ from tbmux._kinds.pr_curves import PR_CURVES
 from tbmux._kinds.scalars import SCALARS
 
 _ONCE = (HPARAMS, LAYOUT, *WHOLE_EVENTS, *GRAPH_SUMMARIES)
-_BY_STEP = (SCALARS, CLIPS, IMAGES, HISTOGRAMS, PR_CURVES, MESHES, EMBEDDINGS, LINES)
+_BY_STEP = (SCALARS, CLIPS, IMAGES, HISTOGRAMS, PR_CURVES, MESHES, EMBEDDINGS, LINES, FINGERPRINTS)
 _KINDS = {kind.name: kind for kind in (*_BY_STEP, *_ONCE)}
 
 

@@ -69,7 +69,7 @@ def outputs_to_visit(
 ) -> Outputs:
     """Return a copy of the outputs that have news or are pending. New ones have the defaults."""
     outputs, series, rank = Outputs(), changed.segments.series, changed.shown_rank
-    per_rank = changed.where(lambda logged: not logged.kind.once)
+    per_rank = changed.where(lambda logged: logged.kind.is_shown and not logged.kind.once)
     scalar = changed.where(lambda logged: logged.kind is SCALARS)
     outputs.ensure(series[per_rank], rank[per_rank])
     outputs.ensure(pending.series, pending.rank)

@@ -13,6 +13,7 @@ from tbmux._format import events, frames, names, notes
 from tbmux._format.arrays import Array
 from tbmux._format.notes import Note
 from tbmux._kinds import lines
+from tbmux._kinds.fingerprints import FINGERPRINTS
 from tbmux._kinds.scalars import SCALARS
 from tbmux._store import points, series
 from tbmux._store.points import Points
@@ -88,6 +89,8 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
         yield Series(source.sub_run, event.tagged_run_metadata.tag, what), None
     elif "lines" in note:
         yield Series(source.sub_run, lines.TAG, lines.LINES.name), None
+    elif "fingerprint" in note:
+        yield Series(source.sub_run, note["fingerprint"]["tag"], FINGERPRINTS.name), None
 
 
 def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
@@ -181,7 +184,8 @@ class Decoder:
                 decoded.invalid.append((source, at, int(sizes[index]), ascii(str(error))[1:-1]))
                 continue
             wall_time = event.wall_time if math.isfinite(event.wall_time) else 0.0
-            if extras.note and not event.HasField("summary") and "lines" not in extras.note:
+            is_a_point = event.HasField("summary") or extras.note.keys() & {"lines", "fingerprint"}
+            if extras.note and not is_a_point:
                 decoded.notes.append((source, at, wall_time, extras.note))
             step = max(-events.MAX_STEP, min(event.step, events.MAX_STEP))
             if (

@@ -9,6 +9,7 @@ import numpy as np
 from tbmux._format.arrays import Array
 from tbmux._kinds import once
 from tbmux._kinds.audio import CLIPS
+from tbmux._kinds.fingerprints import FINGERPRINTS
 from tbmux._kinds.histograms import HISTOGRAMS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.kind import Kind
@@ -92,4 +93,4 @@ def kind_of(value: Any, remembered: dict[str, bytes] | None) -> str | None:
     plugin = str(value.metadata.plugin_data.plugin_name)
     if field is None and plugin != once.HPARAMS.name:
         return None
-    return "" if plugin in WHOLE_EVENTS or plugin == LINES.name else plugin
+    return "" if plugin in WHOLE_EVENTS or plugin in (LINES.name, FINGERPRINTS.name) else plugin

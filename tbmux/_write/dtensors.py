@@ -31,6 +31,17 @@ def shard(value: Any) -> Any:
     return local.wait() if hasattr(local, "wait") else local  # the user's own collective
 
 
+def place_of_shard(value: Any) -> str:
+    """Name this rank's shard of a DTensor as its replicas do. For anything whole, return ""."""
+    if not (hasattr(value, "placements") and hasattr(value, "to_local")):
+        return ""
+    mesh = value.device_mesh
+    if (coordinates := mesh.get_coordinate()) is None:
+        return "none"  # this rank is not in the mesh
+    axes = zip(value.placements, mesh.shape, coordinates, strict=True)
+    return ",".join(str(at) for how, size, at in axes if size > 1 and not how.is_replicate())
+
+
 def _splits(value: Any) -> list[Any]:
     """Return the placements under which the ranks differ. A mesh's axis of one rank has none."""
     return [

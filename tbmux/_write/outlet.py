@@ -9,6 +9,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tbmux._format import events, frames
+from tbmux._format.health import Fingerprint
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._kinds.registry import kind_named
@@ -89,6 +90,13 @@ class Outlet(WriterHandle):
         )
         self.open().add_record(values[0].tag if values else "graph", record)
 
+    def add_fingerprint(self, fingerprint: Fingerprint, step: Step) -> None:
+        """Log a fingerprint. One with no step is numbered, so that it meets the other ranks'."""
+        recorder = self.open()
+        if step is None and self.default_step is None:
+            step = next(recorder.unnumbered[fingerprint["tag"]])
+        recorder.add_note({"fingerprint": fingerprint}, self._stamp(step, None)[0])
+
     def _stamp(self, step: Step, walltime: WallTime) -> tuple[int, float]:
         return (
             arguments.step(self.default_step if step is None else step),
@@ -138,7 +146,7 @@ class Nowhere(Outlet):
     def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    add_scalar = add_media = add_event = flush = close = _ignore
+    add_scalar = add_media = add_event = add_fingerprint = flush = close = _ignore
     declare = expect_repeats = trouble = _ignore
 
     def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:

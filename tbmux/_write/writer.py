@@ -20,7 +20,7 @@ from tbmux._job.directories import default_directory
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
 from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
-from tbmux._write import arguments, dtensors, hparams
+from tbmux._write import arguments, dtensors, fingerprints, hparams
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.outlet import Nowhere, Outlet, Step, WallTime
 from tbmux._write.trackers import FileOptions, Trackers
@@ -198,6 +198,27 @@ class SummaryWriter(TorchWriter):
             with arguments.naming("timer", name):
                 name, step = arguments.text(name, "the name"), arguments.step(step)
         return self._outlet.timer(name, step)
+
+    def add_fingerprint(
+        self,
+        tag: str,
+        source: Any,
+        global_step: Step = None,
+        *,
+        expect: Literal["same", "different"] = "same",
+    ) -> None:
+        """Log a few bytes by which `tbmux status` compares the ranks' weights or batches.
+
+        Args:
+            tag: Names the fingerprint in status. It appears nowhere else.
+            source: A tensor, a module, or a mapping or sequence of tensors. A module's buffers are
+                left out, and a DTensor's shard is compared only with its replicas.
+            global_step: Ranks are compared at equal steps.
+            expect: `"same"` for replicated weights, and `"different"` for batches.
+        """
+        with self._call("add_fingerprint", tag):
+            found = fingerprints.fingerprint(arguments.text(tag), source, expect)
+            self._outlet.add_fingerprint(found, global_step)
 
     def add_hparams(
         self,
