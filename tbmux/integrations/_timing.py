@@ -9,16 +9,12 @@ from typing import Any
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._warnings import warn
 from tbmux._write import timer
-from tbmux._write.writer import SummaryWriter, outlet_of
+from tbmux._write.writer import outlet_of
+from tbmux.integrations._trainer import logged_step, writer_of
 
 
 def _clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
-
-
-def _step(trainer: Any) -> int:
-    """Return the step at which the Trainer logs. `global_step` counts each optimizer."""
-    return int(getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step))
 
 
 class Timing:
@@ -29,15 +25,10 @@ class Timing:
     _began = _epoch_began = _waiting_since = 0.0
     _forward_began: float | None = None
 
-    @staticmethod
-    def _writer(trainer: Any) -> SummaryWriter | None:
-        writers = (getattr(logger, "experiment", None) for logger in trainer.loggers)
-        return next((writer for writer in writers if isinstance(writer, SummaryWriter)), None)
-
     def _record(self, trainer: Any, name: str, since: float) -> float:
         now = time.monotonic()
-        if writer := self._writer(trainer):
-            timer.record(outlet_of(writer).open(), name, _step(trainer), now - since)
+        if writer := writer_of(trainer):
+            timer.record(outlet_of(writer).open(), name, logged_step(trainer), now - since)
         return now - since
 
     def _report_progress(self, trainer: Any, step: int, done: int) -> str:
@@ -45,7 +36,7 @@ class Timing:
         if self._total is not None and done > self._first_step:
             pace = figures["elapsed"] / (done - self._first_step)
             figures["remaining"] = pace * max(self._total - done, 0)
-        if writer := self._writer(trainer):
+        if writer := writer_of(trainer):
             for name, seconds in figures.items():
                 outlet_of(writer).expect_repeats(TIMER_PREFIX + name)  # at each micro-batch
                 writer.add_scalar(TIMER_PREFIX + name, seconds, step)
@@ -55,9 +46,9 @@ class Timing:
         """Start the clock, and tell `tbmux status` where training ends."""
         total = trainer.estimated_stepping_batches
         self._total = int(total) if 0 < total < math.inf else None
-        self._began, self._first_step = time.monotonic(), _step(trainer)
+        self._began, self._first_step = time.monotonic(), logged_step(trainer)
         self._epoch_began = self._waiting_since = self._began
-        writer = self._writer(trainer)
+        writer = writer_of(trainer)
         if writer is None and trainer.is_global_zero:
             warn("TimingCallback only prints, because the Trainer has no tbmux TensorBoardLogger.")
         if writer and self._total:
@@ -80,7 +71,7 @@ class Timing:
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         """Begin the wait for the next batch."""
-        step = _step(trainer)
+        step = logged_step(trainer)
         if trainer.log_every_n_steps and (step + 1) % trainer.log_every_n_steps == 0:
             self._report_progress(trainer, step, step + 1)
         self._waiting_since = time.monotonic()
@@ -92,7 +83,7 @@ class Timing:
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
         """Log the epoch's time, and print it on rank 0."""
         seconds = self._record(trainer, "epoch", self._epoch_began)
-        progress = self._report_progress(trainer, _step(trainer), _step(trainer))
+        progress = self._report_progress(trainer, logged_step(trainer), logged_step(trainer))
         if trainer.is_global_zero:
             over_the_bar = "\r\x1b[K" if sys.stdout.isatty() else ""
             print(

@@ -8,9 +8,10 @@ except ImportError as error:
     raise ImportError(missing_extra(__name__, "pytorch-lightning", "pytorch-lightning")) from error
 
 from tbmux.integrations._lightning import EveryRank, with_ticket, without_short_name
+from tbmux.integrations._replicas import ReplicaCheck
 from tbmux.integrations._timing import Timing
 
-__all__ = ["TensorBoardLogger", "TimingCallback"]
+__all__ = ["ReplicaCheckCallback", "TensorBoardLogger", "TimingCallback"]
 
 
 @without_short_name
@@ -22,3 +23,7 @@ class TensorBoardLogger(EveryRank, loggers.TensorBoardLogger):
 
 class TimingCallback(Timing, Callback):
     """Logs each rank's `time/data`, `forward`, `epoch`, `elapsed` and `remaining`."""
+
+
+class ReplicaCheckCallback(ReplicaCheck, Callback):
+    """Logs fingerprints, so that `tbmux status` finds weights that drift and repeated batches."""
