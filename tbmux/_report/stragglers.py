@@ -58,10 +58,9 @@ def find(reader: RunReader) -> list[Straggler]:
     timers: dict[int, dict[int, tuple[float, float]]] = {}
     for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.segment))[1:]):
         if len(group) >= MIN_SAMPLES:
-            row, period = (
-                recent.segment[group[0]],
-                float(np.median(np.diff(recent.wall_time[group]))),
-            )
+            row = recent.segment[group[0]]
+            strides = np.diff(recent.step[group]).clip(1)  # it may be logged every tenth step
+            period = float(np.median(np.diff(recent.wall_time[group]) / strides))
             timer = timers.setdefault(int(selection.segments.series[row]), {})
             timer[int(selection.rank[row])] = _typical(recent.value[group]), period
 

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 
 from tbmux._format import notes
-from tbmux._format.arrays import Array, changes, greatest_by, order_by, pair, run_lengths
+from tbmux._format.arrays import Array, changes, greatest_by, order_by, pair, ramps, run_lengths
 from tbmux._format.notes import Note
 from tbmux._store import launches, resumes, seek, series
 from tbmux._store.decode import Decoder, Purge
@@ -19,6 +19,8 @@ from tbmux._store.seek import Span
 from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Catalog
 from tbmux._store.sources import File, Source
+
+_WARM_UP_POINTS, _LARGEST_PEAK = 20, 3.4e38
 
 
 class OutdatedError(Exception):
@@ -161,6 +163,7 @@ class Index:
             segments.count[rows] -= np.add.reduceat(joins, first, dtype=np.int64)
         segments.since_step[rows[new]] = points.step[head[new]]
         segments.since_time[rows[new]] = points.wall_time[head[new]]
+        self._note_peaks(rows, first, points.value[order], step)
         segments.count[rows] += counts
         self._pass_over_placeholders(
             rows, new & (points.value[head] == -1) & (step[first] == 0), first, step
@@ -210,6 +213,19 @@ class Index:
             falls = low < segments.after_placeholder[rows]
             segments.after_placeholder[rows[falls]] = low[falls]
             self._begin_lower.append(segments.series[rows[falls]])
+
+    def _note_peaks(self, rows: Array, first: Array, values: Array, steps: Array) -> None:
+        """Keep what lets status find an old spike. Each row's points begin at its `first`."""
+        segments, counts = self.segments, run_lengths(first, len(values))
+        sizes = np.abs(values, out=values)
+        sizes[~(sizes < _LARGEST_PEAK)] = 0
+        early = (_WARM_UP_POINTS - segments.count[rows]).clip(0, counts)
+        sizes[np.repeat(first, early) + ramps(early)] = 0
+        peaks = np.maximum.reduceat(sizes, first)
+        if (rises := peaks > segments.peak[rows]).any():
+            at = np.flatnonzero(sizes == np.repeat(np.where(rises, peaks, -1), counts))
+            segments.peak[rows[rises]] = peaks[rises]
+            segments.peak_step[rows[rises]] = steps[at[at.searchsorted(first[rises])]]
 
     def _reach(self, source: Source, position: int) -> None:
         (was, _), (part, _) = notes.locate(source.last_point), notes.locate(position)

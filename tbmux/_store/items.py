@@ -1,5 +1,6 @@
 """Read one point that is not a scalar, such as a clip."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -8,6 +9,22 @@ from tbmux._format.notes import Note
 from tbmux._store import decode, slices
 from tbmux._store.series import Series
 from tbmux._store.sources import Source
+
+
+def _payload(source: Source, position: int) -> bytes:
+    part, offset = notes.locate(position)
+    file = source.file(part)
+    payload = file and slices.read_payload(file.path, offset)
+    if not payload:
+        raise OSError(f"{source.files[0].path} changed while it was being read")
+    return payload
+
+
+def note_at(source: Source, position: int) -> Note:
+    """Return the note at a position, or an empty one for -1 or a file that is gone."""
+    with contextlib.suppress(OSError, ValueError):
+        return notes.extras_of(_payload(source, position)).note if position >= 0 else {}
+    return {}
 
 
 class Item:
@@ -25,12 +42,7 @@ class Item:
     @functools.cached_property
     def payload(self) -> bytes:
         """The serialised event. Raises OSError if the file no longer has it."""
-        part, offset = notes.locate(self._position)
-        file = self._source.file(part)
-        payload = file and slices.read_payload(file.path, offset)
-        if not payload:
-            raise OSError(f"{self._source.files[0].path} changed while it was being read")
-        return payload
+        return _payload(self._source, self._position)
 
     @functools.cached_property
     def _parsed(self) -> tuple[Any, notes.Extras]:

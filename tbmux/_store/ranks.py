@@ -1,17 +1,21 @@
 """What each rank of the latest launch is doing."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tbmux._format.health import Error, Health
 from tbmux._format.names import TIMER_PREFIX
+from tbmux._format.notes import HEARTBEAT_SECONDS
 from tbmux._kinds.scalars import SCALARS
 from tbmux._storage import processes
 from tbmux._storage.presence import SILENT_SECONDS
+from tbmux._store.items import note_at
 from tbmux._store.points import ALWAYS
 from tbmux._store.selection import Selection
 from tbmux._store.sources import Source
@@ -19,6 +23,20 @@ from tbmux._store.sources import Source
 RUNNING, FINISHED, STALLED, DEAD, MISSING = "running", "finished", "stalled", "dead", "missing"
 
 MAX_WORLD_SIZE = 2**20
+
+_PUBLIC = (
+    "rank",
+    "state",
+    "host",
+    "step",
+    "steps_per_second",
+    "first_nonfinite",
+    "still_nonfinite",
+    "idle_seconds",
+    "open_timer",
+)
+_OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECASE)
+_TOKENS_PER_STEP = 10_000
 
 
 class Place(NamedTuple):
@@ -42,16 +60,31 @@ class RankState:
     """A scalar whose latest value is not finite."""
     idle_seconds: float | None = None
     open_timer: str | None = None
-    furthest: int = field(default=ALWAYS, repr=False)
+    error: Error | None = None
+    health: Health | None = None
+    """The latest that it has recorded."""
+    furthest: int = ALWAYS
     """The highest step of anything, timers included."""
-    elapsed: float = field(default=0.0, repr=False)
+    elapsed: float = 0.0
+    still: float = 0.0
+    """For how long its main thread has not moved, or had not when the rank was last heard from."""
+    silence: float = 0.0
+    """The seconds since it last wrote anything, even a heartbeat."""
+    has_said_goodbye: bool = False
+    """Whether its file ends properly, be that in a crash."""
+    is_elsewhere: bool = False
+    """Whether it is on another host, so that only its silence says that it is dead."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
-        fields = {
-            name: value for name, value in vars(self).items() if name not in ("furthest", "elapsed")
+        fields = {name: getattr(self, name) for name in _PUBLIC}
+        error, health = self.error, self.health
+        return {
+            **{name: v._asdict() if isinstance(v, Place) else v for name, v in fields.items()},
+            "error": error and {name: v for name, v in error.items() if name != "line"},
+            "stack": health["stack"] if health and self.state != FINISHED else None,
+            "machine": health and health["machine"],
         }
-        return {name: v._asdict() if isinstance(v, Place) else v for name, v in fields.items()}
 
 
 def file_time(sources: Sequence[Source]) -> float:
@@ -70,7 +103,9 @@ def is_alive(source: Source, now: float) -> bool:
     return alive
 
 
-def rank_states(selection: Selection, stall_after: float) -> list[RankState]:
+def rank_states(
+    selection: Selection, stall_after: float, total_steps: int | None
+) -> list[RankState]:
     """Describe each rank, given all segments that follow the steps of training."""
     sources: dict[int, list[Source]] = defaultdict(list)
     for source in selection.sources:
@@ -84,7 +119,7 @@ def rank_states(selection: Selection, stall_after: float) -> list[RankState]:
         segments[rank].append(segment)
 
     world_size = max(selection.sources, key=Source.recency).header.world_size or 0
-    observer = _Observer(selection, stall_after)
+    observer = _Observer(selection, stall_after, total_steps)
     return [
         observer.judge(rank, sources[rank], segments[rank]) if rank in sources else RankState(rank)
         for rank in sorted({*sources, *range(min(world_size, MAX_WORLD_SIZE))})
@@ -108,8 +143,8 @@ class _Segment(NamedTuple):
 class _Observer:
     """Judges sources at one moment."""
 
-    def __init__(self, selection: Selection, stall_after: float) -> None:
-        self._selection, self._stall_after = selection, stall_after
+    def __init__(self, selection: Selection, stall_after: float, total_steps: int | None) -> None:
+        self._selection, self._stall_after, self._total_steps = selection, stall_after, total_steps
         self._now = file_time(selection.sources)
 
     def _silence(self, source: Source) -> float:
@@ -132,27 +167,49 @@ class _Observer:
             found.state = FINISHED if main.foreign or main.end in ("closed", "exited") else DEAD
         if found.state != FINISHED and main.open_timers and main.last_note > main.last_point:
             found.open_timer = main.open_timers[-1]
+        self._add_health(found, main)
         self._add_progress(
             found, [r for r in segments if self._selection.sources[r.source] is main] or segments
         )
         self._add_nonfinite(found, segments)
         return found
 
+    def _add_health(self, found: RankState, main: Source) -> None:
+        found.health = note_at(main, main.health_at).get("health")
+        found.silence, found.has_said_goodbye = self._silence(main), bool(main.end)
+        found.is_elsewhere = not main.header.process.startswith(processes.machine())
+        if found.state != FINISHED:
+            found.error = note_at(main, main.error_at).get("error")
+            found.still = main.still + min(found.silence, HEARTBEAT_SECONDS) * bool(main.still)
+
+    def _counts_steps(self, segment: _Segment) -> bool:
+        """Tell a series that is logged against steps from one against tokens or samples."""
+        if self._total_steps:
+            return segment.last_step <= 2 * self._total_steps
+        stride = (segment.last_step - segment.since_step) / max(segment.count - 1, 1)
+        tag = self._selection.series[segment.series].tag
+        return stride < _TOKENS_PER_STEP and not _OTHER_AXIS.search(tag)
+
     def _add_progress(self, found: RankState, segments: list[_Segment]) -> None:
         """Go by the scalar that is logged most often: others may count epochs or tokens."""
         catalog = self._selection.series
 
+        def samples(segment: _Segment) -> int:
+            return min(segment.count, segment.last_step - segment.since_step + 1)
+
         def weight(segment: _Segment) -> tuple[bool, bool, bool, int, int]:
-            logged, samples = (
-                catalog[segment.series],
-                min(segment.count, segment.last_step - segment.since_step + 1),
-            )
+            logged, count = catalog[segment.series], samples(segment)
             timer = logged.tag.startswith(TIMER_PREFIX)
-            return logged.kind is SCALARS, samples > 1, not timer, samples, segment.last_step
+            return logged.kind is SCALARS, count > 1, not timer, count, segment.last_step
 
         if not segments:
             return
         segment = max(segments, key=weight)
+        if not self._counts_steps(segment):
+            # One that is logged far less often is more likely to count epochs.
+            least = 1 if self._total_steps else samples(segment) // 2
+            others = (s for s in segments if samples(s) >= least and self._counts_steps(s))
+            segment = max(others, key=weight, default=segment)
         found.step, found.furthest = (
             segment.last_step,
             max(segment.last_step for segment in segments),

@@ -177,11 +177,13 @@ class RunReader:
         deciding = [source for source in standing if not source.header.worker] or standing
         return any(source.plain_tags for source in deciding)
 
-    def rank_states(self, stall_after: float) -> list[ranks.RankState]:
+    def rank_states(
+        self, stall_after: float, total_steps: int | None = None
+    ) -> list[ranks.RankState]:
         """Describe each rank of the latest launch."""
         with self._lock:
             selection = self.select(lambda logged: logged.kind.replaceable)
-            return ranks.rank_states(selection, stall_after)
+            return ranks.rank_states(selection, stall_after, total_steps)
 
     # What was logged.
 

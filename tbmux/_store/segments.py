@@ -60,6 +60,9 @@ class Segments(Table):
     nonfinite_step: Array = column("i8", NEVER)
     """The first valid point whose value is NaN or infinite."""
     nonfinite_time: Array = column("f8")
+    peak: Array = column("f4")
+    """The greatest finite magnitude after the first few points, valid or not."""
+    peak_step: Array = column("i8")
 
     # What has happened since the index was last saved:
     changed_from: Array = column("i8", NEVER, saved=False)
