@@ -4,7 +4,8 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from tbmux._report import stragglers
+from tbmux._report import findings, stragglers
+from tbmux._report.findings import Finding
 from tbmux._report.stragglers import Straggler
 from tbmux._store import DEAD, STALLED, RankState, RunReader, Source
 
@@ -26,16 +27,21 @@ class Status:
     stragglers: list[Straggler]
     suspects: dict[int, str]
     """The stalled ranks that the others seem to be waiting for, each with the reason."""
+    findings: list[Finding]
 
     def is_healthy(self) -> bool:
-        """Tell whether no rank is dead or stalled, and every scalar's latest value is finite."""
-        return not any(rank.state in (DEAD, STALLED) or rank.still_nonfinite for rank in self.ranks)
+        """Tell whether no rank is dead or stalled, and latest values and fingerprints are right."""
+        return not (
+            any(rank.state in (DEAD, STALLED) or rank.still_nonfinite for rank in self.ranks)
+            or any(finding.fails_check for finding in self.findings)
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
         return {
             **vars(self),
             "ranks": [rank.to_json() for rank in self.ranks],
+            "findings": [finding.to_json() for finding in self.findings],
             "stragglers": [
                 {"rank": s.rank, "timer": s.timer, "ratio": s.ratio} for s in self.stragglers
             ],
@@ -68,15 +74,22 @@ def _suspects(ranks: list[RankState]) -> dict[int, str]:
     return {rank.rank: "it stopped first" for rank in early} if few(early) else {}
 
 
+def _stuck(ranks: list[RankState], found: list[Finding]) -> dict[int, str]:
+    stuck = {rank for finding in found if finding.kind == "stuck" for rank in finding.ranks}
+    stalled = (rank.rank for rank in ranks if rank.state == STALLED and rank.rank in stuck)
+    return dict.fromkeys(stalled, "the others wait for it in a collective")
+
+
 def take_status(
     reader: RunReader, total_steps: int | None = None, stall_after: float = STALL_SECONDS
 ) -> Status:
     """Describe the latest launch of a run."""
-    ranks = reader.rank_states(stall_after)
     newest_first = sorted(reader.sources(), key=Source.recency, reverse=True)
-    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     if total_steps is None:
         total_steps = next((s.total_steps for s in newest_first if s.total_steps is not None), None)
+    ranks, slow = reader.rank_states(stall_after, total_steps), stragglers.find(reader)
+    found = findings.find(reader, ranks, slow)
+    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     rates = [rank.steps_per_second for rank in ranks if rank.steps_per_second]
     eta = None
     if total_steps is not None and step is not None and rates:
@@ -92,6 +105,7 @@ def take_status(
         elapsed_seconds=round(max(rank.elapsed for rank in ranks), 1),
         eta_seconds=eta,
         ranks=ranks,
-        stragglers=stragglers.find(reader),
-        suspects=_suspects(ranks),
+        stragglers=slow,
+        suspects=_suspects(ranks) or _stuck(ranks, found),
+        findings=found,
     )

@@ -1,0 +1,53 @@
+"""Which rank is wrong, and why. Each module looks for one kind of trouble.
+
+A false alarm costs as much trust as a miss, so each begins with what it must not take for trouble.
+"""
+
+from tbmux._report.findings import (
+    crashes,
+    divergence,
+    fingerprints,
+    hangs,
+    nonfinite,
+    outliers,
+    slowness,
+)
+from tbmux._report.findings.finding import Finding
+from tbmux._report.findings.grids import Grids
+from tbmux._report.stragglers import Straggler
+from tbmux._store import RankState, RunReader
+
+__all__ = ["Finding", "find"]
+
+_EXPLAINS = {
+    "stuck": {"slow", "outlier"},
+    "nonfinite": {"diverged", "outlier"},
+    "diverged": {"outlier"},
+    "slow": {"outlier"},
+}
+"""A rank with a finding of one kind gets none of these."""
+
+
+def find(reader: RunReader, ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:
+    """Return the findings for the latest launch, the most urgent first."""
+    grids, stuck = Grids(reader), hangs.find(ranks)
+    by_fingerprint = fingerprints.find(reader)
+    candidates = [
+        *crashes.find(ranks, has_hung=bool(stuck)),
+        *stuck,
+        *nonfinite.find(reader, ranks, grids),
+        *(finding for finding in by_fingerprint if finding.kind == "diverged"),
+        *divergence.find(grids),
+        *(finding for finding in by_fingerprint if finding.kind == "same_data"),
+        *slowness.find(ranks, stragglers),
+        *(() if slowness.is_a_pipeline(ranks) else outliers.find_drifts(grids)),
+        *outliers.find_spikes(grids),
+    ]
+    found: list[Finding] = []
+    for finding in candidates:
+        causes = (f for f in found if finding.kind in (f.kind, *_EXPLAINS.get(f.kind, ())))
+        if not set(finding.ranks) <= {rank for cause in causes for rank in cause.ranks}:
+            found.append(finding)
+        elif finding.fails_check:
+            found[-1] = found[-1]._replace(fails_check=True)
+    return found

@@ -1,0 +1,107 @@
+"""Tell the rank that failed first from its victims, by what each says and never by the clocks.
+
+When one rank fails, the others lose their peer and raise too, or the launcher stops them without
+a word. So a rank with an error of its own is the cause. If there is none, a rank that was killed
+while others saw it go is.
+"""
+
+import re
+from collections import defaultdict
+
+from tbmux._format.health import Error
+from tbmux._report.findings.finding import Finding, subject, verb
+from tbmux._report.findings.hangs import is_waiting
+from tbmux._store import DEAD, FINISHED, MISSING, RankState
+
+_LOST_ITS_PEER = re.compile(
+    r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"
+    r"|communicator was aborted|collective operation timeout|monitoredBarrier|failed to recv"
+    r"|connection was likely closed|killed by signal: Terminated",
+    re.IGNORECASE,
+)
+_WAS_STOPPED = {"SignalException", "SIGTERMException", "DistNetworkError"}
+_SIGTERM_STATUS = "143"
+_MAX_MESSAGE, _MAX_FINDINGS = 300, 3
+_SAME_STEP = 1
+
+
+def _is_a_victims(error: Error) -> bool:
+    stopped = error["type"] == "SystemExit" and error["message"] == _SIGTERM_STATUS
+    return stopped or error["type"] in _WAS_STOPPED or bool(_LOST_ITS_PEER.search(error["message"]))
+
+
+def _words(error: Error) -> str:
+    message = error["message"].partition("\n")[0]
+    message = message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}..."
+    if error["type"] == "SystemExit" and message.lstrip("-").isdecimal():
+        text = f"exit status {message}"
+    else:
+        text = error["type"] + f": {message}" * bool(message)
+    return text + f" ({error['line']})" * bool(error["line"])
+
+
+def _step(ranks: list[RankState]) -> int | None:
+    return min((rank.step for rank in ranks if rank.step is not None), default=None)
+
+
+def _with_errors(failed: list[RankState], everyone: list[RankState]) -> list[Finding]:
+    """Of ranks with errors of their own, those that had got least far came first."""
+    first = _step(failed)
+    alike: dict[tuple[str, str], list[RankState]] = defaultdict(list)
+    for rank in failed:
+        if first is None or rank.step is None or rank.step <= first + _SAME_STEP:
+            alike[(rank.error["type"], rank.error["line"]) if rank.error else ("", "")].append(rank)
+    # What only a few ranks have is more likely the cause of what many have than the reverse.
+    groups, found = sorted(alike.values(), key=len)[:_MAX_FINDINGS], []
+    for ranks in groups:
+        how = "failed" + " first" * (len(ranks) < len(everyone))
+        why = f": {_words(ranks[0].error)}" if ranks[0].error else ", and recorded no error."
+        numbers = [rank.rank for rank in ranks]
+        found.append(Finding("crashed", numbers, f"{subject(ranks)} {how}{why}", step=_step(ranks)))
+    return found
+
+
+def _killed(killed: list[RankState], everyone: list[RankState]) -> Finding:
+    was = verb(killed, "was", "were")
+    if len(killed) == len(everyone):
+        cause = "Look for a time limit, a pre-emption or a launcher's message."
+    elif len(killed) == 1:
+        cause = "Look for the kernel's OOM killer, a segfault or a lost host."
+    else:
+        cause = "The launcher may have stopped some of them; its output names the first."
+    message = f"{subject(killed)} {was} killed, and left no error. {cause}"
+    return Finding("crashed", [rank.rank for rank in killed], message, step=_step(killed))
+
+
+def find(ranks: list[RankState], *, has_hung: bool) -> list[Finding]:
+    """Return who failed first. After a hang, the time-outs and kills are only its result."""
+    everyone = [rank for rank in ranks if rank.state != MISSING]
+    dead = [rank for rank in everyone if rank.state == DEAD]
+    victims = [rank for rank in everyone if rank.error and _is_a_victims(rank.error)]
+    own = [rank for rank in everyone if rank.error and not _is_a_victims(rank.error)]
+    if own and not (
+        has_hung and all(r.error and r.error["type"] == "KeyboardInterrupt" for r in own)
+    ):
+        return _with_errors(own, everyone)
+    if has_hung:
+        return []
+    if unexplained := [rank for rank in dead if rank.has_said_goodbye and not rank.error]:
+        return _with_errors(unexplained, everyone)
+    killed = [rank for rank in dead if not rank.has_said_goodbye and not rank.error]
+    if any(is_waiting(rank) and rank.state != DEAD for rank in everyone):
+        killed = [rank for rank in killed if not rank.is_elsewhere]  # it may only hang
+    if killed:
+        return [_killed(killed, everyone)]
+    if victims and victims[0].error:
+        return _left_behind(victims, victims[0].error, ranks)
+    return []
+
+
+def _left_behind(victims: list[RankState], error: Error, ranks: list[RankState]) -> list[Finding]:
+    """All who have failed say that they lost a peer, so the cause is a rank that says nothing."""
+    for state, what in (MISSING, "wrote nothing"), (FINISHED, "ended early, without an error"):
+        if gone := [rank for rank in ranks if rank.state == state]:
+            message = f"{subject(gone)} {what}, and the others lost their peer: {_words(error)}"
+            return [Finding("crashed", [rank.rank for rank in gone], message, step=_step(gone))]
+    message = f"{subject(victims)} failed, and no rank recorded a cause of its own: {_words(error)}"
+    return [Finding("crashed", [rank.rank for rank in victims], message, step=_step(victims))]

@@ -1,0 +1,120 @@
+"""Compare the ranks' fingerprints, step by step.
+
+Weights that differ once have diverged. Two ranks may have one batch in common by chance, as when a
+sampler pads, so batches have to be the same several times running.
+"""
+
+import bisect
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from tbmux._format.health import Fingerprint
+from tbmux._kinds.fingerprints import FINGERPRINTS, SHARD
+from tbmux._report.findings.divergence import sides
+from tbmux._report.findings.finding import Finding, capital, named
+from tbmux._report.findings.grids import current
+from tbmux._store import ALWAYS, RunReader, Selection
+
+_RECORDS, _MIN_STEPS = 2**12, 4
+"""About how many of a tag's latest fingerprints are compared."""
+_SAME_STEPS, _MAX_NAMED = 3, 3
+
+_Step = dict[int, Callable[[], Fingerprint]]
+"""For each rank, a way to read its fingerprint."""
+
+
+def _steps(selection: Selection, from_step: int = ALWAYS) -> dict[int, _Step]:
+    """Return, in order, the steps that several ranks have."""
+    points, steps = selection.points(from_step), defaultdict[int, _Step](dict)
+    for step, row, at in zip(
+        points.step.tolist(), points.segment.tolist(), points.position.tolist(), strict=True
+    ):
+        steps[step][int(selection.rank[row])] = functools.partial(_read, selection, row, at)
+    return {step: ranks for step, ranks in steps.items() if len(ranks) > 1}
+
+
+def _read(selection: Selection, segment: int, position: int) -> Fingerprint:
+    return selection.item(segment, position).note["fingerprint"]
+
+
+def _differences(step: _Step) -> dict[str, tuple[list[int], int]]:
+    """Return the minority and a peer for each part that differs. A shard meets its replicas."""
+    parts: dict[str, dict[int, object]] = defaultdict(dict)
+    for rank, read in step.items():
+        for name, digest in read()["parts"].items():
+            parts[name][rank] = digest
+    return {name: sides(ranks) for name, ranks in parts.items() if len({*ranks.values()}) > 1}
+
+
+def _twins(step: _Step) -> set[frozenset[int]]:
+    ranks: dict[object, list[int]] = defaultdict(list)
+    for rank, read in step.items():
+        ranks[tuple(read()["parts"].items())].append(rank)
+    return {frozenset(group) for group in ranks.values() if len(group) > 1}
+
+
+def _since(
+    selection: Selection, ranks: list[int], last: int, holds: Callable[[_Step], object]
+) -> int:
+    """Find by halving where something began that holds of two ranks at a `last` step."""
+    steps = _steps(selection.take(np.isin(selection.rank, ranks)))
+    numbers = [step for step in steps if step <= last]
+    return numbers[bisect.bisect_left(numbers, True, key=lambda step: bool(holds(steps[step])))]
+
+
+def _diverged(selection: Selection, tag: str, steps: dict[int, _Step]) -> Finding | None:
+    # The last step may lack ranks that have yet to write it, and with them the majority.
+    most = max(map(len, steps.values()))
+    latest_first = sorted(steps, key=lambda step: (len(steps[step]) == most, step), reverse=True)
+    step, parts = next(((s, d) for s in latest_first if (d := _differences(steps[s]))), (0, {}))
+    if not parts:
+        return None
+    minority, peer = next(iter(parts.values()))
+    since = _since(selection, [minority[0], peer], step, _differences)
+    parts = _differences(steps[since]) if len(steps.get(since, ())) == most else parts
+    ranks = sorted({rank for minority, _ in parts.values() for rank in minority})
+    children = [*dict.fromkeys(filter(None, (name.partition(SHARD)[0] for name in parts)))]
+    what = ", ".join(map(repr, children[:_MAX_NAMED])) + " and more" * (len(children) > _MAX_NAMED)
+    what = f"{what} of {tag!r}" if children else repr(tag)
+    lasts = step == latest_first[0]
+    how = ("differ" if len(children) > 1 else "differs") if lasts else "differed"
+    when = f"since step {since:,}" if lasts else f"from step {since:,} to {step:,}"
+    message = f"{what} {how} on {named(ranks)} {when}, compared with rank {peer}."
+    return Finding("diverged", ranks, message, tag, since, fails_check=True)
+
+
+def _same_data(selection: Selection, tag: str, steps: dict[int, _Step]) -> Finding | None:
+    most = max(map(len, steps.values()))
+    latest = [step for step, ranks in steps.items() if len(ranks) == most][-_SAME_STEPS:]
+    if len(latest) < _SAME_STEPS:
+        return None
+    groups = sorted(map(sorted, set.intersection(*(_twins(steps[step]) for step in latest))))
+    if not groups:
+        return None
+    since = _since(selection, groups[0][:2], latest[-1], _twins)
+    who = "all ranks" if len(groups[0]) == most else named(groups[0])
+    others = f", and so have {len(groups) - 1:,} more groups" * (len(groups) > 1)
+    message = (
+        f"{capital(who)} have had the same {tag!r} since step {since:,}{others}. Give the "
+        "DataLoader a DistributedSampler, or each rank a seed of its own."
+    )
+    ranks = sorted(rank for group in groups for rank in group)
+    return Finding("same_data", ranks, message, tag, since, fails_check=True)
+
+
+def find(reader: RunReader) -> list[Finding]:
+    """Return a finding for each tag that breaks its expectation."""
+    everything, found = current(reader.select(lambda logged: logged.kind is FINGERPRINTS)), []
+    for series in np.unique(everything.segments.series).tolist():
+        own = everything.take(everything.segments.series == series)
+        segments, count = own.segments, max(_RECORDS // len(own), _MIN_STEPS)
+        stride = np.max((segments.last_step - segments.since_step) / (segments.count - 1).clip(1))
+        from_step = max(int(np.median(segments.last_step) - stride * count), ALWAYS)
+        if steps := _steps(own, from_step):
+            [read, *_] = steps[max(steps)].values()
+            compare = _diverged if read()["expect"] == "same" else _same_data
+            found.append(compare(own, everything.series[series].tag, steps))
+    return [finding for finding in found if finding]

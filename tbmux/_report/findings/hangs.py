@@ -1,0 +1,113 @@
+"""Find the ranks for which the others are waiting, from where each main thread is.
+
+One rank that hangs stops them all. The others sit in one call of a collective, and the culprit is
+somewhere else. A rank that is often in a collective, but each time in a new call, is not waiting.
+"""
+
+from collections import defaultdict
+
+from tbmux._format.health import FOR_ALL_RANKS, Place
+from tbmux._report.findings.finding import Finding, lasting, sentence, subject, verb, where
+from tbmux._store import DEAD, FINISHED, MISSING, RankState
+
+STUCK_SECONDS = 30.0
+
+_WAITING_SECONDS = 17.0  # longer than health takes to be recorded, so that the place is current
+_SILENT_SECONDS = 20.0
+_MAX_GROUPS = 3
+
+
+def _place(rank: RankState) -> Place:
+    return rank.health["place"] if rank.health else Place("", "")
+
+
+def is_waiting(rank: RankState) -> bool:
+    """Tell whether a rank has been in one call of a collective for some time."""
+    wait = _place(rank).wait
+    if wait == "device" and (rank.idle_seconds or rank.still) < _WAITING_SECONDS:
+        return False  # one wait for the GPU cannot be told from the next, but the rank logs
+    return wait not in ("", "loader") and rank.still >= _WAITING_SECONDS
+
+
+def _by_place(ranks: list[RankState]) -> list[list[RankState]]:
+    """Group ranks by where they are, the largest group first."""
+    groups: dict[Place, list[RankState]] = defaultdict(list)
+    for rank in ranks:
+        groups[_place(rank)].append(rank)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def describe_waiting(ranks: list[RankState]) -> str:
+    """Write "63 ranks wait in backward (train.py:91)."."""
+    parts = [
+        f"{len(group):,} {verb(group, 'rank waits', 'ranks wait')} {where(_place(group[0]))}"
+        for group in _by_place(ranks)[:_MAX_GROUPS]
+    ]
+    return sentence(", and ".join(parts))
+
+
+def _is_frozen(rank: RankState, everyone: list[RankState]) -> bool:
+    """Tell whether a rank's heartbeat stopped well before the others' did, if theirs has."""
+    freshest = min(other.silence for other in everyone)
+    return not rank.has_said_goodbye and rank.silence - freshest >= _SILENT_SECONDS
+
+
+def _what_it_does(ranks: list[RankState], waiting: list[RankState]) -> str:
+    rank, has = ranks[0], verb(ranks, "has", "have")
+    if rank.state == MISSING:
+        return f"{has} written nothing."
+    if rank.state == FINISHED:
+        return f"{has} stopped logging and will not join them."
+    seen = (
+        f" Some seconds before that, it was {sentence(where(_place(rank)))}" if rank.health else ""
+    )
+    if _is_frozen(rank, waiting):
+        causes = (
+            "hangs with the GIL held, is suspended" + ", or its host is down" * rank.is_elsewhere
+        )
+        causes = causes if rank.is_elsewhere else causes.replace(", is", ", or is")
+        return f"{has} been silent for {lasting(rank.silence)}: it {causes}.{seen}"
+    if rank.health is None:
+        return f"{has} not joined them."
+    if rank.still >= _WAITING_SECONDS:
+        return f"{has} been {where(_place(rank))} for {lasting(rank.still)}."
+    places = (place for place, _ in rank.health["places"] if place.wait not in FOR_ALL_RANKS)
+    busiest = next(places, _place(rank))
+    return sentence(
+        f"{has} not joined them, and {verb(ranks, 'is', 'are')} mostly {where(busiest)}"
+    )
+
+
+def _sides(ranks: list[RankState]) -> tuple[list[RankState], list[RankState]]:
+    """Return those that wait, and those for which they do."""
+    present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
+    freshest = [min(present, key=lambda rank: rank.silence)] if present else []
+    waiting = [rank for rank in present if is_waiting(rank) and not _is_frozen(rank, freshest)]
+    if not any(rank.still >= STUCK_SECONDS for rank in waiting):
+        return [], []
+    numbers = {rank.rank for rank in waiting}
+    if others := [rank for rank in present if rank.rank not in numbers]:
+        # One that has died on this host, while the others live, has crashed and does not hang.
+        is_over = all(rank.state == DEAD for rank in waiting)
+        gone = [r for r in others if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
+        has_crashed = gone and (not is_over or any(_is_frozen(r, freshest) for r in gone))
+        return ([], []) if has_crashed else (waiting, others)
+    most, *rest = _by_place(waiting)
+    odd = [rank for group in rest for rank in group]
+    if odd and len(odd) < len(most) and all(_place(r).wait != "exchange" for r in waiting):
+        return most, odd  # they have called different collectives
+    absent = [rank for rank in ranks if rank.state in (MISSING, FINISHED)]
+    return (waiting, absent) if len(absent) <= len(waiting) else ([], [])
+
+
+def find(ranks: list[RankState]) -> list[Finding]:
+    """Return the finding, if there is one."""
+    waiting, culprits = _sides(ranks)
+    if not culprits:
+        return []
+    sentences = [describe_waiting(waiting)] + [
+        f"{subject(group)} {_what_it_does(group, waiting)}"
+        for group in _by_place(culprits)[:_MAX_GROUPS]
+    ]
+    step = min((rank.step for rank in culprits if rank.step is not None), default=None)
+    return [Finding("stuck", [rank.rank for rank in culprits], " ".join(sentences), step=step)]
