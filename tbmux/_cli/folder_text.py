@@ -23,13 +23,16 @@ def _cells(status: Status) -> tuple[str, ...]:
         "-" if status.step is None else f"{status.step:,}",
         duration(status.elapsed_seconds),
         duration(min(idle, default=None)),
-        "NaN or inf" if any(rank.still_nonfinite for rank in status.ranks) else "",
+        status.findings[0].kind if status.findings else "",
     )
 
 
 def render(path: str, folder: Folder) -> str:
     """Return the whole report."""
-    rows = [("ranks", "state", "step", "elapsed", "idle", ""), *map(_cells, folder.runs.values())]
+    rows = [
+        ("ranks", "state", "step", "elapsed", "idle", "finding"),
+        *map(_cells, folder.runs.values()),
+    ]
     taken = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
     room = max(WIDTH - taken, _LEAST_NAME_WIDTH)
     # Runs of a sweep tend to differ at their ends.

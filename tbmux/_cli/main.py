@@ -143,7 +143,7 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit 1 if a rank is dead or stalled, or a latest value is not finite.",
+    help="Exit 1 for a dead or stalled rank, a latest value of NaN or inf, or a bad fingerprint.",
 )
 @click.option(
     "--total-steps",
@@ -294,4 +294,4 @@ def export(
     if hparams and not counts[0]:
         warn("there are no sessions. add_hparams makes one.")
     elif not any(counts):
-        warn("nothing matches. --tag takes the tags as they were logged, such as 'train/*'.")
+        warn("nothing matches. Check --rank, and give --tag the tags as logged, such as 'train/*'.")

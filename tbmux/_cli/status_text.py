@@ -1,20 +1,23 @@
 """`tbmux status` of one run, for people."""
 
-import textwrap
 from collections import Counter
-from collections.abc import Callable
 
 import click
 
-from tbmux._cli.text import WIDTH, aligned, counted, duration, one_line, short
+from tbmux._cli.text import aligned, counted, duration, one_line, short, wrapped
+from tbmux._report.findings import Finding
+from tbmux._report.findings.finding import capital, named
+from tbmux._report.findings.hangs import describe_waiting
 from tbmux._report.status import Status
-from tbmux._store import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState, describe_ranks
+from tbmux._store import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
 
 MAX_ROWS = 32
 """With more ranks than this, only those that need attention are listed."""
 
-_MAX_FINDINGS = 5
-_HOST_WIDTH = 20
+MAX_FINDINGS = 8
+
+_ROWS_OF_A_FINDING = 4
+_HOST_WIDTH = 14
 
 
 def _headline(status: Status) -> list[str]:
@@ -35,7 +38,8 @@ def _headline(status: Status) -> list[str]:
 
 def _table(ranks: list[RankState]) -> list[str]:
     def cells(rank: RankState) -> tuple[str, ...]:
-        host = one_line(rank.host or "-")
+        host, machine = one_line(rank.host or "-"), rank.health and rank.health["machine"]
+        cpu, memory = (machine["cpu_percent"], machine["memory_bytes"]) if machine else (None, None)
         return (
             str(rank.rank),
             host if len(host) <= _HOST_WIDTH else f"{host[: _HOST_WIDTH - 2]}..",
@@ -43,88 +47,84 @@ def _table(ranks: list[RankState]) -> list[str]:
             "-" if rank.step is None else f"{rank.step:,}",
             "-" if rank.steps_per_second is None else f"{rank.steps_per_second:,.2f}",
             duration(rank.idle_seconds),
+            "-" if cpu is None else f"{cpu:.0f}%",
+            "-" if memory is None else f"{memory / 1e9:.1f} GB",
         )
 
-    return aligned(
-        [("rank", "host", "state", "step", "steps/s", "idle"), *map(cells, ranks)], "><<>>>"
-    )
+    heading = "rank", "host", "state", "step", "steps/s", "idle", "cpu", "memory"
+    return aligned([heading, *map(cells, ranks)], "><<>>>>>")
 
 
-def _named(ranks: list[int]) -> str:
-    listed = textwrap.shorten(describe_ranks(ranks).replace(",", ", "), 200)
-    return f"Rank{'s' * (len(ranks) > 1)} {listed}"
+def _stalling(status: Status) -> list[str]:
+    """Say what is known of a stall that no finding explains."""
+    stalled = [rank for rank in status.ranks if rank.state == STALLED]
+    if status.suspects:
+        suspects = list(status.suspects.items())[:MAX_FINDINGS]
+        return [f"Rank {rank} seems to have stalled the job: {why}." for rank, why in suspects]
+    if not stalled:
+        return []
+    timers = {rank.open_timer for rank in stalled}
+    timer = f", in the timer {timers.pop()!r}" if len(timers) == 1 and None not in timers else ""
+    known = [rank for rank in stalled if rank.health]
+    places = f" {describe_waiting(known)}" if known else ""
+    if len(stalled) > 1 and all(rank.state not in (RUNNING, DEAD) for rank in status.ranks):
+        return [f"The job is stalled{timer}, and no rank stands out.{places}"]
+    who = capital(named(rank.rank for rank in stalled))
+    return [f"{who} stalled: alive, but logging nothing{timer}.{places}"]
 
 
-def _findings(status: Status) -> list[str]:
-    def having(test: Callable[[RankState], object]) -> list[int]:
-        return [rank.rank for rank in status.ranks if test(rank)]
-
-    found = []
-    if dead := having(lambda rank: rank.state == DEAD):
-        found.append(f"{_named(dead)} died: killed, or crashed.")
-    for rank, reason in list(status.suspects.items())[:_MAX_FINDINGS]:
-        found.append(f"Rank {rank} seems to have stalled the job: {reason}.")
-    if (stalled := having(lambda rank: rank.state == STALLED)) and not status.suspects:
-        timers = {rank.open_timer for rank in status.ranks if rank.state == STALLED}
-        where = (
-            f", in the timer {next(iter(timers))!r}"
-            if len(timers) == 1 and None not in timers
-            else ""
-        )
-        if len(stalled) > 1 and not having(lambda rank: rank.state in (RUNNING, DEAD)):
-            found.append(f"The job is stalled{where}, and no rank stands out.")
-        else:
-            found.append(f"{_named(stalled)} stalled: alive, but logging nothing{where}.")
-    if firsts := [
-        (place.step, r.rank, place.tag) for r in status.ranks if (place := r.first_nonfinite)
-    ]:
+def _remarks(status: Status) -> list[str]:
+    """Return what is worth knowing besides the findings."""
+    kinds, ranks = {finding.kind for finding in status.findings}, status.ranks
+    remarks = [] if kinds & {"stuck", "crashed"} else _stalling(status)
+    firsts = [(place.step, r.rank, place.tag) for r in ranks if (place := r.first_nonfinite)]
+    if firsts and "nonfinite" not in kinds:
         step, rank, tag = min(firsts)
-        still = having(lambda rank: rank.still_nonfinite)
-        now = (
-            f"{_named(still)}: a latest value is not finite."
-            if still
-            else "All latest values are finite."
-        )
-        found.append(f"First NaN or inf: {tag!r} on rank {rank} at step {step:,}. {now}")
-    found += [
-        f"Rank {s.rank} is a straggler: {s.timer!r} takes {s.ratio:,.1f} times the others' median."
-        for s in status.stragglers[:_MAX_FINDINGS]
-    ]
-    if missing := having(lambda rank: rank.state == MISSING):
-        found.append(f"{_named(missing)}: nothing written in this launch.")
-    return found
+        now = "" if any(r.still_nonfinite for r in ranks) else " All latest values are finite."
+        remarks.append(f"First NaN or inf: {tag!r} on rank {rank} at step {step:,}.{now}")
+    if missing := [rank.rank for rank in ranks if rank.state == MISSING]:
+        remarks.append(f"{capital(named(missing))}: nothing written in this launch.")
+    if any(rank.error for rank in ranks):
+        remarks.append("--json has each rank's traceback.")
+    return remarks
 
 
 def _needing_attention(status: Status) -> list[RankState]:
-    named = {*status.suspects, *(straggler.rank for straggler in status.stragglers)}
-
-    def urgency(rank: RankState) -> int:
-        tests = (
-            rank.state == DEAD,
-            rank.rank in named,
-            rank.first_nonfinite,
-            rank.state == STALLED,
-            True,
-        )
-        return next(at for at, test in enumerate(tests) if test)
-
-    return sorted((rank for rank in status.ranks if urgency(rank) < 4), key=urgency)
+    """Return the ranks of the findings, and any others that are dead or stalled."""
+    states = {rank.rank: rank for rank in status.ranks}
+    numbers = [rank for finding in status.findings for rank in finding.ranks[:_ROWS_OF_A_FINDING]]
+    numbers += status.suspects
+    if not numbers:
+        numbers = [r.rank for r in status.ranks if r.state in (DEAD, STALLED)]
+    return [states[number] for number in dict.fromkeys(numbers) if number in states]
 
 
 def render(run: str, status: Status) -> str:
-    """Return the whole report."""
-    lines = [click.style(one_line(short(run)), bold=True), *_headline(status)]
+    """Return the whole report: the job, what is wrong with it, and then the ranks."""
+    lines = [click.style(one_line(short(run)), bold=True), *filter(None, _headline(status))]
+    if status.findings:
+        lines += ["", *describe_findings(status.findings)]
     listed = status.ranks if len(status.ranks) <= MAX_ROWS else _needing_attention(status)
-    if listed:
-        shown = listed if listed is status.ranks else listed[: MAX_ROWS // 2]
-        lines += ["", *_table(shown)]
-        if len(shown) < len(listed):
-            lines.append(f"and {len(listed) - len(shown):,} more; --json lists every rank")
-    else:
-        lines += ["", "No rank needs attention; --json lists them all."]
-    if findings := _findings(status):
-        lines += [
-            "",
-            *(textwrap.fill(one_line(f), WIDTH, subsequent_indent="  ") for f in findings),
-        ]
+    shown = listed if listed is status.ranks else listed[: MAX_ROWS // 2]
+    lines += [
+        "",
+        *(_table(shown) if shown else ["No rank needs attention; --json lists them all."]),
+    ]
+    if 0 < len(shown) < len(status.ranks):
+        lines.append(f"and {len(status.ranks) - len(shown):,} more; --json lists every rank")
+    if remarks := _remarks(status):
+        lines += ["", *(wrapped(remark, "  ") for remark in remarks)]
     return "\n".join(lines)
+
+
+def describe_findings(findings: list[Finding]) -> list[str]:
+    """Return a paragraph for each of the first few findings, behind its kind."""
+    shown = findings[:MAX_FINDINGS]
+    margin = " " * (max(len(finding.kind) for finding in shown) + 2)
+    lines = [
+        click.style(f"{finding.kind:{len(margin)}}".upper(), fg="red", bold=True)
+        + wrapped(finding.message, margin, margin).lstrip(" ")
+        for finding in shown
+    ]
+    more = len(findings) - len(shown)
+    return lines + [f"and {counted(more, 'more finding')}; --json lists them"] * bool(more)

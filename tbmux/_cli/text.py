@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import textwrap
 from collections.abc import Sequence
 
 import click
@@ -32,6 +33,12 @@ def duration(seconds: float | None) -> str:
 def one_line(text: str) -> str:
     """Make a user's text harmless in a row or a sentence."""
     return " ".join(printable(text).split())
+
+
+def wrapped(text: str, margin: str, first_margin: str = "") -> str:
+    """Break a sentence, which may quote a user's text, into lines."""
+    margins = {"initial_indent": first_margin, "subsequent_indent": margin}
+    return textwrap.fill(one_line(text), WIDTH, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:

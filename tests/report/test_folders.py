@@ -78,7 +78,7 @@ def test_status_has_a_row_for_each_run():
     assert max(map(len, lines)) == 80
     assert lines[1].startswith("3 runs")
     assert [line.split()[0] for line in lines[5:]] == ["bad", "good"]
-    assert ("seed=3" in lines[4], "1 dead" in lines[5], "NaN" in lines[5]) == (True,) * 3
+    assert ("seed=3" in lines[4], "1 dead" in lines[5], "crashed" in lines[5]) == (True,) * 3
     runs = json.loads(cli("status", "sweep", "--json").stdout)["runs"]
     assert [(run["run"], run["step"]) for run in runs] == [(long_name, 1), ("bad", 7), ("good", 1)]
     assert "Name one of them" in cli("logs", "sweep", status=1).stderr
@@ -92,3 +92,17 @@ def test_a_watched_folder_gains_runs():
     file.curve("x", [2]).write()
     for _ in range(2):
         assert {name: run.step for name, run in monitor.look().runs.items()} == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize("path", ["out/run", "out"])
+def test_a_run_made_from_sub_runs_alone_is_one_run(path):
+    for rank in range(2):
+        for name in ("train", "val"):
+            stock(f"logs/rank{rank}/{name}", [1], rank)
+    tbmux.merge("logs", out="out/run")
+    table = tbmux.read_scalars(path)
+    assert (sorted({*table.tag}), {*table["rank"]}, table.shape) == (
+        ["train/x", "val/x"],
+        {0, 1},
+        (4, 5),
+    )

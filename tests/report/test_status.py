@@ -171,8 +171,8 @@ def test_hundreds_of_ranks_give_a_summary_and_those_that_need_attention(run):
     age(files[123], 100)
     lines = cli("status", run).stdout.splitlines()
     assert "300 ranks: 298 running, 1 dead, 1 missing" in lines
-    assert [line.split()[0] for line in lines if "nnn" in line] == ["123"]
-    assert (len(lines) < 15, max(map(len, lines[1:])) <= 80) == (True, True)
+    assert [line.split()[0] for line in lines if "nn.." in line] == ["123"]
+    assert (len(lines) < 18, max(map(len, lines[1:])) <= 80) == (True, True)
 
 
 def test_watch_keeps_up_and_stops_on_ctrl_c(run):
