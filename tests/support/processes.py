@@ -26,7 +26,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(check, seconds=45):
+def eventually(check, seconds=45, pause=0.1):
     """Call `check` until it passes: until it neither fails an assertion nor returns False."""
     deadline = time.monotonic() + seconds
     while True:
@@ -37,7 +37,7 @@ def eventually(check, seconds=45):
         except (AssertionError, OSError, KeyError):
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.1)
+            time.sleep(pause)
 
 
 @contextlib.contextmanager

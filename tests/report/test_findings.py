@@ -1,0 +1,225 @@
+"""Findings in simulated jobs. The benchmark counts how often they are right."""
+
+import math
+import os
+import time
+
+import click
+import numpy as np
+import pytest
+
+import tbmux
+from tbmux._cli import status_text
+from tbmux._report.findings import grids
+from tbmux._report.status import take_status
+from tbmux._store import RunReader
+from tests.support.quick import QUICK
+from tests.support.ranks import RankFile
+from tests.support.simulated_jobs import (
+    BACKWARD,
+    BARRIER,
+    FAULTS,
+    FORWARD,
+    LOADING,
+    health,
+    simulate,
+)
+
+RECEIVING = ["stage.py:20", "recv", "exchange"]
+LOST = {"type": "RuntimeError", "message": "Connection closed by peer", "traceback": "", "line": ""}
+OWN = {"type": "KeyError", "message": "'x'", "traceback": "", "line": "train.py:3"}
+
+
+def status(run, **options):
+    return take_status(RunReader.open(run), **options)
+
+
+def found(run):
+    return [(finding.kind, finding.ranks) for finding in status(run).findings]
+
+
+def job(run, ranks):
+    return [RankFile(run, rank, world_size=ranks, host=f"n{rank}") for rank in range(ranks)]
+
+
+def log(run, **tags):
+    """Each tag has an array of steps by ranks."""
+    for rank, file in enumerate(job(run, next(iter(tags.values())).shape[1])):
+        for step in range(len(next(iter(tags.values())))):
+            file.scalars({tag: float(values[step, rank]) for tag, values in tags.items()}, step)
+        file.close()
+
+
+def noise(steps, ranks):
+    return np.random.default_rng(0).normal(2, 0.1, (steps, ranks))
+
+
+@pytest.mark.parametrize("seed", range(1 if QUICK else 3))
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_the_one_finding(run, fault, seed):
+    planted = simulate(run, seed, fault)
+    assert found(run) == [planted]
+
+
+@pytest.mark.parametrize("seed", range(3 if QUICK else 20))
+def test_a_healthy_job_has_none(run, seed):
+    simulate(run, seed)
+    assert found(run) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [None, "stuck"])
+def test_1024_ranks_read_well_at_80_columns(run, fault):
+    planted = simulate(run, 0, fault, ranks=1024, steps=100)
+    report = status(run)
+    assert [finding[:2] for finding in report.findings] == [planted] * bool(fault)
+    lines = status_text.render("run", report).splitlines()
+    assert len(lines) < 16
+    assert max(len(click.unstyle(line)) for line in lines) <= 80
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_spike_long_ago_is_found_through_the_index(run, monkeypatch, merge):
+    monkeypatch.setattr(grids, "_MAX_STEPS", 40)
+    loss = noise(300, 4)
+    loss[:5] *= 50  # as training begins
+    loss[100, 2] = 20
+    log(run, loss=loss)
+    if merge:
+        tbmux.merge(run)
+    assert [finding[:2] + finding[3:5] for finding in status(run).findings] == [
+        ("outlier", [2], "loss", 100)
+    ]
+
+
+def test_of_two_ranks_the_one_that_leaves_its_own_curve_has_spiked(run):
+    loss = noise(100, 2)
+    loss[50, 1], loss[70] = 40, [60, 90]  # the second is the batch's fault
+    log(run, loss=loss)
+    assert [(f.ranks, f.step) for f in status(run).findings] == [([1], 50)]
+
+
+def test_a_rank_that_has_always_been_far_from_a_rest_that_is_alike(run):
+    log(run, loss=noise(100, 4) * [1, 1, 2, 1], shards=noise(100, 4) * [1, 1.3, 9, 0.8])
+    assert [(f.kind, f.ranks, f.tag) for f in status(run).findings] == [("outlier", [2], "loss")]
+
+
+def test_a_rank_has_one_finding_for_one_cause(run, monkeypatch):
+    monkeypatch.setattr(grids, "_MAX_STEPS", 40)
+    norm, lr, loss = noise(200, 1) * np.ones(4), np.full((200, 4), 0.1), noise(200, 4)
+    norm[60:, 3] *= 9
+    lr[80:, 3], loss[190, 3] = 0.2, 99
+    log(run, norm=norm, lr=lr, loss=loss)
+    assert [(f.kind, f.ranks, f.step) for f in status(run).findings] == [("diverged", [3], 60)]
+
+
+def test_nan_is_traced_to_its_beginning_past_an_earlier_overflow(run):
+    loss, norm = noise(50, 3), noise(50, 1) * np.ones(3)
+    loss[10, 0] = norm[10] = math.inf
+    loss[30:, 2] = loss[31:] = norm[30:] = math.nan
+    log(run, norm=norm, loss=loss)
+    assert [(f.kind, f.ranks, f.tag, f.step) for f in status(run).findings] == [
+        ("nonfinite", [2], "loss", 30)
+    ]
+
+
+def test_nan_that_keeps_coming_back_on_one_rank(run):
+    loss = noise(100, 3)
+    loss[20::9, 1] = math.nan
+    log(run, loss=loss)
+    assert found(run) == [("nonfinite", [1])]
+
+
+@pytest.mark.parametrize(
+    ("endings", "ranks", "words"),
+    [
+        ([LOST, OWN, None], [1], "Rank 1 on n1 failed first: KeyError: 'x' (train.py:3)"),
+        ([OWN, OWN, OWN], [0, 1, 2], "failed: KeyError"),
+        ([LOST, LOST, None], [2], "was killed, and left no error"),
+        ([None, None, None], [0, 1, 2], "time limit"),
+        (["closed", LOST, LOST], [0], "ended early"),
+        (["crashed", None, None], [0], "recorded no error"),
+        ([LOST, LOST, LOST], [0, 1, 2], "no rank recorded a cause"),
+    ],
+)
+def test_who_failed_first_whatever_the_clocks_say(run, endings, ranks, words):
+    for rank, (file, ending) in enumerate(zip(job(run, 3), endings, strict=True)):
+        file.curve("loss", [7])
+        if ending:
+            note = (
+                {"end": ending} if isinstance(ending, str) else {"end": "crashed", "error": ending}
+            )
+            file.note(time=9000.0 * (rank in ranks), **note)
+        os.utime(file.write().path, (time.time() - 100,) * 2)
+    [finding] = status(run).findings
+    assert (finding.kind, finding.ranks, finding.step) == ("crashed", ranks, 7)
+    assert words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("places", "seconds", "ranks"),
+    [
+        ([BACKWARD, LOADING], 40, [1]),
+        ([BACKWARD, LOADING], 20, None),
+        ([LOADING, BACKWARD, LOADING, LOADING], 40, [0, 2, 3]),
+        ([BACKWARD, BARRIER, BACKWARD], 40, [1]),
+        ([BACKWARD, BACKWARD], 999, None),
+        ([LOADING, FORWARD], 999, None),
+        ([BACKWARD, None, BACKWARD], 40, [1]),
+        ([BACKWARD, None, None], 40, None),
+    ],
+)
+def test_for_whom_the_others_wait(run, places, seconds, ranks):
+    for file, place in zip(job(run, len(places)), places, strict=True):
+        if place:
+            file.note(idle=seconds, still=seconds, health=health(place, samples=600)).write()
+    assert found(run) == [("stuck", ranks)] * bool(ranks)
+
+
+def test_a_rank_on_another_host_that_falls_silent_may_only_hang(run):
+    waiting, silent = job(run, 2)
+    waiting.note(idle=700, still=700, health=health(BACKWARD, samples=600)).write()
+    silent.note(idle=0, health=health(FORWARD, samples=600)).write()
+    os.utime(silent.path, (time.time() - 700,) * 2)
+    [finding] = status(run).findings
+    assert (finding.kind, finding.ranks) == ("stuck", [1])
+    assert all(words in finding.message for words in ("12 min", "GIL", "forward (model.py:30)"))
+
+
+def test_a_hang_is_still_named_after_the_time_out_has_ended_the_job(run):
+    for file, place in zip(job(run, 3), [BACKWARD, BACKWARD, LOADING], strict=True):
+        file.note(idle=600, still=600, health=health(place, samples=600))
+        if file.header.rank == 0:
+            file.note(end="crashed", error=LOST)
+        os.utime(file.write().path, (time.time() - 9000,) * 2)
+    assert found(run) == [("stuck", [2])]
+
+
+@pytest.mark.parametrize(("wait", "expected"), [(BACKWARD, [("slow", [0])]), (RECEIVING, [])])
+def test_the_stages_of_a_pipeline_may_differ(run, wait, expected):
+    for rank, file in enumerate(job(run, 3)):
+        visits = [(wait if rank and n % 5 else FORWARD, n // 5) for n in range(600)]
+        for step in range(9):
+            file.scalars({"time/forward": 0.1 if rank else 0.5}, step, time=step / 2)
+        file.note(idle=0, health=health(FORWARD, visits)).write()
+    assert found(run) == expected
+
+
+def test_a_timer_that_is_logged_every_tenth_step(run):
+    for rank, file in enumerate(job(run, 4)):
+        for step in range(0, 100, 10):
+            file.scalars({"time/data": 0.21 if rank == 2 else 0.01}, step, time=step * 0.3)
+        file.write()
+    assert [(f.kind, f.ranks, f.tag) for f in status(run).findings] == [("slow", [2], "time/data")]
+
+
+@pytest.mark.parametrize(
+    ("tag", "stride", "total_steps"),
+    [("loss by x", 8_388_608, 1000), ("loss by x", 8_388_608, None), ("loss vs samples", 32, None)],
+)
+def test_a_loss_that_is_also_logged_against_tokens(run, tag, stride, total_steps):
+    [file] = job(run, 1)
+    for step in range(1, 101):
+        file.scalars({tag: 1.0}, step * stride).scalars({"loss": 1.0}, step)
+    file.scalars({tag: 1.0}, 101 * stride).curve("accuracy by epoch", [1, 2]).write()
+    assert status(run, total_steps=total_steps).step == 100

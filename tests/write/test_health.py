@@ -1,0 +1,161 @@
+"""How a rank ends, as status tells it, and that recording this disturbs nothing."""
+
+import json
+import textwrap
+
+import pytest
+
+from tbmux._health import stacks
+from tests.support import streams
+from tests.support.processes import cli, python
+
+pytestmark = pytest.mark.slow
+
+START = """
+import atexit, os, signal, sys, threading, time, tbmux
+
+def begin():
+    tbmux.get_logger("run").info("hello")
+
+def fail(secret="swordfish"[::-1]):
+    raise KeyError("lost")  # planted
+"""
+WRITER = """
+def begin():
+    writer = tbmux.SummaryWriter("run")
+    writer.add_scalar("x", 1)
+    return writer
+"""
+
+
+def ending(source, *, status, start=START, **options):
+    result = python(start + textwrap.dedent(source), status=status, **options)
+    checked = cli("status", "run", "--json", "--check", status=None)
+    report = json.loads(checked.stdout)
+    [rank] = report["ranks"]
+    assert checked.returncode == len(report["findings"]) == (rank["state"] == "dead")
+    return rank, "".join(finding["message"] for finding in report["findings"]), result
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "words"),
+    [
+        ("begin(); fail()", 1, "KeyError: 'lost' (script0.py:8)"),
+        (
+            "begin()\ntry: fail()\nexcept KeyError: sys.exit(1)",
+            1,
+            "KeyError: 'lost' (script0.py:8)",
+        ),
+        ("def main():\n begin()\n return 3\nsys.exit(main())", 3, "exit status 3 (script0.py:12)"),
+        ("begin(); sys.exit('no data')", 1, "SystemExit: no data"),
+        ("begin()\ntry: sys.exit(2)\nfinally: print()", 2, "exit status 2"),
+        ("begin(); atexit.register(os._exit, 9); fail()", 9, "KeyError"),
+        ("begin(); sys.exit(0)", 0, None),
+        ("begin(); sys.exit()", 0, None),
+        ("begin()\ntry: sys.exit(1)\nexcept SystemExit: pass", 0, None),
+        ("begin()\ntry: sys.exit(1)\nexcept SystemExit as e: kept = e", 0, None),
+        ("begin(); threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
+        ("begin()\ntry: fail()\nexcept KeyError: pass", 0, None),
+    ],
+)
+def test_the_end_of_a_process(source, status, words):
+    rank, message, _ = ending(source, status=status)
+    assert (rank["state"], bool(rank["error"])) == (
+        ("dead", True) if words else ("finished", False)
+    )
+    assert (words or "") in message
+    assert not any(b"hsifdrows" in path.read_bytes() for path in streams.rank_files("run"))
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "is_dead"),
+    [
+        ("with begin(): fail()", 1, True),
+        ("w = begin()\ntry:\n try: fail()\n finally: w.close()\nexcept KeyError: pass", 0, True),
+        ("try:\n with begin() as w: fail()\nexcept KeyError: w.add_scalar('x', 1, 1)", 0, False),
+        ("begin().close(); fail()", 1, False),
+        ("begin().close(); os.kill(os.getpid(), 9)", -9, False),
+        ("w = begin()\ntry: next(iter(()))\nexcept StopIteration: w.close()", 0, False),
+    ],
+)
+def test_the_end_of_a_writer(source, status, is_dead):
+    rank, message, _ = ending(source, status=status, start=START + WRITER)
+    assert rank["state"] == ("dead" if is_dead else "finished")
+    assert ("KeyError: 'lost' (script0.py:8)" in message) == is_dead
+    if is_dead:
+        assert [*rank["error"]] == ["type", "message", "traceback"]
+        assert "# planted" in rank["error"]["traceback"]
+
+
+def test_the_users_own_hooks_go_on_working_and_no_signal_handler_is_installed():
+    start = """
+import faulthandler, signal, sys
+real, handlers = sys.exit, [signal.getsignal(number) for number in range(1, 32)]
+sys.exit = lambda code: (print("own exit"), real(code))
+sys.excepthook = hook = lambda *_: None
+faulthandler.dump_traceback_later(1)
+"""
+    source = """
+        begin()
+        time.sleep(1.5)
+        assert handlers == [signal.getsignal(number) for number in range(1, 32)]
+        assert sys.excepthook is hook and sys.gettrace() is None
+        sys.exit(4)
+    """
+    rank, message, result = ending(source, status=4, start=start + START)
+    assert ("own exit" in result.stdout, "Timeout (0:00:01)" in result.stderr) == (True, True)
+    assert "exit status 4" in message
+    assert rank["stack"][0].startswith("script0.py:")
+    assert 0 <= rank["machine"]["cpu_percent"] < 300
+
+
+def test_it_can_be_turned_off():
+    source = """
+        begin()
+        time.sleep(1)
+        assert "health" not in str(threading.enumerate()) and sys.exit.__class__ is len.__class__
+        fail()
+    """
+    rank, message, result = ending(source, status=1, env={"TBMUX_HEALTH": 0})
+    assert "KeyError" in result.stderr
+    assert (rank["error"], rank["stack"], rank["machine"]) == (None, None, None)
+    assert "recorded no error" in message
+
+
+def test_an_exception_that_cannot_be_put_into_words():
+    source = """
+        class Mute(Exception):
+            def __str__(self):
+                raise RuntimeError
+        begin()
+        raise Mute
+    """
+    assert ending(source, status=1)[0]["error"]["type"] == "Mute"
+
+
+def test_no_frame_is_kept_alive():
+    source = """
+        import gc, weakref
+        gc.disable()
+        def step():
+            class Tensor: ...
+            tensor = Tensor()
+            time.sleep(0.3)
+            return weakref.ref(tensor)
+        begin()
+        assert [step()() for _ in range(5)] == [None] * 5 and not gc.isenabled()
+    """
+    assert ending(source, status=0)[0]["state"] == "finished"
+
+
+def test_a_line_that_waits_for_the_gpu_counts_only_once_cuda_is_in_use(monkeypatch):
+    import sys
+
+    import torch
+
+    def ask():
+        return torch.ones(()).item() and stacks.gpu_wait_in(sys._getframe())
+
+    assert ask() is None
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert (ask(), stacks.gpu_wait_in(sys._getframe())) == ("item", None)
