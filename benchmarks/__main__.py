@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ageing, following, merging, object_store, reading, writing
+from benchmarks import ageing, findings, following, merging, object_store, reading, writing
 
 GROUPS = {
     "scalars": writing.scalars,
@@ -31,6 +31,8 @@ GROUPS = {
     "10000": following.ten_thousand_ranks,
     "follow": following.many_ranks,
     "latency": following.latency,
+    "findings": findings.accuracy,
+    "health": findings.costs,
 }
 
 
