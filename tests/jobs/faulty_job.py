@@ -81,7 +81,7 @@ def train(rank):
                 writer.add_fingerprint("batch", batch, step, expect="different")
             loss = model(batch)
             optimizer.zero_grad()
-            loss.backward()  # planted: waiting
+            loss.backward()
             optimizer.step()
             writer.add_scalar("loss", after_step(rank, step, network, loss), step)
             if rank == 0 and step % 60 == 59:

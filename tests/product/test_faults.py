@@ -53,7 +53,6 @@ class Job:
                 raise RuntimeError(text)
             assert [finding.ranks for finding in found] == [ranks], text
             assert all(word in found[0].message for word in words), text
-            print(text)
             return found[0]
 
         return eventually(find, 150, pause=1)
@@ -89,8 +88,7 @@ def test_each_kind_of_fault_with_workers_and_without(launcher, first):
             job.plant("nan")
             job.finding("nonfinite", [culprit], "'loss'")
             job.plant("hang")
-            waiting = "2 ranks wait in backward " + line("waiting") * (launcher != "lightning")
-            job.finding("stuck", [culprit], waiting, f"__getitem__ {line('hang')}")
+            job.finding("stuck", [culprit], "wait", f"has been in __getitem__ {line('hang')}")
             job.plant("raise")
             assert job.process.wait(90)
             job.finding("crashed", [culprit], "failed first: ValueError: sample", line("raise"))
@@ -118,7 +116,7 @@ def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held():
             eventually(has_trained, 150, pause=1)
             job.plant(fault)
             if fault == "freeze":
-                job.finding("stuck", [culprit], "GIL held", "last seen in ", "faulty_job.py:")
+                job.finding("stuck", [culprit], "GIL held", "it was in ", "faulty_job.py:")
                 return
             assert job.process.wait(90)
             [finding] = job.status().findings

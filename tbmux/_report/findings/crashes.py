@@ -20,6 +20,7 @@ _LOST_ITS_PEER = re.compile(
     re.IGNORECASE,
 )
 _WAS_STOPPED = {"SignalException", "SIGTERMException", "DistNetworkError"}
+_MAY_FOLLOW = re.compile(r"^KeyboardInterrupt|DataLoader worker .* exited unexpectedly")
 _SIGTERM_STATUS = "143"
 _MAX_MESSAGE, _MAX_FINDINGS = 300, 3
 _SAME_STEP = 1
@@ -79,9 +80,12 @@ def find(ranks: list[RankState], *, has_hung: bool) -> list[Finding]:
     dead = [rank for rank in everyone if rank.state == DEAD]
     victims = [rank for rank in everyone if rank.error and _is_a_victims(rank.error)]
     own = [rank for rank in everyone if rank.error and not _is_a_victims(rank.error)]
-    if own and not (
-        has_hung and all(r.error and r.error["type"] == "KeyboardInterrupt" for r in own)
-    ):
+    # These may also follow from being stopped.
+    doubtful = [r for r in own if r.error and _MAY_FOLLOW.search(_words(r.error))]
+    if len(doubtful) < len(own):
+        numbers = {rank.rank for rank in doubtful}
+        return _with_errors([rank for rank in own if rank.rank not in numbers], everyone)
+    if own and not has_hung:
         return _with_errors(own, everyone)
     if has_hung:
         return []
