@@ -30,11 +30,11 @@ class _Saver:
         self._cutters: dict[int, LineCutter] = {}
         """By process id: a line that is unfinished at a fork is the parent's to save."""
 
-    def feed(self, output: str | bytes) -> None:
+    def feed(self, output: str | bytes, when: float | None = None) -> None:
         cutter = self._cutters.get(os.getpid()) or self._cutters.setdefault(
             os.getpid(), LineCutter()
         )
-        now, level, name = time.time(), self._level, self._name
+        now, level, name = when or time.time(), self._level, self._name
         self._handle.open().add_lines(
             len(output), lambda: [Line(now, level, name, text) for text in cutter.feed(output)]
         )
@@ -118,6 +118,10 @@ class _Capture:
             line = Line(time.time(), logging.ERROR, "stderr", text)
             self._handle.open().add_lines(len(text), lambda: [line])
 
+    def save_earlier(self, name: str, when: float, text: str) -> None:
+        if (tee := self._tees.get(name)) and tee.saver:
+            tee.saver.feed(text, when)
+
     def add_descriptors(self) -> None:
         for name, (descriptor, _) in {} if self._redirections else _STREAMS.items():
             saver = _Saver(self._handle, name)
@@ -199,6 +203,12 @@ def capture_console(
     if native:
         _captures[path].add_descriptors()
     return _Scope(path)
+
+
+def save_earlier(path: str, outputs: Iterable[tuple[str, float, str]]) -> None:
+    """Save what was printed before a capture began: each write's stream, time and text."""
+    for output in outputs:
+        _captures[path].save_earlier(*output)
 
 
 def _at_exit(error: BaseException | None) -> None:

@@ -50,10 +50,12 @@ class _Command(click.Command):
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(tbmux.__version__, prog_name="tbmux")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Show what every rank of a PyTorch job logs in one TensorBoard run."""
     # Nothing here needs BLAS, whose threads take a tenth of a second to start on a large host.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if context.invoked_subcommand != "run":  # whose job does
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
@@ -295,3 +297,16 @@ def export(
         warn("there are no sessions. add_hparams makes one.")
     elif not any(counts):
         warn("nothing matches. Check --rank, and give --tag the tags as logged, such as 'train/*'.")
+
+
+@main.command(cls=_Command, context_settings={"allow_interspersed_args": False})
+@click.option("--log-dir", metavar="DIR", required=True, help="The run to record in.")
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+def run(log_dir: str, command: tuple[str, ...]) -> None:
+    """Start a job, and record each rank's console and health without editing its script.
+
+    For example: tbmux run --log-dir runs/a -- torchrun --nproc-per-node 8 train.py
+    """
+    from tbmux._run.command import become
+
+    become(command, log_dir)

@@ -33,7 +33,7 @@ def failure() -> Any:
 
 
 def _witness_for(request: SystemExit) -> _Witness | None:
-    if "tbmux._record.lifetime" not in sys.modules:  # nobody would ask
+    if not sys.modules.keys() & {"tbmux._record.lifetime", "tbmux._run.startup"}:  # nobody asks
         return None
     from tbmux._health import errors, stacks
 

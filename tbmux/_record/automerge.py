@@ -183,6 +183,7 @@ class AutoMerge:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "CUDA_VISIBLE_DEVICES": "",
+            "TBMUX_RUN_DIR": "",
             "OPENBLAS_NUM_THREADS": "1",
         }
         # Popen waits for a pipe to close, which a forked child would keep open.

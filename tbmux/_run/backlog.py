@@ -1,0 +1,70 @@
+"""Keep what a process prints until it is known to be a rank."""
+
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+_MAX_WRITES = 10_000
+
+
+class Output(NamedTuple):
+    """One write."""
+
+    stream: str
+    time: float
+    text: str
+
+
+class Backlog:
+    """Stands in for stdout and stderr.
+
+    A logging handler made meanwhile keeps the stand-in for good. So the capture that follows
+    becomes its `target`.
+    """
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._outputs: deque[Output] = deque(maxlen=_MAX_WRITES)
+        self.streams = {
+            name: _Stream(name, stream, self._outputs)
+            for name in ("stdout", "stderr")
+            if (stream := getattr(sys, name))
+        }
+        for name, stream in self.streams.items():
+            setattr(sys, name, stream)
+
+    def stop(self) -> list[Output]:
+        """Keep nothing more, and hand over what this process has printed."""
+        for stream in self.streams.values():
+            stream.outputs = None
+        outputs = [*self._outputs] if os.getpid() == self._pid else []
+        self._outputs.clear()
+        return outputs
+
+
+class _Stream:
+    def __init__(self, name: str, target: Any, outputs: deque[Output]) -> None:
+        self._name, self.target = name, target
+        self.outputs: deque[Output] | None = outputs
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.target, name)
+
+    def __enter__(self) -> "_Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.target.flush()
+
+    def write(self, text: str) -> Any:
+        written = self.target.write(text)
+        if (outputs := self.outputs) is not None:
+            outputs.append(Output(self._name, time.time(), text))
+        return written
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)

@@ -1,0 +1,1 @@
+"""Goes on the PYTHONPATH of `tbmux run`, so it holds nothing but `sitecustomize`."""
