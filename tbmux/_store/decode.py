@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from tbmux._format import events, frames, names, notes
+from tbmux._format import events, frames, names, notes, wire
 from tbmux._format.arrays import Array
 from tbmux._format.notes import Note
 from tbmux._kinds import lines
@@ -23,6 +23,8 @@ from tbmux._store.slices import Slice
 from tbmux._store.sources import Source
 
 _BATCH_BYTES = 2**21
+_STAMP, _NOTE_KEY = events.stamp(0, 0), wire.opening(events.NOTE, 0)[:-1]
+_STEP_START, _MORE, _MAX_VARINT_BYTES = len(_STAMP) - 1, 0x80, 10
 _TENSOR_FIELDS = {
     types_pb2.DT_FLOAT: ("float_val", "<f"),
     types_pb2.DT_DOUBLE: ("double_val", "<d"),
@@ -93,6 +95,22 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
         yield Series(source.sub_run, note["fingerprint"]["tag"], FINGERPRINTS.name), None
 
 
+def _are_notes(data: bytes, starts: Array) -> Array:
+    """Mark the payloads that are a time, a step and a note, as `events.note_record` makes them."""
+    content = np.frombuffer(data, np.uint8)
+    at = starts + _STEP_START
+    going = np.flatnonzero(content.take(at, mode="clip") >= _MORE)
+    for _ in range(_MAX_VARINT_BYTES):
+        at[going] += 1
+        going = going[content.take(at[going], mode="clip") >= _MORE]
+    fields = {0: _STAMP[0], _STEP_START - 1: _STAMP[_STEP_START - 1]}
+    marks: Array = np.logical_and.reduce(
+        [content.take(starts + offset, mode="clip") == key for offset, key in fields.items()]
+        + [content.take(at + 1 + n, mode="clip") == byte for n, byte in enumerate(_NOTE_KEY)]
+    )
+    return marks
+
+
 def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
     run = note.get("run", "")
     return Series(
@@ -131,20 +149,25 @@ class Decoder:
     def decode(self, pieces: Iterable[Piece], wanted: Array | None = None) -> Iterator[Decoded]:
         """Decode pieces in batches, so that numpy's overhead is spread over many small ones.
 
-        If `wanted` marks some series, points of the others may be left out.
+        If `wanted` marks some series, points of the others, and all notes, may be left out.
         """
         batch: list[Piece] = []
         size, run = 0, ""
+        with_notes = wanted is None or bool(
+            self._catalog.where(
+                np.flatnonzero(wanted), lambda logged: logged.kind in (lines.LINES, FINGERPRINTS)
+            ).any()
+        )
         for piece in pieces:
             full = size + len(piece.slice.data) > _BATCH_BYTES
             if batch and (full or run != self._sources[piece.source].sub_run):
-                yield self._decode(batch, run, wanted)
+                yield self._decode(batch, run, wanted, with_notes=with_notes)
                 batch, size = [], 0
             batch.append(piece)
             size += len(piece.slice.data)
             run = self._sources[piece.source].sub_run
         if batch:
-            yield self._decode(batch, run, wanted)
+            yield self._decode(batch, run, wanted, with_notes=with_notes)
 
     def _number(self, found: Series, note: Note) -> int:
         number = self._catalog.number(found)
@@ -152,7 +175,9 @@ class Decoder:
             self._catalog.timers.add(number)
         return number
 
-    def _decode(self, batch: list[Piece], run: str, wanted: Array | None) -> Decoded:
+    def _decode(
+        self, batch: list[Piece], run: str, wanted: Array | None, *, with_notes: bool
+    ) -> Decoded:
         data = b"".join([*(piece.slice.data for piece in batch), bytes(8)])  # room to read a word
         counts = [len(piece.slice.bounds) - 1 for piece in batch]
         local = np.concatenate([piece.slice.bounds[:-1] for piece in batch])
@@ -169,14 +194,15 @@ class Decoder:
             self._shapes[run] = Shapes(
                 lambda note, tag: self._number(_series(run, note, tag, SCALARS.name), note)
             )
-        shapes = self._shapes[run].match(data, starts, lengths)
+        is_note = _are_notes(data, starts)
+        shapes = self._shapes[run].match(data, starts, np.where(is_note, 0, lengths))
         fast = np.flatnonzero(shapes != UNKNOWN)
         found = self._shapes[run].decode(data, starts[fast], shapes[fast], wanted)
         found = found._replace(position=fast[found.position])
 
         plain: list[tuple[float, ...]] = []
         decoded = Decoded(found, sources, [], [], [])
-        for index in np.flatnonzero(shapes == UNKNOWN).tolist():
+        for index in np.flatnonzero((shapes == UNKNOWN) & (with_notes | ~is_note)).tolist():
             source, at, start = int(sources[index]), int(positions[index]), int(starts[index])
             try:
                 event, extras = parse(data[start : start + lengths[index]])

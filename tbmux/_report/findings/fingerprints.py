@@ -16,7 +16,7 @@ from tbmux._kinds.fingerprints import FINGERPRINTS, SHARD
 from tbmux._report.findings.divergence import sides
 from tbmux._report.findings.finding import Finding, capital, named
 from tbmux._report.findings.grids import current
-from tbmux._store import ALWAYS, RunReader, Selection
+from tbmux._store import ALWAYS, Points, RunReader, Selection
 
 _RECORDS, _MIN_STEPS = 2**12, 4
 """About how many of a tag's latest fingerprints are compared."""
@@ -26,9 +26,9 @@ _Step = dict[int, Callable[[], Fingerprint]]
 """For each rank, a way to read its fingerprint."""
 
 
-def _steps(selection: Selection, from_step: int = ALWAYS) -> dict[int, _Step]:
-    """Return, in order, the steps that several ranks have."""
-    points, steps = selection.points(from_step), defaultdict[int, _Step](dict)
+def _steps(selection: Selection, points: Points) -> dict[int, _Step]:
+    """Return, in order, the steps that several ranks have among some points of one series."""
+    steps = defaultdict[int, _Step](dict)
     for step, row, at in zip(
         points.step.tolist(), points.segment.tolist(), points.position.tolist(), strict=True
     ):
@@ -60,7 +60,8 @@ def _since(
     selection: Selection, ranks: list[int], last: int, holds: Callable[[_Step], object]
 ) -> int:
     """Find by halving where something began that holds of two ranks at a `last` step."""
-    steps = _steps(selection.take(np.isin(selection.rank, ranks)))
+    pair = selection.take(np.isin(selection.rank, ranks))
+    steps = _steps(pair, pair.points())
     numbers = [step for step in steps if step <= last]
     return numbers[bisect.bisect_left(numbers, True, key=lambda step: bool(holds(steps[step])))]
 
@@ -107,14 +108,17 @@ def _same_data(selection: Selection, tag: str, steps: dict[int, _Step]) -> Findi
 
 def find(reader: RunReader) -> list[Finding]:
     """Return a finding for each tag that breaks its expectation."""
-    everything, found = current(reader.select(lambda logged: logged.kind is FINGERPRINTS)), []
-    for series in np.unique(everything.segments.series).tolist():
-        own = everything.take(everything.segments.series == series)
-        segments, count = own.segments, max(_RECORDS // len(own), _MIN_STEPS)
-        stride = np.max((segments.last_step - segments.since_step) / (segments.count - 1).clip(1))
-        from_step = max(int(np.median(segments.last_step) - stride * count), ALWAYS)
-        if steps := _steps(own, from_step):
+    everything = current(reader.select(lambda logged: logged.kind is FINGERPRINTS))
+    segments, from_step = everything.segments, np.full(len(everything), ALWAYS)
+    tags = {series: segments.series == series for series in np.unique(segments.series).tolist()}
+    stride = (segments.last_step - segments.since_step) / (segments.count - 1).clip(1)
+    for own in tags.values():
+        span = stride[own].max() * (max(_RECORDS // own.sum(), _MIN_STEPS) - 1)
+        from_step[own] = max(int(np.median(segments.last_step[own]) - span), ALWAYS)
+    points, found = everything.points(from_step), []
+    for series, own in tags.items():
+        if steps := _steps(everything, points.take(own[points.segment])):
             [read, *_] = steps[max(steps)].values()
             compare = _diverged if read()["expect"] == "same" else _same_data
-            found.append(compare(own, everything.series[series].tag, steps))
+            found.append(compare(everything.take(own), everything.series[series].tag, steps))
     return [finding for finding in found if finding]
