@@ -7,7 +7,8 @@ from msgspec import Meta
 Wait = Literal["", "collective", "device", "exchange", "loader"]
 """What a thread waits for: all other ranks, its GPU, one other rank, or a DataLoader's workers."""
 FOR_ALL_RANKS = "collective", "device"
-"""NCCL's collectives return at once, so a rank waits for the others when it waits for its GPU."""
+"""NCCL's collectives return at once, so a rank waits for the others when it waits for its GPU.
+The `wait()` of an asynchronous collective counts as that too."""
 
 SAMPLE_SECONDS = 0.1
 

@@ -110,8 +110,8 @@ class Sampler:
         elif place.wait == "loader" and (inside := loaders.busiest_worker()):
             stack = stack[: stacks.innermost_own(stack) + 1] + inside
             place = Place(inside[-1].line, stacks.place_of(inside).function, "loader")
-        elif not place.wait and (call := stacks.gpu_wait_in(frame)):
-            place = Place(place.line, call, "device")
+        elif not place.wait and (hidden := stacks.hidden_wait_in(frame)):
+            place = Place(place.line, hidden[1], hidden[0])
         if is_another_call or latest is None or place != latest.place:
             self._visit, since = self._visit + 1, now
             if place.wait not in ("", "loader"):

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -25,7 +26,7 @@ _PYTHON = (
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _IN_TORCH = re.compile(r".*/torch/(.*)\.py")
 
-_EXCHANGES = {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list"}
+_EXCHANGES = {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list", "P2POp"}
 _COLLECTIVES = re.compile("all_|broadcast|reduce|gather|scatter|(monitored_)?barrier")
 _SYNCS_WITH_THE_GPU = {"item", "tolist", "cpu", "cuda", "to", "synchronize", "add_scalar"}
 
@@ -124,25 +125,35 @@ def place_of(stack: Sequence[Frame]) -> Place:
     return Place(stack[own].line, stack[own].function[:_MAX_NAME])
 
 
-def gpu_wait_in(frame: FrameType) -> str | None:
-    """Name the call by which a frame's line waits for the GPU, such as `item`, if it has one."""
-    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
-    return (
-        _syncs_of(frame.f_code).get(frame.f_lineno) if is_initialized and is_initialized() else None
-    )
+def hidden_wait_in(frame: FrameType) -> tuple[Wait, str] | None:
+    """Tell whether a frame's line calls C code that waits for other ranks, and name the call.
+
+    That is `item` and its like once CUDA is in use, and the `wait` of an asynchronous operation.
+    """
+    methods = _methods_of(frame.f_code).get(frame.f_lineno, set())
+    if "wait" in methods and _is_initialized("torch.distributed"):
+        names = frame.f_code.co_names
+        is_collective = any(map(_COLLECTIVES.match, names)) and _EXCHANGES.isdisjoint(names)
+        return "device" if is_collective else "exchange", "wait"
+    if (syncs := methods & _SYNCS_WITH_THE_GPU) and _is_initialized("torch.cuda"):
+        return "device", min(syncs)
+    return None
+
+
+def _is_initialized(module: str) -> bool:
+    ask = getattr(sys.modules.get(module), "is_initialized", None)
+    return bool(ask and ask())
 
 
 @functools.lru_cache(1024)
-def _syncs_of(code: CodeType) -> dict[int | None, str]:
-    starts, line, syncs = dict(dis.findlinestarts(code)), None, {}
+def _methods_of(code: CodeType) -> dict[int | None, set[str]]:
+    """Return the attributes that each line looks up."""
+    starts, line, methods = dict(dis.findlinestarts(code)), None, defaultdict(set)
     for instruction in dis.get_instructions(code):
         line = starts.get(instruction.offset, line)
-        if (
-            instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
-            and instruction.argval in _SYNCS_WITH_THE_GPU
-        ):
-            syncs[line] = instruction.argval
-    return syncs
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            methods[line].add(instruction.argval)
+    return dict(methods)
 
 
 def shortened(stack: Sequence[Frame]) -> list[str]:

@@ -16,7 +16,16 @@ from tbmux._cli import status_text
 from tbmux._errors import TbmuxError
 from tbmux._report.status import take_status
 from tbmux._store import RunReader
-from tests.support.processes import JOBS, background, cli, eventually, free_port, torchrun
+from tests.support.processes import (
+    JOBS,
+    background,
+    cli,
+    eventually,
+    execute,
+    free_port,
+    script,
+    torchrun,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -126,3 +135,44 @@ def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held():
             assert (culprit in finding.ranks, "killed" in finding.message) == (True, True)
 
     side_by_side(lambda: story(1, "freeze"), lambda: story(2, "kill"))
+
+
+UNEQUAL = """
+import sys, time, torch, torch.distributed as dist, tbmux
+
+dist.init_process_group("gloo")
+rank, tensor = dist.get_rank(), torch.ones(1)
+
+def overlapped():
+    dist.all_reduce(tensor, async_op=True).wait()
+
+def asynchronous_stages():
+    (dist.isend(tensor, 0) if rank else dist.irecv(tensor, 1)).wait()
+    dist.broadcast(tensor, 1)
+
+def stages():
+    dist.send(tensor, 0) if rank else dist.recv(tensor, 1)
+    dist.barrier()
+
+exchange = globals()[sys.argv[1]]
+with tbmux.SummaryWriter(exchange.__name__) as writer:
+    for step in range(80):
+        time.sleep(0.1 if rank else 0.01)
+        exchange()
+        writer.add_scalar("loss", 1, step)
+dist.destroy_process_group()
+"""
+
+
+def test_a_hand_written_overlap_has_a_slow_rank_and_a_pipeline_has_none():
+    job = script(UNEQUAL)[1]
+
+    def story(name, expected):
+        execute(*torchrun(2), job, name)
+        assert [finding[:2] for finding in take_status(RunReader.open(name)).findings] == expected
+
+    side_by_side(
+        lambda: story("overlapped", [("slow", [1])]),
+        lambda: story("asynchronous_stages", []),
+        lambda: story("stages", []),
+    )

@@ -154,8 +154,8 @@ def test_a_line_that_waits_for_the_gpu_counts_only_once_cuda_is_in_use(monkeypat
     import torch
 
     def ask():
-        return torch.ones(()).item() and stacks.gpu_wait_in(sys._getframe())
+        return torch.ones(()).item() and stacks.hidden_wait_in(sys._getframe())
 
     assert ask() is None
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    assert (ask(), stacks.gpu_wait_in(sys._getframe())) == ("item", None)
+    assert (ask(), stacks.hidden_wait_in(sys._getframe())) == (("device", "item"), None)

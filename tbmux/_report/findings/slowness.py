@@ -24,7 +24,7 @@ _MIN_SHARE = 0.25
 """The others have to wait for this much more of their time."""
 _SIGMAS = 4.0
 _LONG_WAIT = 5
-_PIPELINE_SHARE = 0.05
+_PIPELINE_SHARE = 0.01
 
 
 class _Waiting(NamedTuple):
