@@ -134,6 +134,8 @@ def test_nan_that_keeps_coming_back_on_one_rank(run):
     ("endings", "ranks", "words"),
     [
         ([LOST, OWN, None], [1], "Rank 1 on n1 failed first: KeyError: 'x' (train.py:3)"),
+        ([LOST, LOST | {"type": "ConnectionResetError"}, None], [1], "ConnectionResetError"),
+        ([OWN | {"type": "KeyboardInterrupt"}] * 3, [0, 1, 2], "were interrupted"),
         ([OWN, OWN, OWN], [0, 1, 2], "failed: KeyError"),
         ([LOST, LOST, None], [2], "was killed, and left no error"),
         ([None, None, None], [0, 1, 2], "time limit"),

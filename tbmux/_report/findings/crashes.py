@@ -28,7 +28,10 @@ _SAME_STEP = 1
 
 def _is_a_victims(error: Error) -> bool:
     stopped = error["type"] == "SystemExit" and error["message"] == _SIGTERM_STATUS
-    return stopped or error["type"] in _WAS_STOPPED or bool(_LOST_ITS_PEER.search(error["message"]))
+    # A dataset's own ConnectionResetError has the same words as gloo's RuntimeError.
+    is_torchs = error["type"] == "RuntimeError" or error["type"].startswith("Dist")
+    lost = is_torchs and bool(_LOST_ITS_PEER.search(error["message"]))
+    return stopped or lost or error["type"] in _WAS_STOPPED
 
 
 def _words(error: Error) -> str:
@@ -55,7 +58,9 @@ def _with_errors(failed: list[RankState], everyone: list[RankState]) -> list[Fin
     # What only a few ranks have is more likely the cause of what many have than the reverse.
     groups, found = sorted(alike.values(), key=len)[:_MAX_FINDINGS], []
     for ranks in groups:
-        how = "failed" + " first" * (len(ranks) < len(everyone))
+        is_ctrl_c = ranks[0].error and ranks[0].error["type"] == "KeyboardInterrupt"
+        how = f"{verb(ranks, 'was', 'were')} interrupted" if is_ctrl_c else "failed"
+        how += " first" * (len(ranks) < len(everyone))
         why = f": {_words(ranks[0].error)}" if ranks[0].error else ", and recorded no error."
         numbers = [rank.rank for rank in ranks]
         found.append(Finding("crashed", numbers, f"{subject(ranks)} {how}{why}", step=_step(ranks)))
