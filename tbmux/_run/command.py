@@ -2,12 +2,13 @@
 
 import os
 import signal
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, UsageError
-from tbmux._run import DIRECTORY_VARIABLE, PARENT_VARIABLE
+from tbmux._run import BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
 from tbmux._storage import local, remote
 
 
@@ -23,7 +24,7 @@ def become(command: Sequence[str], log_dir: str) -> NoReturn:
     site = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
     environment = {name: value for name, value in os.environ.items() if name != PARENT_VARIABLE}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
-    environment[DIRECTORY_VARIABLE] = path
+    environment |= {DIRECTORY_VARIABLE: path, BEGAN_VARIABLE: str(time.time())}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that is inherited
         signal.signal(number, signal.SIG_DFL)
     try:

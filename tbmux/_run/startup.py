@@ -18,7 +18,6 @@ import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -26,7 +25,7 @@ from typing import Any
 import wrapt
 
 import tbmux
-from tbmux._run import A_RANK, DIRECTORY_VARIABLE, PARENT_VARIABLE
+from tbmux._run import A_RANK, BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
 from tbmux._run.backlog import Backlog
 from tbmux._warnings import warn_once
 
@@ -45,7 +44,7 @@ def _program() -> str:
 
 class _Process:
     def __init__(self, run: str, *, is_the_script: bool) -> None:
-        self._run, self._began = run, time.time()
+        self._run = run
         self._script = os.getpid() if is_the_script else None
         self._rank: int | None = None
         """The id of the process that is being recorded. A fork inherits this object."""
@@ -77,13 +76,14 @@ class _Process:
             self._backlog.stop()
 
     def at_exit(self) -> None:
-        """A script that has launched no ranks was one itself."""
+        """Record a lone script, but not one that has launched ranks, or tidies up after them."""
         if self._script != os.getpid() or self._rank == os.getpid():
             return
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, KeyError, ValueError):
+            began = float(os.environ[BEGAN_VARIABLE])
             files = glob.iglob(f"{glob.escape(self._run)}/ranks/*/*.tbmux")
             has_written = "tbmux._record.lifetime" in sys.modules
-            if has_written or all(os.path.getmtime(file) < self._began for file in files):
+            if has_written or all(os.path.getmtime(file) < began for file in files):
                 self.record()
 
 

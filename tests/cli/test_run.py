@@ -152,3 +152,9 @@ def test_what_cannot_start():
     assert "Missing" in cli("run", "--log-dir", "run", status=2).stderr
     Path("file").touch()
     assert "--log-dir" in execute(*TBMUX, "run", "--log-dir", "file/x", "true", status=1).stderr
+
+
+def test_a_step_after_the_job_does_not_hide_its_crash():
+    job = " ".join(map(str, script("import torch; raise KeyError")))
+    execute(*RUN, "sh", "-c", f"RANK=0 WORLD_SIZE=1 {job}; {sys.executable} -c 'print(1)'")
+    assert [finding["kind"] for finding in status()["findings"]] == ["crashed"]
