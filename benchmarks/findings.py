@@ -18,6 +18,7 @@ from tbmux._store import RunReader
 from tests.support.simulated_jobs import FAULTS, simulate
 
 HEALTHY_RUNS, RUNS_OF_A_FAULT = 500, 50
+FIRST_SEED = 20_000  # the thresholds were chosen with lower ones
 
 
 def _findings(run: Path) -> list[tuple[str, list[int]]]:
@@ -28,11 +29,11 @@ def _findings(run: Path) -> list[tuple[str, list[int]]]:
 
 def accuracy(scratch: Path) -> Iterator[Row]:
     run, missed, alarms = scratch / "run", Counter(), 0
-    for seed in range(1000, 1000 + HEALTHY_RUNS):  # the tests have the seeds below
+    for seed in range(FIRST_SEED, FIRST_SEED + HEALTHY_RUNS):
         simulate(run, seed, ranks=1024 if seed % 100 == 0 else None)
         alarms += bool(_findings(run))
     for fault in FAULTS:
-        for seed in range(1000, 1000 + RUNS_OF_A_FAULT):
+        for seed in range(FIRST_SEED, FIRST_SEED + RUNS_OF_A_FAULT):
             missed[fault] += simulate(run, seed, fault) not in _findings(run)
     total = len(FAULTS) * RUNS_OF_A_FAULT
     found, wrong = 1 - missed.total() / total, alarms / HEALTHY_RUNS

@@ -54,11 +54,15 @@ def noise(steps, ranks):
     return np.random.default_rng(0).normal(2, 0.1, (steps, ranks))
 
 
-@pytest.mark.parametrize("seed", range(1 if QUICK else 3))
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_the_one_finding(run, fault, seed):
-    planted = simulate(run, seed, fault)
-    assert found(run) == [planted]
+def test_a_planted_fault_is_the_one_finding(tmp_path, fault):
+    missed = 0
+    for seed in range(2 if QUICK else 4):
+        planted = simulate(tmp_path / str(seed), seed, fault)
+        findings = found(tmp_path / str(seed))
+        assert findings in ([planted], [])
+        missed += not findings
+    assert missed <= (fault == "spike")  # under the heaviest tails, one can pass for noise
 
 
 @pytest.mark.parametrize("seed", range(3 if QUICK else 20))

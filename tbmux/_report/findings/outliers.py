@@ -15,7 +15,7 @@ from tbmux._format.arrays import Array, changes, order_by
 from tbmux._report.findings.finding import Finding, named
 from tbmux._report.findings.grids import Grid, Grids, medians
 
-_TAIL_GAPS, _MIN_SPIKE = 10.0, 2.2
+_TAIL_GAPS, _MIN_SPIKE = 12.0, 2.2
 """A spike lies this many of the tail's usual gaps, and this factor, above all others' values."""
 _MIN_TAIL, _MAX_TAIL = 5, 30
 _MAX_SPIKING_RANKS = 8
@@ -75,7 +75,11 @@ def _spikes(grid: Grid) -> list[tuple[float, Finding]]:
         if least >= _MIN_SPIKE * peaks[order[count]] and _stands_out(
             least, ratios[:, order[count:]]
         ):
-            return [(peaks[at], _spike(grid, at, ratios[:, at], center)) for at in order[:count]]
+            return [
+                (peaks[at], _spike(grid, at, ratios[:, at], center))
+                for at in order[:count]
+                if peaks[at] >= _MIN_SPIKE * np.median(ratios[:, at])  # or it is always that high
+            ]
     return []
 
 
@@ -128,6 +132,7 @@ def _drift(grid: Grid) -> Finding | None:
     noise, least = np.quantile(np.abs(recent), 0.9), offsets[gaps[0]]
     has_moved = (np.abs(before[far]) < least / 3).all()
     rest_are_alike = offsets[gaps[0] + 1] < np.quantile(np.abs(recent - now[rest]), 0.9) / 2
+    rest_are_alike &= len(rest) > 2 or least >= abs(usual)  # two may be alike by chance
     if least < _DRIFT_NOISES * noise or not (has_moved or rest_are_alike):
         return None
     is_near = np.abs(_smoothed(distance[:, far[0]])) < max(noise, least / 4)
