@@ -18,7 +18,7 @@ from tbmux._report.findings.finding import Finding, capital, named
 from tbmux._report.findings.grids import current
 from tbmux._store import ALWAYS, Points, RunReader, Selection
 
-_RECORDS, _MIN_STEPS = 2**12, 4
+_RECORDS, _MIN_STEPS = 2**11, 4
 """About how many of a tag's latest fingerprints are compared."""
 _SAME_STEPS, _MAX_NAMED = 3, 3
 
@@ -70,6 +70,7 @@ def _diverged(selection: Selection, tag: str, steps: dict[int, _Step]) -> Findin
     # The last step may lack ranks that have yet to write it, and with them the majority.
     most = max(map(len, steps.values()))
     latest_first = sorted(steps, key=lambda step: (len(steps[step]) == most, step), reverse=True)
+    del latest_first[max(_RECORDS // most, 1) :]
     step, parts = next(((s, d) for s in latest_first if (d := _differences(steps[s]))), (0, {}))
     if not parts:
         return None
@@ -90,7 +91,7 @@ def _diverged(selection: Selection, tag: str, steps: dict[int, _Step]) -> Findin
 def _same_data(selection: Selection, tag: str, steps: dict[int, _Step]) -> Finding | None:
     most = max(map(len, steps.values()))
     latest = [step for step, ranks in steps.items() if len(ranks) == most][-_SAME_STEPS:]
-    if len(latest) < _SAME_STEPS:
+    if len(latest) < _SAME_STEPS or not _twins(steps[latest[-1]]):
         return None
     groups = sorted(map(sorted, set.intersection(*(_twins(steps[step]) for step in latest))))
     if not groups:
