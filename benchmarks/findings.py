@@ -18,7 +18,7 @@ from tbmux._store import RunReader
 from tests.support.simulated_jobs import FAULTS, simulate
 
 HEALTHY_RUNS, RUNS_OF_A_FAULT = 500, 50
-FIRST_SEED = 20_000  # the thresholds were chosen with lower ones
+FIRST_SEED = 30_000  # the thresholds were chosen with lower ones
 
 
 def _findings(run: Path) -> list[tuple[str, list[int]]]:

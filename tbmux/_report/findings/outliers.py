@@ -17,6 +17,8 @@ from tbmux._report.findings.grids import Grid, Grids, medians
 
 _TAIL_GAPS, _MIN_SPIKE = 12.0, 2.2
 """A spike lies this many of the tail's usual gaps, and this factor, above all others' values."""
+_MIN_SMOOTHED_SPIKE = 10.0
+"""A running mean hides how heavy the tail is, so there a spike is this many times the usual."""
 _MIN_TAIL, _MAX_TAIL = 5, 30
 _MAX_SPIKING_RANKS = 8
 _FIRST_STEPS = 3  # in which a running mean has not settled
@@ -49,10 +51,16 @@ def _ratios(values: Array) -> tuple[Array, Array]:
     return 1 + np.nan_to_num(distance / size[:, None]), center
 
 
+def _is_smoothed(ratios: Array) -> bool:
+    """Tell whether each step mostly repeats the one before, as in a running mean."""
+    change, spread = np.abs(np.diff(ratios, axis=0)), np.abs(ratios - np.median(ratios, axis=0))
+    return bool(change.mean() < 0.8 * spread.mean())  # independent steps have about 1.4
+
+
 def _stands_out(ratio: float, others: Array) -> bool:
     """Tell whether a ratio is too large to come from the same distribution as some others."""
     count = min(others.size // 4, _MAX_TAIL)
-    if count < _MIN_TAIL:
+    if count < _MIN_TAIL or (ratio < _MIN_SMOOTHED_SPIKE and _is_smoothed(others)):
         return False
     # A smoothed curve stays high for a while. Only its crest tells of the tail.
     padded = np.pad(others, ((1, 1), (0, 0)))
@@ -132,7 +140,7 @@ def _drift(grid: Grid) -> Finding | None:
     noise, least = np.quantile(np.abs(recent), 0.9), offsets[gaps[0]]
     has_moved = (np.abs(before[far]) < least / 3).all()
     rest_are_alike = offsets[gaps[0] + 1] < np.quantile(np.abs(recent - now[rest]), 0.9) / 2
-    rest_are_alike &= len(rest) > 2 or least >= abs(usual)  # two may be alike by chance
+    rest_are_alike &= least >= abs(usual) / (len(rest) - 1)  # a few may be alike by chance
     if least < _DRIFT_NOISES * noise or not (has_moved or rest_are_alike):
         return None
     is_near = np.abs(_smoothed(distance[:, far[0]])) < max(noise, least / 4)
