@@ -74,6 +74,26 @@ class Selection:
         """The same, but SOLO in a one-process job."""
         return np.where(self.of_source(lambda source: source.header.distributed), self.rank, SOLO)
 
+    def changed_since(self, older: "Selection") -> int:
+        """Return a step below which the valid points are those of an older selection, or NEVER.
+
+        Both must come from the same question. Unless the answer is ALWAYS, a segment has the same
+        row in both.
+        """
+        now, was, known = self.segments, older.segments, slice(len(older))
+        keys, old_keys = pair(now.source[known], now.series[known]), pair(was.source, was.series)
+        if self.sources is not older.sources or not np.array_equal(keys, old_keys):
+            return ALWAYS
+        last_step, replaced_from = now.last_step[known], now.replaced_from[known]
+        has_moved = (now.last_position[known] != was.last_position) | (last_step != was.last_step)
+        candidates = [
+            now.min_step[len(older) :],
+            now.min_step[known][now.preempted_at[known] != was.preempted_at],
+            np.minimum(last_step, was.last_step)[has_moved],
+            np.minimum(replaced_from, was.replaced_from)[replaced_from != was.replaced_from],
+        ]
+        return int(np.concatenate(candidates).min(initial=NEVER))
+
     def batches(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Iterator[Points]:
         """Yield the valid points between two steps, both included, in bounded memory.
 
