@@ -6,25 +6,13 @@ import re
 from collections.abc import Iterator
 
 from tbmux._format import names
+from tbmux._format.file_types import file_type
 from tbmux._report.runs import Runs
 from tbmux._report.tables import cell
 from tbmux._storage import local
 from tbmux._store import MediaPoint, Query, RunReader, full_tag
 
-_EXTENSIONS = {
-    b"RIFF": "wav",
-    b"fLaC": "flac",
-    b"OggS": "ogg",
-    b"ID3": "mp3",
-    b"\x89PNG": "png",
-    b"GIF8": "gif",
-    b"\xff\xd8": "jpg",
-}
 _MAX_SLUG = 60
-
-
-def _extension(content: bytes) -> str:
-    return next((name for magic, name in _EXTENSIONS.items() if content.startswith(magic)), "bin")
 
 
 def _folder(name: str, kind: str) -> str:
@@ -52,7 +40,7 @@ def write_media(runs: Runs, query: Query, directory: str) -> int:
             run, folder = [cell(name)] * runs.are_named, f"{_folder(name, 'run')}/" * runs.are_named
             for tag, point, stem, content in _files(reader, query):
                 count = counts[folder + stem] = counts.get(folder + stem, 0) + 1
-                path = f"{folder}{stem}{f'-{count}' * (count > 1)}.{_extension(content)}"
+                path = f"{folder}{stem}{f'-{count}' * (count > 1)}.{file_type(content).extension}"
                 with local.writing(os.path.join(directory, path), text=False) as file:
                     file.write(content)
                 writer.writerow([*run, cell(tag), point.rank, point.step, point.wall_time, path])
