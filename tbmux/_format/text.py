@@ -22,6 +22,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], without_escapes(text))
 
 
+def label_of(line: Line) -> str:
+    """Return a line's level, such as "INFO", or the stream that it was printed to."""
+    return line.source if line.source in CONSOLE else str(logging.getLevelName(line.level))
+
+
 def prefixed(line: Line, rank: int | None = None, *, utc: bool = False) -> str:
     """Put the time, any rank, and the level or stream in front of each line of the text."""
     try:
@@ -29,6 +34,6 @@ def prefixed(line: Line, rank: int | None = None, *, utc: bool = False) -> str:
     except (OverflowError, OSError, ValueError):
         moment = time.gmtime(0)
     when = time.strftime("%Y-%m-%d %H:%M:%S" + "Z" * utc, moment)
-    label = line.source if line.source in CONSOLE else logging.getLevelName(line.level)
+    label = label_of(line)
     prefix = f"{when} {label} " if rank is None else f"{when} [rank {rank}] {label} "
     return "\n".join(prefix + text for text in line.text.split("\n"))
