@@ -1,0 +1,66 @@
+"""How far each point is from the other ranks, in units of the usual distance.
+
+Say four ranks log 1.0, 1.1, 0.9 and 3.0 at a step. Their median is 1.05. If ranks are usually 0.1
+from the median around that step, the last one's distance is about 20.
+
+Medians keep one bad rank from moving either figure. A few ranks say little about what is usual, so
+their steps are pooled in blocks.
+"""
+
+import numpy as np
+
+from tbmux._format.arrays import Array, changes, pair, run_lengths
+
+MAX_DISTANCE = 1e6
+"""That of a rank which differs where all others agree exactly."""
+
+_POINTS_IN_A_BLOCK = 64
+
+
+def _medians(values: Array, begins: Array) -> Array:
+    """Return for each value the median of its group. `begins` marks each group's first."""
+    starts = np.flatnonzero(begins)
+    sizes, medians = run_lengths(starts, len(values)), np.empty(len(starts))
+    for size in np.unique(sizes).tolist():
+        alike = np.flatnonzero(sizes == size)
+        ordered = np.sort(values[starts[alike, None] + np.arange(size)], axis=1)
+        medians[alike] = ordered[:, (size - 1) // 2] / 2 + ordered[:, size // 2] / 2
+    return np.repeat(medians, sizes)
+
+
+def _mean_of_the_others(sizes: Array, block: Array, rank: Array) -> Array:
+    """Return for each point the mean over its block, leaving out its own rank."""
+    own = np.unique(pair(block, rank), return_inverse=True)[1]
+    total = np.bincount(block, sizes)[block] - np.bincount(own, sizes)[own]
+    count = np.bincount(block)[block] - np.bincount(own)[own]
+    means: Array = np.where(count > 0, total.clip(0) / count, sizes)
+    return means
+
+
+def distances(step: Array, rank: Array, value: Array) -> Array:
+    """Return the signed distances of points that are sorted by step. NaN and inf get NaN."""
+    result, finite = np.full(len(value), np.nan), np.isfinite(value)
+    if not finite.any():
+        return result
+    step, rank, value = step[finite], rank[finite], value[finite]
+    begins = changes(step)
+    starts, step_number = np.flatnonzero(begins), np.cumsum(begins) - 1
+    ranks = run_lengths(starts, len(step))[step_number]
+    last_block = max(len(step) // _POINTS_IN_A_BLOCK - 1, 0)
+    block = np.minimum(starts // _POINTS_IN_A_BLOCK, last_block)[step_number]
+
+    centre = _medians(value, begins)
+    if (few := ranks <= 2).any():
+        # Two ranks are equally far from their median. The odd one is further from the steps around.
+        level = _medians(value, changes(block))
+        lowest, highest = (f.reduceat(value, starts)[step_number] for f in (np.minimum, np.maximum))
+        centre = np.select([ranks == 1, few], [level, level.clip(lowest, highest)], centre)
+    with np.errstate(all="ignore"):
+        offset = value - centre
+        # The median is drawn to the ranks that it comes from. With two, their gap is the measure.
+        gap = np.add.reduceat(np.abs(offset), starts)[step_number]
+        usual = _medians(np.where(few, gap, np.abs(offset) * ranks / (ranks - 1)), changes(block))
+        if (agree := usual == 0).any() and offset[agree].any():
+            usual[agree] = _mean_of_the_others(np.abs(offset[agree]), block[agree], rank[agree])
+        result[finite] = np.nan_to_num(offset / usual).clip(-MAX_DISTANCE, MAX_DISTANCE)
+    return result
