@@ -1,0 +1,115 @@
+"""A scalar as a heat map of ranks by steps."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tbmux._board.bins import Chart, Columns, Extremes, power_of_two
+from tbmux._board.curves import ReducedCurve, numbers
+from tbmux._board.distance import distances
+from tbmux._format.arrays import Array, changes, look_up
+from tbmux._format.names import natural_key
+from tbmux._store import SOLO, Points, Selection, describe_ranks
+
+MAX_ROWS = 128
+
+_FAR, _FAR_IN_ALL, _MAX_FURTHEST = 10.0, 20.0, 5
+"""A rank is named for one cell at a distance of 20, or for four at 10."""
+
+
+class Rows(NamedTuple):
+    """Which ranks each row has. All the tag's ranks stand in one order, of which some are shown."""
+
+    ranks: tuple[int, ...]
+    hosts: tuple[str, ...]
+    """Where each of those ranks has run last."""
+    edges: tuple[int, ...]
+    """Row `i` has the ranks from place `edges[i]` up to `edges[i + 1]`."""
+
+    @classmethod
+    def of(cls, selection: Selection, top: int, bottom: int, *, by_host: bool) -> "Rows":
+        """Show the places from `top` to `bottom`. With `by_host`, no host is split needlessly."""
+        sources = [selection.sources[number] for number in selection.segments.source.tolist()]
+        host = {s.header.rank: s.header.host for s in sorted(sources, key=lambda s: s.recency())}
+        ranks = sorted(host, key=lambda rank: (natural_key(host[rank]) if by_host else [], rank))
+        hosts = [host[rank] for rank in ranks]
+        top = min(top, len(ranks) - 1)
+        starts = np.arange(top, min(max(bottom, top) + 1, len(ranks)))
+        end = int(starts[-1]) + 1
+        if by_host and len(starts) > MAX_ROWS and len({*hosts[top:end]}) > MAX_ROWS // 8:
+            starts = starts[changes(np.array(hosts[top:end]))]
+        stride = power_of_two(-(-len(starts) // MAX_ROWS))
+        return cls(tuple(ranks), tuple(hosts), (*starts[::stride].tolist(), end))
+
+    def holding(self, ranks: Array) -> Array:
+        """Return each rank's row, or -1."""
+        order = np.argsort(self.ranks)
+        place = look_up(np.array(self.ranks)[order], order, ranks, -1)
+        row = np.searchsorted(self.edges, place, side="right") - 1
+        return np.where(place < self.edges[-1], row, -1)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the edges, and each row's ranks and first host."""
+        spans = list(zip(self.edges, self.edges[1:], strict=False))
+        return {
+            "edges": self.edges,
+            "ranks": [describe_ranks(sorted(self.ranks[start:end])) for start, end in spans],
+            "hosts": [self.hosts[start] for start, _ in spans],
+            "total": len(self.ranks),
+        }
+
+
+class HeatMap(Chart):
+    """Each cell has the point that is furthest from the other ranks, or the first NaN or inf."""
+
+    def __init__(self, columns: Columns, rows: Rows) -> None:
+        self._rows, self._cells = rows, Extremes(len(rows.edges) - 1)
+        self._curve = ReducedCurve(columns)
+        super().__init__(columns, [self._cells, self._curve.grid])
+
+    def _add(self, selection: Selection, points: Points) -> None:
+        self._curve.add(selection, points)
+        # A weight of 0 marks a placeholder, as from a rank that had no samples.
+        points = points.take((points.weight != 0) | (selection.shown_rank == SOLO)[points.segment])
+        distance = distances(points.step, selection.rank[points.segment], points.value)
+        row = self._rows.holding(selection.rank)[points.segment]
+        points, distance, row = points.take(row >= 0), distance[row >= 0], row[row >= 0]
+        fields = {"segment": points.segment, "step": points.step, "value": points.value}
+        column = self.columns.of(points.step)
+        self._cells.offer(column, row, np.abs(distance), distance=distance, **fields)
+
+    def to_json(self, selection: Selection) -> dict[str, Any]:
+        """Return the map and the reduced curve, given the selection of the latest `update`."""
+        column, row, points = self._cells.kept()
+        column = np.unique(column, return_inverse=True)[1]
+        segments, writer = np.unique(points["segment"], return_inverse=True)
+        headers = [selection.sources[n].header for n in selection.segments.source[segments]]
+        steps = np.split(points["step"], np.flatnonzero(changes(column)))[1:]
+        furthest = _furthest(selection.rank[points["segment"]], points["distance"])
+        return {
+            "stepsInAColumn": self.columns.width,
+            "columns": [(int(own.min()) + int(own.max())) / 2 for own in steps],
+            "rows": self._rows.to_json(),
+            "writers": [{"rank": header.rank, "host": header.host} for header in headers],
+            "cells": {
+                "column": column.tolist(),
+                "row": row.tolist(),
+                "writer": writer.tolist(),
+                "step": points["step"].tolist(),
+                "value": numbers(points["value"]),
+                "distance": numbers(points["distance"].astype(np.float64).round(1)),
+            },
+            "furthest": furthest if len(self._rows.ranks) > 1 else [],
+            "curve": self._curve.to_json(),
+        }
+
+
+def _furthest(rank: Array, distance: Array) -> list[int]:
+    """Return the peak cells of the few ranks that are furthest, be it once or all the time."""
+    far = np.flatnonzero(np.abs(distance) >= _FAR)
+    size = np.abs(distance[far]).astype(np.float64)
+    own = np.unique(rank[far], return_inverse=True)[1]
+    scores = np.bincount(own, size**2)
+    chosen = np.argsort(-scores, kind="stable")[:_MAX_FURTHEST]
+    chosen = chosen[scores[chosen] >= _FAR_IN_ALL**2]
+    return [int(far[np.where(own == number, size, 0).argmax()]) for number in chosen]
