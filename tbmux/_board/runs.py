@@ -1,0 +1,87 @@
+"""The few runs that are open, and what is remembered of each."""
+
+import functools
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from tbmux import _storage as storage
+from tbmux._board.errors import NotFoundError
+from tbmux._board.logdir import Logdir
+from tbmux._errors import TbmuxError
+from tbmux._store import Options, RunReader, Selection, full_tag
+
+T = TypeVar("T")
+
+_OPEN_RUNS, _KEPT_ANSWERS = 3, 16
+_REFRESH_SECONDS, _SEARCH_PATIENCE_SECONDS = 1.0, 20.0
+
+
+class Run:
+    """A run's reader, and the answers that are worth keeping. Hold `lock` to work on those."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.lock = path, threading.Lock()
+        self._open()
+
+    def _open(self) -> None:
+        self.reader = RunReader.open(self.path, patient=True)
+        self.version = time.time()
+        """Changes whenever the run does."""
+        self._gone_files, self._refreshed_at = len(self.reader.gone_files()), time.monotonic()
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def refresh(self) -> None:
+        """Read what is new, unless that was done a moment ago."""
+        with self.lock:
+            if time.monotonic() - self._refreshed_at < _REFRESH_SECONDS:
+                return
+            if self.reader.refresh(patient=True, thorough=False):
+                self.version = time.time()
+            if len(self.reader.gone_files()) > self._gone_files:  # cleared for a fresh start
+                self._open()
+            self._refreshed_at = time.monotonic()
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what was made for a key. Only the most recently used are kept."""
+        value: T = self._kept.pop(key) if key in self._kept else make()
+        self._kept[key] = value
+        if len(self._kept) > _KEPT_ANSWERS:
+            self._kept.popitem(last=False)
+        return value
+
+    def select(self, kind: str, tag: str) -> Selection:
+        """Return the segments of one tag. Raises NotFoundError."""
+        matches = (s for s in self.reader.series() if s.kind_name == kind and full_tag(s) == tag)
+        if (wanted := next(matches, None)) is None:
+            raise NotFoundError(f"This run has no {kind} with the tag {tag!r}. Pick another tag.")
+        return self.reader.select(lambda series: series == wanted)
+
+
+class Runs:
+    """Opens runs by name. A request never supplies a path."""
+
+    def __init__(self, logdir: Logdir) -> None:
+        self._logdir, self._lock = logdir, threading.Lock()
+        self._opened = functools.lru_cache(_OPEN_RUNS)(self._open)
+
+    def get(self, name: str) -> Run:
+        """Return a run, refreshed. Raises TbmuxError or OSError."""
+        path = self._logdir.search(_SEARCH_PATIENCE_SECONDS).runs.get(name)
+        if path is None:
+            raise NotFoundError(f"The log directory has no tbmux run {name!r}. Pick another run.")
+        with self._lock:
+            run = self._opened(path)
+        run.refresh()
+        return run
+
+    def _open(self, path: str) -> Run:
+        for source in () if storage.is_url(path) else Options.load(path).inputs:
+            if not self._logdir.holds(source):
+                raise TbmuxError(
+                    f"This run was merged from {source}, which is outside the log directory. "
+                    "Start TensorBoard with a --logdir that holds both."
+                )
+        return Run(path)
