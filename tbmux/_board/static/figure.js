@@ -1,0 +1,93 @@
+// The Scalars figure: the heat map above the curves, on one axis of steps.
+
+import { count, value } from "./format.js";
+import { columnEdges, heatMapTraces, rankAxis } from "./heatmap.js";
+import { colour } from "./theme.js";
+
+export const RANK_COLOURS = [
+  ...["#12b5cb", "#e52592", "#f9ab00", "#9334e6"], // as TensorBoard colours its runs
+  ...["#7cb342", "#e8710a", "#1a73e8", "#a1887f"],
+];
+
+const CURVES_HEIGHT = 160;
+const GAP = 20;
+const MARGIN = { l: 64, r: 100, t: 12, b: 24 };
+
+const finite = (values) => values.map((own) => (typeof own === "string" ? null : own));
+
+function line(name, curve, color, width) {
+  const text = curve.step.map((step, at) => {
+    return `<b>${name}</b><br>step ${count(step)}: <b>${value(curve.value[at])}</b>`;
+  });
+  const mode = curve.step.length <= 50 ? "lines+markers" : "lines";
+  const look = { mode, line: { color, width }, marker: { size: 4 }, hoverinfo: "text" };
+  return {
+    type: "scatter",
+    yaxis: "y2",
+    name,
+    x: curve.step,
+    y: finite(curve.value),
+    text,
+    ...look,
+  };
+}
+
+function curveTraces(reduced, drawn) {
+  const edge = { type: "scatter", yaxis: "y2", x: reduced.step, mode: "lines", hoverinfo: "skip" };
+  edge.line = { width: 0 };
+  const band = { name: "min to max", fill: "tonexty", fillcolor: colour("band") };
+  return [
+    { ...edge, y: finite(reduced.low), showlegend: false },
+    { ...edge, y: finite(reduced.high), ...band },
+    line("All ranks", reduced, colour("curve"), 2),
+    ...drawn.map(({ rank, curve }, at) => line(`Rank ${rank}`, curve, RANK_COLOURS[at], 1.5)),
+  ];
+}
+
+/** Return Plotly's data and layout. `drawn` is a list of {rank, curve}. */
+export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
+  // No row is lower than three pixels, or a spike could fall between two of them.
+  const mapHeight = Math.min(Math.max(28 * map.rows.ranks.length, 112), 384);
+  const height = mapHeight + GAP + CURVES_HEIGHT;
+  const edges = columnEdges(map.columns);
+  const axis = { gridcolor: colour("border"), zeroline: false, automargin: true };
+  const bar = { y: 1, yanchor: "top", len: mapHeight / height, ypad: 4, x: 1, xpad: 8 };
+  const curvesTop = CURVES_HEIGHT / height;
+  return {
+    data: [...heatMapTraces(map, colourBy, bar), ...curveTraces(map.curve, drawn)],
+    layout: {
+      height: height + MARGIN.t + MARGIN.b,
+      margin: MARGIN,
+      font: { family: "Roboto, sans-serif", size: 12, color: colour("quiet") },
+      paper_bgcolor: colour("card"),
+      plot_bgcolor: colour("card"),
+      hovermode: "closest",
+      hoverlabel: { bgcolor: "#212121", bordercolor: "#757575", font: { color: "#fff" } },
+      legend: {
+        y: curvesTop,
+        yanchor: "top",
+        x: 1,
+        itemclick: false,
+        itemdoubleclick: false,
+        traceorder: "normal",
+      },
+      xaxis: {
+        ...axis,
+        anchor: "y2",
+        range: [edges[0], edges.at(-1)],
+        tickprefix: "step ",
+        showtickprefix: "first",
+      },
+      yaxis: { ...axis, ...rankAxis(map.rows, group), domain: [1 - mapHeight / height, 1] },
+      yaxis2: {
+        ...axis,
+        domain: [0, curvesTop],
+        type: isLogarithmic ? "log" : "linear",
+        exponentformat: "e",
+        minorloglabels: "complete",
+        fixedrange: true,
+      },
+    },
+    config: { displayModeBar: false, responsive: true, doubleClick: false, showTips: false },
+  };
+}

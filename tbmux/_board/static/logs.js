@@ -1,0 +1,124 @@
+// The Logs view: all ranks' lines by time. New ones come in below, and earlier ones on request.
+
+import { button, checkbox, dropdown, element, field, ranksField, textBox } from "./dom.js";
+import { moment } from "./format.js";
+
+const LEVELS = [
+  ["0", "All"],
+  ["20", "Info and above"],
+  ["30", "Warning and above, with stderr"],
+  ["40", "Error and above"],
+];
+const MAX_LINES = 5000;
+
+function compare(one, other) {
+  const apart = one.id.map((part, at) => part - other.id[at]);
+  return one.time - other.time || apart.find(Boolean) || 0;
+}
+
+function row({ time, rank, level, label, text }) {
+  const tone = level >= 40 ? "error" : level >= 30 ? "warning" : "";
+  return element(
+    "div",
+    { className: `line ${tone}` },
+    element("time", {}, moment(time)),
+    element("span", { className: "rank" }, `rank ${rank}`),
+    element("span", { className: "level" }, label),
+    element("span", { className: "text" }, text),
+  );
+}
+
+export function logsView(screen) {
+  const { settings } = screen;
+  const list = element("div");
+  const earlierButton = button("earlier", showEarlier, "Earlier lines");
+  const box = element(
+    "div",
+    { className: "card log", role: "log", tabIndex: 0 },
+    earlierButton,
+    list,
+  );
+  const follow = checkbox("Follow new lines", !settings.isPaused, (isOn) => {
+    if (isOn) box.scrollTop = box.scrollHeight;
+    screen.change({ isPaused: !isOn });
+  });
+  /** What is shown: for which filter, its lines by id, and how far it reaches either way. */
+  let shown = null;
+  let wantsEarlier = false;
+
+  function showEarlier() {
+    wantsEarlier = true;
+    screen.reload();
+  }
+
+  /** Put each new line in its place. Those that are there stay, and so does a selection. */
+  function add(lines) {
+    for (const line of lines.filter((own) => !shown.lines.has(String(own.id)))) {
+      shown.lines.set(String(line.id), { ...line, row: row(line) });
+    }
+    let next = null;
+    for (const line of [...shown.lines.values()].sort(compare).reverse()) {
+      if (line.row.parentNode !== list) list.insertBefore(line.row, next);
+      next = line.row;
+    }
+  }
+
+  async function loadEarlier(filter) {
+    const page = await screen.ask("logs", { ...filter, before: shown.earlier });
+    const fromBottom = box.scrollHeight - box.scrollTop;
+    add(page.lines);
+    shown.earlier = page.earlier;
+    box.scrollTop = box.scrollHeight - fromBottom;
+  }
+
+  async function loadLatest(filter) {
+    const page = await screen.ask("logs", filter);
+    const isAtEnd = !shown || box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+    const reachesBack =
+      shown && (!page.earlier || Number.parseInt(page.earlier, 10) <= shown.newest);
+    if (!reachesBack || shown.lines.size > MAX_LINES) {
+      // Adding this page would leave a gap, or too much. Begin anew, unless the user is reading.
+      if (!isAtEnd) {
+        follow.control.checked = false;
+        return screen.remember({ isPaused: true });
+      }
+      shown = { filter: JSON.stringify(filter), lines: new Map(), earlier: page.earlier };
+      list.replaceChildren();
+    }
+    shown.newest = page.newest;
+    add(page.lines);
+    [box.hidden, earlierButton.hidden] = [false, !shown.earlier];
+    if (isAtEnd) box.scrollTop = box.scrollHeight;
+  }
+
+  async function load() {
+    const filter = { ranks: settings.ranks, level: settings.level, text: settings.text };
+    if (shown?.filter !== JSON.stringify(filter)) shown = null;
+    if (wantsEarlier && shown?.earlier) await loadEarlier(filter);
+    else if (!shown || !settings.isPaused) await loadLatest(filter);
+    wantsEarlier = false;
+    earlierButton.hidden = !shown.earlier;
+    earlierButton.textContent = shown.lines.size
+      ? "Earlier lines"
+      : "No recent line matches. Search further back";
+    if (shown.lines.size || shown.earlier) return;
+    if (settings.ranks || Number(settings.level) || settings.text) return "No line matches.";
+    return "This run has saved no lines. get_logger, capture_console and tbmux run save them.";
+  }
+
+  const controls = element(
+    "div",
+    {},
+    ranksField(screen),
+    field(
+      "Level",
+      dropdown(LEVELS, settings.level, (level) => screen.change({ level })),
+    ),
+    field(
+      "Text",
+      textBox(settings.text, "any", (text) => screen.change({ text })),
+    ),
+    follow,
+  );
+  return { controls, content: box, load };
+}

@@ -1,0 +1,140 @@
+// The Overview: what is wrong, and then what each rank is doing.
+
+import { button, element, notice, pager, Region, ranksField } from "./dom.js";
+import { count, duration } from "./format.js";
+
+const COLUMNS = [
+  { key: "rank", title: "Rank", isNumber: true },
+  { key: "host", title: "Host" },
+  { key: "state", title: "State", show: stateLabel },
+  { key: "step", title: "Step", isNumber: true, show: count },
+  { key: "rate", title: "Steps/s", isNumber: true, show: (rate) => rate.toFixed(rate < 1 ? 3 : 2) },
+  { key: "memory", title: "Memory", isNumber: true, show: (n) => `${(n / 1e9).toFixed(1)} GB` },
+  { key: "place", title: "Where it is", show: (place) => element("code", {}, place) },
+];
+
+function stateLabel(state, text = state) {
+  return element("span", { className: `state ${state}` }, text);
+}
+
+function headline({ states, step, totalSteps, elapsed, remaining }) {
+  const progress = [
+    step !== null && `step ${count(step)}${totalSteps ? ` of ${count(totalSteps)}` : ""}`,
+    elapsed !== null && `${duration(elapsed)} elapsed`,
+    remaining !== null && `about ${duration(remaining)} to go`,
+  ];
+  const total = Object.values(states).reduce((sum, number) => sum + number, 0);
+  return [
+    element("strong", {}, `${count(total)} ${total === 1 ? "rank" : "ranks"}`),
+    Object.entries(states).map(([state, n]) => stateLabel(state, `${count(n)} ${state}`)),
+    element("span", { className: "quiet" }, progress.filter(Boolean).join(", ")),
+  ];
+}
+
+function findingRow(finding, number, screen, openRank) {
+  const { kind, message, tag, ranks, isScalar } = finding;
+  const plot = () => screen.goTo("scalars", { tag: { tag, kind: "scalars" }, drawn: ranks });
+  return element(
+    "li",
+    {},
+    element("span", { className: "kind" }, kind.replace("_", " ")),
+    element("span", { className: "message" }, message),
+    isScalar
+      ? button(`finding ${number}`, plot, "Show heat map")
+      : button(`finding ${number}`, () => openRank(ranks[0]), `Show rank ${ranks[0]}`),
+  );
+}
+
+function details({ rank, host, state, traceback, stack, places }, close) {
+  const part = (title, body) => [element("h3", {}, title), element("pre", { tabIndex: 0 }, body)];
+  const shares = places.map(({ share, place }) => {
+    return `${(100 * share).toFixed(0).padStart(3)}%  ${place}`;
+  });
+  const title = element("h2", {}, `Rank ${rank}${host ? ` on ${host}` : ""}`);
+  return element(
+    "section",
+    { className: "card details", ariaLabel: `Rank ${rank}` },
+    element("header", {}, title, stateLabel(state), button("close", close, "Close")),
+    traceback && part("Traceback", traceback),
+    stack && part("Last known stack of its main thread", stack.join("\n")),
+    shares.length > 0 && part("Where its time went, in the last minute", shares.join("\n")),
+    !(traceback || stack || shares.length) && notice("It has recorded no stack and no error."),
+  );
+}
+
+function table(ranks, screen, openRank) {
+  const { sort = "rank", descending = false } = screen.settings;
+  const heading = ({ key, title, isNumber }) => {
+    const order = key === sort ? (descending ? "descending" : "ascending") : null;
+    const onclick = () => screen.change({ sort: key, descending: order === "ascending", page: 0 });
+    const properties = { className: isNumber ? "number" : "", ariaSort: order };
+    return element("th", properties, button(key, onclick, title));
+  };
+  const row = (rank) => {
+    const cells = COLUMNS.map(({ key, isNumber, show = String }) => {
+      const content = rank[key] === null ? "–" : show(rank[key]);
+      return element("td", { className: isNumber ? "number" : "" }, content);
+    });
+    const more = button(`rank ${rank.rank}`, () => openRank(rank.rank), "Details");
+    more.ariaLabel = `Details of rank ${rank.rank}`;
+    return element("tr", {}, cells, element("td", { className: "number" }, more));
+  };
+  const head = element("thead", {}, element("tr", {}, COLUMNS.map(heading), element("td")));
+  return element("table", {}, head, element("tbody", {}, ranks.map(row)));
+}
+
+export function overviewView(screen) {
+  const { settings } = screen;
+  const top = new Region(element("p", { className: "headline" }));
+  const findings = new Region(element("section", { ariaLabel: "Findings" }));
+  const opened = new Region(element("div"));
+  const ranks = new Region(element("section", { className: "card", ariaLabel: "All ranks" }));
+  let opener = null;
+  let isJustOpened = false;
+
+  function openRank(rank) {
+    [opener, isJustOpened] = [document.activeElement.name, true];
+    screen.change({ opened: rank });
+  }
+
+  function closeRank() {
+    document.getElementsByName(opener)[0]?.focus();
+    screen.change({ opened: null });
+  }
+
+  function showFindings({ findings: found, moreFindings, problems }) {
+    findings.show([found, moreFindings, problems], () => {
+      const rows = found.map((finding, number) => findingRow(finding, number, screen, openRank));
+      return [
+        rows.length
+          ? element("ul", { className: "card findings" }, rows)
+          : notice("No findings: no rank stands out."),
+        moreFindings > 0 && notice(`${count(moreFindings)} more are in tbmux status --json.`),
+        problems.map((problem) => notice(problem, "warning")),
+      ];
+    });
+  }
+
+  async function load() {
+    const { sort, descending, page, ranks: wanted, opened: rank = null } = settings;
+    const answer = await screen.ask("overview", { sort, descending, page, ranks: wanted });
+    top.show({ ...answer, ranks: null }, () => headline(answer));
+    showFindings(answer);
+    ranks.show([answer.ranks, answer.page, sort, descending], () => [
+      answer.ranks.length ? table(answer.ranks, screen, openRank) : notice("No rank matches."),
+      pager(answer.page, (number) => screen.change({ page: number })),
+    ]);
+    // A later launch may lack the rank. That must not keep the rest from showing.
+    const more = rank === null ? null : await screen.ask("rank", { rank }).catch(() => null);
+    opened.show(more, () => more && details(more, closeRank));
+    if (more && isJustOpened) {
+      isJustOpened = false;
+      opened.element.querySelector("button").focus();
+      opened.element.scrollIntoView({ block: "nearest" });
+    }
+  }
+
+  const regions = [top, findings, opened, ranks].map((region) => region.element);
+  const content = element("div", {}, regions);
+  return { controls: ranksField(screen), content, load, followsTheClock: true };
+}

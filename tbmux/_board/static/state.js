@@ -1,0 +1,27 @@
+// The user's place: the run, the view, and each view's settings. It lasts as long as the
+// browser's tab does.
+
+const KEY = `tbmux:${location.pathname}`;
+
+export const state = {
+  run: null,
+  view: "overview",
+  overview: {},
+  scalars: {},
+  media: {},
+  logs: {},
+  ...JSON.parse(sessionStorage.getItem(KEY)),
+};
+
+export function save() {
+  sessionStorage.setItem(KEY, JSON.stringify(state));
+}
+
+/** Another run has other steps and ranks, but most likely the same tags. */
+export function pickRun(run) {
+  if (run === state.run) return;
+  const { scalars, media } = state;
+  Object.assign(state, { run, overview: {}, logs: {} });
+  state.scalars = { tag: scalars.tag };
+  state.media = { tag: media.tag, otherTag: media.otherTag };
+}
