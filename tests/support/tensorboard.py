@@ -26,17 +26,19 @@ SERIES_ROUTES = {
 
 
 class Server:
-    def __init__(self, logdir, loader):
+    def __init__(self, logdir, loader, *flags):
+        """`flags` override the usual ones. Without a `logdir`, they hold a --logdir_spec."""
         self.loader = loader
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         self._url = None
         unsampled = ",".join(f"{plugin}=100000" for plugin in SERIES_ROUTES)
         self._process = subprocess.Popen(
             [
-                *(sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}"),
+                *(sys.executable, "-m", "tensorboard.main", f"--logdir={logdir or ''}"),
                 *("--host=127.0.0.1", "--port=0", "--reload_interval=1"),
                 f"--load_fast={str(loader == 'rust').lower()}",
                 f"--samples_per_plugin={unsampled}",
+                *flags,
             ],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
@@ -57,7 +59,7 @@ class Server:
         def announced():
             self._log.seek(0)
             text = self._log.read()
-            found = re.search(r"at (http://127\.0\.0\.1:\d+)/", text)
+            found = re.search(r"at (http://127\.0\.0\.1:\d+\S*)/", text)
             assert found, text
             return found[1]
 

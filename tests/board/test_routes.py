@@ -1,0 +1,170 @@
+"""The routes only read, only under the log directory, and say why they refuse."""
+
+import gzip
+import shutil
+import sys
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+import tbmux
+from tbmux._board import logdir, runs, scalars, tags
+from tbmux._board.loader import RanksLoader
+from tbmux._board.logdir import Logdir, Root, roots_of
+from tests.support.processes import eventually, execute
+from tests.support.ranks import RankFile, stock
+from tests.support.troubled_job import troubled_job
+
+
+def small(run, offset=0):
+    return RankFile(run, 0, world_size=1).curve("x", range(3), offset).close()
+
+
+def values(tab, **query):
+    return tab.ask("curve", tag="x", **query)["value"]
+
+
+@pytest.mark.parametrize(
+    ("route", "query", "status", "words"),
+    [
+        ("heatmap", {}, 400, "missing required field `tag`"),
+        ("heatmap", {"tag": "x", "firstStep": "ten"}, 400, "firstStep"),
+        ("heatmap", {"tag": "x", "lastStep": 10**30}, 400, "lastStep"),
+        ("heatmap", {"tag": "x", "top": -1}, 400, "top"),
+        ("heatmap", {"tag": "x", "colour": "red"}, 400, "unknown field `colour`"),
+        ("heatmap", {"tag": "*"}, 404, "no scalars with the tag '*'"),
+        ("overview", {"sort": "__class__"}, 400, "sort"),
+        ("overview", {"ranks": "7-3"}, 400, "does not name ranks"),
+        ("overview", {"run": "../run"}, 404, "no tbmux run '../run'"),
+        ("logs", {"before": "soon"}, 400, "before"),
+        ("media", {"kind": "scalars", "tag": "x"}, 400, "kind"),
+        ("nothing", {}, 404, "has no api/nothing"),
+        ("../static/../routes.py", {}, 404, "has no"),
+    ],
+)
+def test_a_bad_request_is_told_what_is_wrong(run, tab, route, query, status, words):
+    small(run)
+    assert words in tab.ask(route, status, **query)
+
+
+def test_only_the_pages_own_files_and_plotly_are_served(tab):
+    packed = tab.get("static/plotly.min.js", {"Accept-Encoding": "gzip"})
+    assert b"plotly.js" in gzip.decompress(packed.data)[:100]
+    assert tab.get("static/index.js").mimetype == "text/javascript"
+    assert tab.get("static/../routes.py").status_code == 404
+    assert tab.client.post("/data/plugin/ranks/api/runs").status_code == 405
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_no_route_changes_a_file(run, tab, is_merged):
+    troubled_job(run, 2, steps=40)
+    if is_merged:
+        tbmux.merge(run, ranks="none")
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in [run, *run.rglob("*")]}
+
+    before = files()
+    tab.ask("overview"), tab.ask("logs"), tab.ask("media", kind="audio", tag="original")
+    assert tab.ask("heatmap", tag="loss")["rows"]["ranks"] == ["0", "1"]
+    assert files() == before
+
+
+def test_a_run_that_was_merged_from_outside_the_log_directory_is_not_read(tmp_path, new_tab):
+    small(tmp_path / "all" / "node1")
+    tbmux.merge(tmp_path / "all" / "node1", out=tmp_path / "all" / "node" / "run")
+    assert "outside the log directory" in new_tab("all/node").ask("overview", 422)
+    assert values(new_tab("all"), run="node/run") == [0, 1, 2]
+
+
+def test_a_copy_of_a_merged_run_is_read_from_its_own_files(tmp_path, new_tab):
+    file = RankFile("first/run", 0, world_size=1).curve("x", range(3)).write()
+    tbmux.merge("first/run")
+    shutil.copytree("first", "copy")
+    file.curve("x", [3]).write()
+    assert values(new_tab("copy")) == [0, 1, 2]
+
+
+def test_a_broken_run_or_a_fault_leaves_the_other_answers(tmp_path, run, tab, monkeypatch):
+    small(run)
+    small(tmp_path / "broken").path.write_bytes(b"\xff" * 100)
+    assert "no readable rank file" in tab.ask("overview", 422, run="broken")
+    monkeypatch.setattr(scalars, "HeatMap", None)
+    assert "tbmux has failed with TypeError" in tab.ask("heatmap", 500, tag="x")
+    assert values(tab) == [0, 1, 2]
+
+
+def test_a_run_that_is_deleted_and_begun_again_shows_only_the_new_job(run, tab):
+    small(run)
+    assert values(tab) == [0, 1, 2]
+    shutil.rmtree(run)
+    RankFile(run, 0, world_size=1, launch="two").curve("x", [1], 10).close()
+    eventually(lambda: values(tab) == [11])
+    assert tab.ask("heatmap", tag="x")["cells"]["value"] == [11]
+
+
+def test_tags_are_filtered_as_text_sorted_naturally_and_bounded(run, tab, monkeypatch):
+    monkeypatch.setattr(tags, "MAX_TAGS", 2)
+    RankFile(run, 0).scalars(dict.fromkeys(["U.10", "u.9", "u.11", "u.2", "ux1"], 1.0), 0).close()
+    answer = tab.ask("tags", view="scalars", text="u.")
+    assert ([tag["tag"] for tag in answer["tags"]], answer["matches"]) == (["U.10", "u.2"], 4)
+
+
+def test_only_a_few_runs_and_answers_are_kept(tmp_path):
+    for number in range(5):
+        small(tmp_path / str(number))
+    opened = runs.Runs(Logdir([Root(str(tmp_path))]))
+    first = opened.get("0")
+    assert opened.get("0") is first
+    for number in range(1, 5):
+        opened.get(str(number))
+    assert opened.get("0") is not first
+    made = [first.kept(key, object) for key in range(100)]
+    assert [first.kept(key, object) is made[key] for key in (99, 0)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("logdir", "spec", "expected"),
+    [
+        ("a", "", ["run", "run/eval"]),
+        ("a/run", "", [".", "eval"]),
+        ("a/run/ranks", "", []),
+        ("", "old:a,new:~/b:c", ["old/run", "old/run/eval", "new"]),
+        ("", "a/run/eval,missing,a/stock", ["a/run/eval"]),
+    ],
+)
+def test_runs_have_the_names_that_tensorboard_gives(tmp_path, monkeypatch, logdir, spec, expected):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    small("a/run"), small("a/run/eval"), small("b:c"), stock("a/stock", [1])
+    assert list(Logdir(roots_of(logdir, spec)).search(30).runs) == expected
+
+
+def test_a_spec_may_hold_urls():
+    assert roots_of("", "a:s3://b/c,s3://d") == [Root("s3://b/c", "a"), Root("s3://d", "s3://d")]
+
+
+def test_the_tab_is_active_once_there_is_a_run_and_a_hung_disk_holds_up_no_listing(
+    tmp_path, run, monkeypatch
+):
+    monkeypatch.setattr(logdir, "_MIN_REST_SECONDS", 0)
+    plugin = RanksLoader().load(SimpleNamespace(logdir=str(tmp_path), flags=None))
+    stock(tmp_path / "stock", [1])
+    assert not plugin.is_active()
+    small(run)
+    disk, search = threading.Event(), logdir._runs_in
+    monkeypatch.setattr(logdir, "_runs_in", lambda root: disk.wait() and search(root))
+    assert not plugin.is_active()
+    disk.set()
+    eventually(plugin.is_active)
+
+
+@pytest.mark.slow
+def test_without_a_run_tensorboard_does_not_even_import_the_reader(tmp_path):
+    stock(tmp_path / "stock", [1])
+    program = (
+        "import sys, types; from tbmux._board.loader import RanksLoader;"
+        "plugin = RanksLoader().load(types.SimpleNamespace(logdir='.', flags=None));"
+        "print(plugin.is_active(), {'tbmux._store', 'torch', 'plotly'} & {*sys.modules})"
+    )
+    assert execute(sys.executable, "-c", program).stdout == "False set()\n"
