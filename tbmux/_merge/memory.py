@@ -11,13 +11,13 @@ from tbmux._merge.pacing import Pacer
 from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
 from tbmux._merge.upgrade import upgraded_state
-from tbmux._storage.journal import Entry, Journal
+from tbmux._storage.journal import Commit, Journal
 from tbmux._store import Inventory, Options, RunReader
 
 _SAVE_NOTES_SECONDS = 60.0
 
 
-def _state_in(saved: list[Entry]) -> StreamState:
+def _state_in(saved: list[Commit]) -> StreamState:
     if saved and saved[0].published.startswith(first_state.MAGIC):
         return upgraded_state(saved[0].published)
     return StreamState.restore([entry.published for entry in saved])
@@ -92,9 +92,9 @@ class Memory:
         """Save a pass, on the current state or a new one. Call it only under the lock."""
         state.apply(staged.update)
         if state is self.state and self._journal.can_append():
-            self._journal.append(Entry(self.reader.unsaved(), packing.pack(staged.update)))
+            self._journal.append(Commit(self.reader.unsaved(), packing.pack(staged.update)))
         else:
-            self._journal.replace(Entry(self.reader.snapshot(), state.snapshot()))
+            self._journal.replace(Commit(self.reader.snapshot(), state.snapshot()))
         self.reader.mark_saved()
         self.state, self.naming = state, staged.naming
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()

@@ -20,8 +20,8 @@ _MAX_ENTRIES = 100
 _MIN_BYTES = 2**20
 
 
-class Entry(NamedTuple):
-    """One commit. Its two halves always agree."""
+class Commit(NamedTuple):
+    """One entry of the file. Its two halves are saved together, so they always agree."""
 
     read: bytes
     """The reader's index."""
@@ -53,16 +53,16 @@ class Journal:
         """Make `is_current` say no."""
         self._seen = None
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[Commit]:
         """Return the entries that are whole. The first release's file is both halves of one."""
         content = local.read_all(self._path) or b""
         body = content[_HEADING_BYTES:] if content.startswith(_MAGIC) else b""
         bounds = itertools.pairwise(frames.intact_records(body).tolist())
         halves = [body[start + frames.HEAD : end - frames.TAIL] for start, end in bounds]
-        entries = list(map(Entry, halves[0::2], halves[1::2]))
+        entries = list(map(Commit, halves[0::2], halves[1::2]))
         self._seen = content[:_HEADING_BYTES], len(content)
         self._sizes = [sum(map(len, e)) + 2 * (frames.HEAD + frames.TAIL) for e in entries]
-        return [Entry(content, content)] if content.startswith(first_state.MAGIC) else entries
+        return [Commit(content, content)] if content.startswith(first_state.MAGIC) else entries
 
     def can_append(self) -> bool:
         """Tell whether the next entry may hold just the changes."""
@@ -75,7 +75,7 @@ class Journal:
             and os.access(self._path, os.W_OK)
         )
 
-    def append(self, changes: Entry) -> None:
+    def append(self, changes: Commit) -> None:
         """Commit an entry."""
         heading, size = self._seen or (b"", 0)
         data, self._seen = changes.records(), None
@@ -83,7 +83,7 @@ class Journal:
         local.sync(self._path)
         self._seen, self._sizes = (heading, size + len(data)), [*self._sizes, len(data)]
 
-    def replace(self, snapshot: Entry) -> None:
+    def replace(self, snapshot: Commit) -> None:
         """Commit an entry that holds the whole state, in a new file."""
         heading = _MAGIC + secrets.token_bytes(_HEADING_BYTES - len(_MAGIC))
         data, self._seen = snapshot.records(), None

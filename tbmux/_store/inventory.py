@@ -37,7 +37,7 @@ class Projector(NamedTuple):
     header: Header
 
 
-class _Place:
+class _Root:
     """A PATH, or the run's own directory."""
 
     def __init__(self, path: str, enter: Callable[[str], bool], turn: int, *, own: bool) -> None:
@@ -84,8 +84,8 @@ class Inventory:
 
         # A job that goes on in the merged run itself comes after all the PATHs.
         paths, turns = [path for path in options.inputs if path != run], options.successive
-        self._places = [_Place(run, is_own, turns * (len(paths) + 1), own=True)] + [
-            _Place(path, is_other, turns * turn, own=False) for turn, path in enumerate(paths, 1)
+        self._roots = [_Root(run, is_own, turns * (len(paths) + 1), own=True)] + [
+            _Root(path, is_other, turns * turn, own=False) for turn, path in enumerate(paths, 1)
         ]
         self.inputs: dict[str, Input] = {}
         """By path. The parts in an object store come from `new_parts` instead."""
@@ -101,11 +101,11 @@ class Inventory:
     def refresh(self, *, thorough: bool) -> None:
         """Look for files that have come or gone. See `Tree` for `thorough`."""
         self.problems, self.projectors = [], []
-        for place in self._places:
-            self.changes += place.refresh(self.inputs, thorough=thorough)
+        for root in self._roots:
+            self.changes += root.refresh(self.inputs, thorough=thorough)
             self.problems += [
                 f"{directory} was skipped: permission denied. Make it readable."
-                for directory in place.tree.forbidden
+                for directory in root.tree.forbidden
             ]
         found = dict(self._foreign_inputs())
         if found != self.foreign:
@@ -116,11 +116,11 @@ class Inventory:
 
     def is_in_place(self) -> bool:
         """Tell whether the run has only its own rank files, and no PATHs."""
-        return len(self._places) == 1
+        return len(self._roots) == 1
 
     def covers(self, path: str) -> bool:
         """Tell whether a rank file at this path would be an input."""
-        own, *others = (place.path for place in self._places)
+        own, *others = (root.path for root in self._roots)
         inside = path.startswith((f"{own}/{names.RANKS}/", *(f"{other}/" for other in others)))
         return names.is_rank_file(os.path.basename(path)) and (
             inside or os.path.dirname(path) == own
@@ -132,31 +132,31 @@ class Inventory:
         `next_part` takes a sub-run and a source's id. It returns the first part that is not known
         yet, or None if no more can come.
         """
-        for place in self._places:
-            for directory in place.tree.directories() if storage.is_url(place.path) else ():
-                run, source_id = place.sub_run(directory), names.source_of_parts(directory)
+        for root in self._roots:
+            for directory in root.tree.directories() if storage.is_url(root.path) else ():
+                run, source_id = root.sub_run(directory), names.source_of_parts(directory)
                 if source_id and (first := next_part(run, source_id)) is not None:
                     for entry in _parts_from(directory, first):
-                        yield entry.path, Input(run, entry=entry, turn=place.turn)
+                        yield entry.path, Input(run, entry=entry, turn=root.turn)
 
     def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
         self.mapping, turns = [], defaultdict(list)
-        for place in self._places:
-            turns[place.turn].append(place)
+        for root in self._roots:
+            turns[root.turn].append(root)
         for turn in sorted(turns):
             yield from self._ranks_of(turns[turn], turn)
 
-    def _ranks_of(self, places: list[_Place], turn: int) -> Iterator[tuple[str, Input]]:
-        """Yield other writers' files in some places that together are the ranks of one job."""
+    def _ranks_of(self, roots: list[_Root], turn: int) -> Iterator[tuple[str, Input]]:
+        """Yield other writers' files in some roots that together are the ranks of one job."""
         others: list[foreign.Rank] = []
-        for place in places:
-            files = self._usable(place.stock_files)
-            if files and place.has_rank_files:  # a run that was begun with a stock writer
-                yield from self._inputs_of(foreign.Rank(place.path, place.path, files, turn), None)
+        for root in roots:
+            files = self._usable(root.stock_files)
+            if files and root.has_rank_files:  # a run that was begun with a stock writer
+                yield from self._inputs_of(foreign.Rank(root.path, root.path, files, turn), None)
             elif files:
-                others += foreign.split_into_ranks(place.path, files, each_file=self._each_file)
+                others += foreign.split_into_ranks(root.path, files, each_file=self._each_file)
         numbers = foreign.number_ranks(others, each_file=self._each_file)
-        alone = len(set(numbers)) == 1 and not any(place.has_rank_files for place in places)
+        alone = len(set(numbers)) == 1 and not any(root.has_rank_files for root in roots)
         alone = alone and not foreign.is_named_like_a_rank(others[0].path)
         self.mapping += [(0 if alone else n, r.path) for n, r in zip(numbers, others, strict=True)]
         for number, rank in zip(numbers, others, strict=True):

@@ -220,12 +220,12 @@ class _Ordering:
 
     def _refute_returning(self, launches: list[int]) -> None:
         """An id that comes back, as in A, B, A, is neither before nor after those in between."""
-        turns = [launch for launch, _ in itertools.groupby(n for n in launches if n >= 0)]
-        latest: dict[int, int] = {}
-        for turn, launch in enumerate(turns):
-            for other in turns[latest.get(launch, turn) + 1 : turn]:
+        sequence = [launch for launch, _ in itertools.groupby(n for n in launches if n >= 0)]
+        last_seen_at: dict[int, int] = {}
+        for at, launch in enumerate(sequence):
+            for other in sequence[last_seen_at.get(launch, at) + 1 : at]:
                 self._refuted |= {(launch, other), (other, launch)}
-            latest[launch] = turn
+            last_seen_at[launch] = at
 
 
 def _are_rivals(a: Source, b: Source) -> bool:

@@ -39,8 +39,8 @@ _OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECA
 _TOKENS_PER_STEP = 10_000
 
 
-class Place(NamedTuple):
-    """A scalar at a step."""
+class TagAtStep(NamedTuple):
+    """Names one point of a scalar."""
 
     tag: str
     step: int
@@ -55,8 +55,8 @@ class RankState:
     host: str | None = None
     step: int | None = None
     steps_per_second: float | None = None
-    first_nonfinite: Place | None = None
-    still_nonfinite: Place | None = None
+    first_nonfinite: TagAtStep | None = None
+    still_nonfinite: TagAtStep | None = None
     """A scalar whose latest value is not finite."""
     idle_seconds: float | None = None
     open_timer: str | None = None
@@ -80,7 +80,7 @@ class RankState:
         fields = {name: getattr(self, name) for name in _PUBLIC}
         error, health = self.error, self.health
         return {
-            **{name: v._asdict() if isinstance(v, Place) else v for name, v in fields.items()},
+            **{name: v._asdict() if isinstance(v, TagAtStep) else v for name, v in fields.items()},
             "error": error and {name: v for name, v in error.items() if name != "line"},
             "stack": health["stack"] if health and self.state != FINISHED else None,
             "machine": health and health["machine"],
@@ -234,7 +234,7 @@ class _Observer:
                     segment.series,
                 ),
             )
-            found.first_nonfinite = Place(catalog[first.series].tag, first.nonfinite_step)
+            found.first_nonfinite = TagAtStep(catalog[first.series].tag, first.nonfinite_step)
         latest = {
             segment.series: segment
             for segment in sorted(
@@ -243,6 +243,6 @@ class _Observer:
         }
         for segment in latest.values():
             if segment.last_step < segment.replaced_from and not np.isfinite(segment.last_value):
-                found.still_nonfinite = found.still_nonfinite or Place(
+                found.still_nonfinite = found.still_nonfinite or TagAtStep(
                     catalog[segment.series].tag, segment.last_step
                 )

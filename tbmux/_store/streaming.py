@@ -78,14 +78,14 @@ class _Cursors:
         self._at = least_by(source, request.start[chosen], len(numbers), NEVER)
         self._last = greatest_by(source, segments.last_position[chosen], len(numbers), -1)
         # The decoder works on one sub-run at a time.
-        self._order = np.array(sorted(range(len(numbers)), key=self._turn), np.int64)
+        self._order = np.array(sorted(range(len(numbers)), key=self._reading_order), np.int64)
         self._series = np.zeros(segments.series.max() + 2, bool)
         self._series[segments.series[chosen]] = True
         self._bytes = self._points = 0
         self._has_large_records = np.ones(len(numbers), bool)
         self.next_step = np.where(chosen, np.maximum(request.from_step, segments.min_step), NEVER)
 
-    def _turn(self, number: int) -> tuple[str, int]:
+    def _reading_order(self, number: int) -> tuple[str, int]:
         return self._sources[number].sub_run, self._sources[number].header.sequence
 
     def unfinished(self) -> Array:

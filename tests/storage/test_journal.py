@@ -1,8 +1,8 @@
 import pytest
 
-from tbmux._storage.journal import Entry, Journal
+from tbmux._storage.journal import Commit, Journal
 
-ENTRIES = [Entry(b"snapshot", b""), Entry(b"", b"one"), Entry(b"two", b"2")]
+ENTRIES = [Commit(b"snapshot", b""), Commit(b"", b"one"), Commit(b"two", b"2")]
 
 
 @pytest.fixture
