@@ -14,12 +14,12 @@ _LONG_TIMER_SECONDS = 1.0
 
 
 class Heartbeat:
-    """Belongs to the store thread, except for `open_timers` and `collectives_count`."""
+    """Belongs to the store thread, except for `open_timers` and `collectives_are_activity`."""
 
     def __init__(self) -> None:
         self.open_timers: dict[object, tuple[str, float]] = {}
         """Each running timer adds its name and start here, and removes them when it ends."""
-        self.collectives_count = False
+        self.collectives_are_activity = False
         """Whether a rank that logs nothing is still not idle, as long as it joins collectives."""
         self.logged_at = self._beat_at = time.monotonic()
         self._reported_timers: list[str] = []
@@ -59,7 +59,7 @@ class Heartbeat:
         ):
             return None
         self._beat_at, self._reported_timers = now, timers
-        if self.sampler and self.collectives_count:
+        if self.sampler and self.collectives_are_activity:
             self.logged_at = max(self.logged_at, self.sampler.last_collective)
         note: Note = {"idle": round(now - self.logged_at, 2)}
         if timers:

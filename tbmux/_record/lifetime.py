@@ -151,7 +151,7 @@ def _at_exit() -> None:
     for recorder in recorders:
         recorder.after_exit = reason
         if recorder.is_open():  # another thread is still logging
-            recorder.attend()
+            recorder.ensure_stored()
     for run in _process.runs.copy().values():
         complete = all(stored.get(recorder, True) for recorder in run.recorders())
         run.finish(stored=complete, failed=reason == "crashed")

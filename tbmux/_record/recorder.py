@@ -68,8 +68,8 @@ class Recorder:
         self._slots = self._storer.inbox.slots
         self._room = 0
         """While the inbox has fewer slots than this, a scalar fits without a look at the bound."""
-        self._relaxed = False
-        """Set by the store thread while it will come round by itself, and the rank is certain."""
+        self._needs_no_waking = False
+        """Set by the store thread while it takes turns on its own clock and the rank is certain."""
 
     def is_open(self) -> bool:
         """Tell whether anything has been logged since the last close."""
@@ -86,8 +86,8 @@ class Recorder:
         slots = self._slots
         if len(slots) < self._room or self._make_room_for_scalars():
             slots += (key, value, step, wall_time)
-            if not self._relaxed:
-                self.attend()
+            if not self._needs_no_waking:
+                self.ensure_stored()
 
     def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
         """Queue a clip, an image or the like, for the encode thread."""
@@ -131,7 +131,7 @@ class Recorder:
         """Queue a note."""
         self.add_record("", Record(events.note_record(time.time(), note, step)))
 
-    def attend(self) -> None:
+    def ensure_stored(self) -> None:
         """Make sure that what has just been queued gets stored."""
         self.revise_identity()
         if self.after_exit:
@@ -147,8 +147,8 @@ class Recorder:
 
     def _add(self, entry: Entry, size: int) -> None:
         self._storer.inbox.add(entry, size)
-        if not self._relaxed or self._is_urgent():
-            self.attend()
+        if not self._needs_no_waking or self._is_urgent():
+            self.ensure_stored()
 
     def _is_urgent(self) -> bool:
         return not self._may_batch or self._storer.inbox.size() >= self.sink.batch_bytes
@@ -278,7 +278,7 @@ class Recorder:
         self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
         # This comes before the look at the inbox, and a caller looks at this after its addition.
         # So either the thread sees that addition, or the caller sees that it has to wake it.
-        self._relaxed = (
+        self._needs_no_waking = (
             self._storer.is_open
             and self._may_batch
             and self._worker.has_thread

@@ -11,7 +11,7 @@ from tbmux._run.backlog import Output
 def record(run: str, printed: list[Output], stand_ins: dict[str, Any]) -> None:
     """Begin a rank file, which lasts until the process ends."""
     recorder = LoggerHandle(run).open()
-    recorder.heartbeat.collectives_count = True
+    recorder.heartbeat.collectives_are_activity = True
     recorder.begin()
     # The capture goes beneath the stand-ins, which others may have kept or wrapped by now.
     current = {name: getattr(sys, name) for name in stand_ins}
