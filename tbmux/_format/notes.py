@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from tbmux._format import events, wire
-from tbmux._format.health import Error, Fingerprint, Health
+from tbmux._format.health import Count, Error, Fingerprint, Health
 
 PLAIN_FORMAT, ACCUMULATING_FORMAT = 1, 2
 """A file gets the lowest format that can hold it, so that earlier releases read what they can."""
@@ -38,7 +38,6 @@ def locate(at: int) -> tuple[int, int]:
 
 Step = Annotated[int, Meta(ge=-events.MAX_STEP, le=events.MAX_STEP)]
 Seconds = Annotated[float, Meta(ge=-1e18, le=1e18)]  # which rules out NaN
-Count = Annotated[int, Meta(ge=0, le=2**62)]
 WorldSize = Annotated[int, Meta(ge=1, le=MAX_RANK)]
 
 

@@ -63,6 +63,10 @@ def _write_all(descriptor: int, data: Buffer) -> None:
         view = view[os.write(descriptor, view) :]
 
 
+def _draft_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+
+
 def stat(path: str) -> Entry | None:
     """Describe a file or directory, or return None if there is none."""
     try:
@@ -197,7 +201,7 @@ def claim(path: str, data: bytes) -> bytes:
 
 def create_directory_with(path: str, inner: str, data: bytes) -> None:
     """Make a directory appear with one file already in it, unless a non-empty one is there."""
-    draft = os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+    draft = _draft_beside(path)
     try:
         make_directories(os.path.dirname(os.path.join(draft, inner)))
         create(os.path.join(draft, inner), data)
@@ -261,7 +265,7 @@ def replace_in_run(run: str, relative: str, data: bytes) -> None:
 @contextlib.contextmanager
 def writing(path: str, *, text: bool) -> Iterator[IO[Any]]:
     """Open a file that takes its name, and replaces any other, only if the block succeeds."""
-    draft = os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+    draft = _draft_beside(path)
     make_directories(os.path.dirname(path) or ".")
     try:
         with open(draft, "w", encoding="utf-8", newline="") if text else open(draft, "wb") as file:

@@ -37,6 +37,11 @@ class Projector(NamedTuple):
     header: Header
 
 
+def forbidden(path: str) -> str:
+    """Word the warning for a file or directory that this user may not read."""
+    return f"{path} was skipped: permission denied. Make it readable."
+
+
 class _Root:
     """A PATH, or the run's own directory."""
 
@@ -103,10 +108,7 @@ class Inventory:
         self.problems, self.projectors = [], []
         for root in self._roots:
             self.changes += root.refresh(self.inputs, thorough=thorough)
-            self.problems += [
-                f"{directory} was skipped: permission denied. Make it readable."
-                for directory in root.tree.forbidden
-            ]
+            self.problems += map(forbidden, root.tree.forbidden)
         found = dict(self._foreign_inputs())
         if found != self.foreign:
             for path in self.foreign:

@@ -16,7 +16,7 @@ from tbmux._format.notes import Header
 from tbmux._storage import Entry, local
 from tbmux._store import headers, slices
 from tbmux._store.index import Index, OutdatedError
-from tbmux._store.inventory import Input, Inventory
+from tbmux._store.inventory import Input, Inventory, forbidden
 from tbmux._store.sources import File, Source
 
 FINGERPRINT_BYTES = 16  # a record is never shorter, and ends in a checksum of its content
@@ -87,7 +87,7 @@ class Tracker:
     def cannot_read(self, path: str, error: OSError) -> None:
         """Report a file that cannot be opened. The next listing shows one that has gone."""
         if isinstance(error, PermissionError):
-            self.problems.append(f"{path} was skipped: permission denied. Make it readable.")
+            self.problems.append(forbidden(path))
 
     def _is_finished(self, file: File) -> bool:
         source = self._index.sources[file.source]
