@@ -123,7 +123,9 @@ class _Capture:
             tee.saver.feed(text, when)
 
     def add_descriptors(self) -> None:
-        for name, (descriptor, _) in {} if self._redirections else _STREAMS.items():
+        if self._redirections:
+            return
+        for name, (descriptor, _) in _STREAMS.items():
             saver = _Saver(self._handle, name)
             try:
                 redirection = Redirection(descriptor, saver.feed, saver.finish)

@@ -78,11 +78,12 @@ class Redirection:
             return
         with contextlib.suppress(OSError):  # the relay has already ended
             self._socket.shutdown(socket.SHUT_WR)
-        chunks = self._chunks
+        before = self._chunks
         while not self._drained.wait(limits.STALL_SECONDS + 5):
-            if chunks == (chunks := self._chunks):
+            if (now := self._chunks) == before:
                 _warn_once("the end of what C code or a child process printed was not saved.")
                 break
+            before = now
         self._finish()
 
 

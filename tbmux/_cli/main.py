@@ -173,7 +173,10 @@ def status(
     def show() -> None:
         report = monitor.look()
         if watch and not as_json:
-            click.clear() if sys.stdout.isatty() else click.echo()
+            if sys.stdout.isatty():
+                click.clear()
+            else:
+                click.echo()
         if as_json:
             click.echo(json.dumps(report.to_json()))
         elif isinstance(report, Status):
@@ -183,7 +186,10 @@ def status(
         if check and not report.is_healthy():
             sys.exit(1)
 
-    _repeat(show, _WATCH_SECONDS) if watch else show()
+    if watch:
+        _repeat(show, _WATCH_SECONDS)
+    else:
+        show()
 
 
 def _level(_: click.Context, __: click.Parameter, name: str) -> int:
@@ -231,7 +237,10 @@ def logs(run: str, follow: bool, rank: str, level: int) -> None:
                     "no saved line matches. get_logger, LogHandler and capture_console save lines."
                 )
 
-    _repeat(show, _FOLLOW_SECONDS) if follow else show()
+    if follow:
+        _repeat(show, _FOLLOW_SECONDS)
+    else:
+        show()
 
 
 @main.command(cls=_Command)

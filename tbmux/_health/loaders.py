@@ -57,12 +57,12 @@ def _is_worker() -> bool:
 
 
 def _parents_board() -> int | None:
-    parent = multiprocessing.parent_process()
-    for name in os.listdir(directory := f"/proc/{parent.pid}/fd") if parent else ():
+    if (parent := multiprocessing.parent_process()) is None:
+        return None
+    directory, board = f"/proc/{parent.pid}/fd", f"/memfd:{_NAME}-{parent.pid} "
+    for name in os.listdir(directory):
         with contextlib.suppress(OSError):
-            if parent and os.readlink(f"{directory}/{name}").startswith(
-                f"/memfd:{_NAME}-{parent.pid} "
-            ):
+            if os.readlink(f"{directory}/{name}").startswith(board):
                 return os.open(f"{directory}/{name}", os.O_WRONLY)
     return None
 

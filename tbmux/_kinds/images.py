@@ -61,9 +61,9 @@ def image_with_boxes(
     if not 0 < rescale < math.inf:
         raise ValueError(f"rescale must be positive, not {rescale}")
     corners = boxes[:, :4] if boxes.size else np.zeros((0, 4))
-    texts = (
-        [labels] if isinstance(labels, str) else [] if labels is None else list(map(str, labels))
-    )
+    if isinstance(labels, str):
+        labels = [labels]
+    texts = [] if labels is None else list(map(str, labels))
 
     def decorate(picture: Image.Image, trouble: Trouble) -> Image.Image:
         finite = np.asarray(np.isfinite(corners).all(axis=1))

@@ -173,7 +173,8 @@ class FileSink(Sink):
         inner = file.path.removeprefix(self._run)
         run = found.removesuffix(inner) if found.endswith(inner) else None
         self._losses.moved(run)
-        self.moves.extend([run] if run else [])
+        if run:
+            self.moves.append(run)
         return True
 
     def _end_file(self) -> None:

@@ -78,9 +78,10 @@ def _sessions(run: str, reader: RunReader, query: Query) -> Iterator[_Session]:
             name = f"{group}/{tag}" if group not in ("", ".") else tag
             metrics[session][name] = Series(names.sub_run(session, group), tag, SCALARS.name)
     # As in TensorBoard, every scalar is a metric where nothing has declared them.
-    for logged in () if experiments else reader.series():
-        if logged.kind is SCALARS and logged.sub_run in starts:
-            metrics[logged.sub_run][logged.tag] = logged
+    if not experiments:
+        for logged in reader.series():
+            if logged.kind is SCALARS and logged.sub_run in starts:
+                metrics[logged.sub_run][logged.tag] = logged
     wanted = {
         logged for own in metrics.values() for logged in own.values() if query.matches(logged)
     }

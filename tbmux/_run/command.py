@@ -18,7 +18,10 @@ def become(command: Sequence[str], log_dir: str) -> NoReturn:
         raise UsageError("--log-dir is empty. Name the run's directory.")
     path = storage.locate(log_dir)
     try:
-        remote.connect(path) if storage.is_url(path) else local.make_directories(path)
+        if storage.is_url(path):
+            remote.connect(path)
+        else:
+            local.make_directories(path)
     except OSError as error:
         raise TbmuxError(f"cannot make {path}: {error}. Choose another --log-dir.") from error
     site = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")

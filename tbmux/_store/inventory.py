@@ -82,16 +82,15 @@ class Inventory:
         def is_own(inner: str) -> bool:
             return f"{inner}/".startswith(f"{run}/{names.RANKS}/") and is_open_to_search(inner)
 
-        self.run, self._each_file = run, options.each_file
-
         def is_other(inner: str) -> bool:
             return inner != run and is_open_to_search(inner)
 
-        # A job that goes on in the merged run itself comes after all the PATHs.
-        paths, turns = [path for path in options.inputs if path != run], options.successive
-        self._roots = [_Root(run, is_own, turns * (len(paths) + 1), own=True)] + [
-            _Root(path, is_other, turns * turn, own=False) for turn, path in enumerate(paths, 1)
-        ]
+        self.run, self._each_file = run, options.each_file
+        paths = [path for path in options.inputs if path != run]
+        # Only --successive has turns. A job that goes on in the merged run itself has the last.
+        self._roots = [_Root(run, is_own, len(paths) + 1 if options.successive else 0, own=True)]
+        for turn, path in enumerate(paths, 1):
+            self._roots.append(_Root(path, is_other, turn if options.successive else 0, own=False))
         self.inputs: dict[str, Input] = {}
         """By path. The parts in an object store come from `new_parts` instead."""
         self.foreign: dict[str, Input] = {}
@@ -135,7 +134,9 @@ class Inventory:
         yet, or None if no more can come.
         """
         for root in self._roots:
-            for directory in root.tree.directories() if storage.is_url(root.path) else ():
+            if not storage.is_url(root.path):
+                continue
+            for directory in root.tree.directories():
                 run, source_id = root.sub_run(directory), names.source_of_parts(directory)
                 if source_id and (first := next_part(run, source_id)) is not None:
                     for entry in _parts_from(directory, first):

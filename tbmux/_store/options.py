@@ -22,8 +22,8 @@ class RankSet:
 
     def __init__(self, spec: str) -> None:
         self._ranges: list[tuple[int, int]] = []
-        text = {"all": f"0-{2**62}", "none": ""}.get(spec.strip().lower())
-        for item in (spec if text is None else text).split(",") if text != "" else ():
+        named: dict[str, list[str]] = {"all": [f"0-{2**62}"], "none": []}
+        for item in named.get(spec.strip().lower(), spec.split(",")):
             match = re.fullmatch(r"\s*([0-9]{1,19})\s*(?:[-\u2013]\s*([0-9]{1,19})\s*)?", item)
             if match is None or int(match[1]) > int(match[2] or match[1]):
                 raise UsageError(
@@ -90,7 +90,9 @@ class Options:
     @property
     def own_curves(self) -> str:
         """The ranks that get scalar series of their own."""
-        return self.ranks if self.ranks is not None else "none" if self.plain_tags else "all"
+        if self.ranks is not None:
+            return self.ranks
+        return "none" if self.plain_tags else "all"
 
     def settled(self, *, plain_by_default: bool = False) -> "Options":
         """Leave nothing open. Options that are then equal give the same stream."""

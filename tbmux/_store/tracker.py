@@ -118,7 +118,8 @@ class Tracker:
                 if (file := self._known.get(path)) and found.header:
                     if self._numbers.get((found.sub_run, found.header.id)) != file.source:
                         raise OutdatedError(f"{path} is no longer the input that it was")
-                    self.watched.update([file] if found.entry else [])
+                    if found.entry:
+                        self.watched.add(file)
             self._unmatched = {
                 p: self._unmatched.get(p) for p in inputs.keys() - self._known.keys()
             }
@@ -141,15 +142,17 @@ class Tracker:
             raise OutdatedError(f"{file.path} is no longer the input that it was")
 
     def _next_part(self) -> Callable[[str, str], int | None]:
+        """Return the function that `Inventory.new_parts` takes, for one refresh."""
         sources = self._index.sources
-        latest: dict[tuple[str, int], int] = {}
+        latest: dict[tuple[str, int], int] = {}  # the highest sequence number of each rank
 
         def next_part(run: str, source_id: str) -> int | None:
             if (run, source_id) not in self._numbers:
                 return 0
-            for other in () if latest else sources:
-                rank = other.sub_run, other.header.rank
-                latest[rank] = max(latest.get(rank, 0), other.header.sequence)
+            if not latest:
+                for other in sources:
+                    rank = other.sub_run, other.header.rank
+                    latest[rank] = max(latest.get(rank, 0), other.header.sequence)
             source = sources[self._numbers[run, source_id]]
             # A writer that has closed goes on with its source only if no other has begun since.
             may_reopen = source.header.sequence >= latest.get((run, source.header.rank), 0)
@@ -166,7 +169,8 @@ class Tracker:
             source = self._source(header, found)
             file = source.file(header.part)
             if file and self._is_shorter_copy(path, found, file):
-                self._unmatched.update({path: header} if path in self._unmatched else {})
+                if path in self._unmatched:
+                    self._unmatched[path] = header
                 return
         except (PermissionError, FileNotFoundError) as error:
             self.cannot_read(path, error)
@@ -264,6 +268,8 @@ def fingerprint_at(path: str, end: int) -> int:
 
 def _check_holes(files: list[File]) -> None:
     for file in files:
-        for hole in () if file.gone else file.holes:
+        if file.gone:
+            continue
+        for hole in file.holes:
             if slices.checksum(file.path, hole.start, hole.end) != hole.checksum:
                 raise OutdatedError(f"damaged bytes in {file.path} have changed")

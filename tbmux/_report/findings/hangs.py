@@ -66,11 +66,11 @@ def _what_it_does(ranks: list[RankState], waiting: list[RankState]) -> str:
         f" Some seconds before that, it was {sentence(where(_place(rank)))}" if rank.health else ""
     )
     if _is_frozen(rank, waiting):
-        causes = (
-            "hangs with the GIL held, is suspended" + ", or its host is down" * rank.is_elsewhere
+        otherwise = "is suspended, or its host is down" if rank.is_elsewhere else "or is suspended"
+        return (
+            f"{has} been silent for {lasting(rank.silence)}: "
+            f"it hangs with the GIL held, {otherwise}.{seen}"
         )
-        causes = causes if rank.is_elsewhere else causes.replace(", is", ", or is")
-        return f"{has} been silent for {lasting(rank.silence)}: it {causes}.{seen}"
     if rank.health is None:
         return f"{has} not joined them."
     if rank.still >= _WAITING_SECONDS:
