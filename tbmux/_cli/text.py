@@ -37,16 +37,19 @@ def one_line(text: str) -> str:
 
 def wrapped(text: str, margin: str, first_margin: str = "") -> str:
     """Break a sentence, which may quote a user's text, into lines."""
-    margins = {"initial_indent": first_margin, "subsequent_indent": margin}
-    return textwrap.fill(one_line(text), WIDTH, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
+    return textwrap.fill(
+        one_line(text),
+        WIDTH,
+        initial_indent=first_margin,
+        subsequent_indent=margin,
+        break_on_hyphens=False,
+    )
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     """Pad cells on the `sides`, such as "<>>", and colour those of the column "state"."""
-    widths, state = (
-        [max(map(len, column)) for column in zip(*rows, strict=True)],
-        rows[0].index("state"),
-    )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    state = rows[0].index("state")
     lines = []
     for row in rows:
         padded = [f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=True)]

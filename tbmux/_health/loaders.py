@@ -79,6 +79,13 @@ def _fetching() -> list[Frame]:
     return stack[: stacks.innermost_own(stack) + 1][-_MAX_FRAMES:]
 
 
+def _slot_content(frames: list[Frame]) -> bytes:
+    """Encode as many of the innermost calls as fit. An idle worker's slot is blank."""
+    while len(post := json.dumps([time.monotonic(), os.getpid(), frames])) > _SLOT_BYTES:
+        frames = frames[1:]
+    return (post if frames else "").ljust(_SLOT_BYTES).encode()
+
+
 def _post() -> None:
     deadline = time.monotonic() + _START_SECONDS
     while multiprocessing.parent_process() is None and time.monotonic() < deadline:
@@ -88,12 +95,7 @@ def _post() -> None:
         while board is not None:
             if (frames := _fetching()) != posted:
                 posted = frames
-                while (
-                    len(post := json.dumps([time.monotonic(), os.getpid(), frames])) > _SLOT_BYTES
-                ):
-                    frames = frames[1:]
-                post = (post if frames else "").ljust(_SLOT_BYTES)
-                os.pwrite(board, post.encode(), os.getpid() % _SLOTS * _SLOT_BYTES)
+                os.pwrite(board, _slot_content(frames), os.getpid() % _SLOTS * _SLOT_BYTES)
             time.sleep(_POST_SECONDS)
 
 

@@ -193,11 +193,8 @@ class Composer:
         self._rewinds.cut_before(values.output[too_late].tolist())
 
         first = np.flatnonzero(changes(values.step, values.rank, values.wall_time))
-        counts, steps, times = (
-            run_lengths(first, len(values.step)),
-            values.step[first],
-            values.wall_time[first],
-        )
+        counts = run_lengths(first, len(values.step))
+        steps, times = values.step[first], values.wall_time[first]
         at = np.unique(np.searchsorted(first, rewinding, side="right") - 1)
         # A rewind is an event with no values, one step ahead.
         times, counts = np.insert(times, at, times[at]), np.insert(counts, at, 0)

@@ -160,11 +160,8 @@ class Embeddings:
         infos = {}
         for entry in self._projector.embeddings:
             info = projector_config_pb2.EmbeddingInfo.FromString(entry.info)
-            infos[entry.sub_run, info.tensor_name] = (
-                entry.step,
-                names.natural_key(info.tensor_name),
-                info,
-            )
+            name = info.tensor_name
+            infos[entry.sub_run, name] = entry.step, names.natural_key(name), info
         for (sub_run, _), (*_, info) in sorted(infos.items(), key=lambda item: item[1][:2]):
             configs[sub_run].embeddings.append(info)
         for sub_run in {*configs, *self._projector.digests, *new_sub_runs}:

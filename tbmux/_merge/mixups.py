@@ -84,9 +84,7 @@ def _ranks_as_launches(ranks: list[list[_File]]) -> list[str]:
     """Look for files of one directory that logged the same tag at the same time."""
     for files in ranks:
         for a, b in itertools.pairwise(sorted(files, key=lambda f: (f.source.sub_run, f.began))):
-            shared = {series for series, _ in a.first_steps} & {
-                series for series, _ in b.first_steps
-            }
+            shared = dict(a.first_steps).keys() & dict(b.first_steps).keys()
             alike = b.began - a.began < _TOGETHER_SECONDS and a.first_steps == b.first_steps
             if shared and (b.began < a.ended or alike):
                 return [

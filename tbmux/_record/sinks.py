@@ -124,10 +124,8 @@ class FileSink(Sink):
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._file = self._create(header)
         self.latest_file = self._file.path
-        self._headers.latest, self._unwritten_header = (
-            header,
-            header.records(time.time(), self._format),
-        )
+        self._unwritten_header = header.records(time.time(), self._format)
+        self._headers.latest = header
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
             self._written = int(frames.intact_records(records[: self._written])[-1])

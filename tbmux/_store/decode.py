@@ -82,10 +82,9 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
     """Yield each series to which an event adds, with its `Summary.Value` if it has one."""
     what = event.WhichOneof("what")
     if what == "summary":
+        remembered = source.metadata if source.foreign else None
         for value in event.summary.value:
-            if (
-                kind := series.kind_of(value, source.metadata if source.foreign else None)
-            ) is not None:
+            if (kind := series.kind_of(value, remembered)) is not None:
                 yield _series(source.sub_run, note, series.tag_of(value), kind), value
     elif what in series.WHOLE_EVENTS:
         yield Series(source.sub_run, event.tagged_run_metadata.tag, what), None
@@ -214,9 +213,8 @@ class Decoder:
             if extras.note and not is_a_point:
                 decoded.notes.append((source, at, wall_time, extras.note))
             step = max(-events.MAX_STEP, min(event.step, events.MAX_STEP))
-            if (
-                event.session_log.status == event_pb2.SessionLog.START
-            ):  # a stock writer's purge_step
+            # This is how a stock writer records its purge_step.
+            if event.session_log.status == event_pb2.SessionLog.START:
                 decoded.notes.append((source, at, wall_time, {"purge_step": step}))
             if "purge_step" in extras.note:
                 decoded.purges.append(Purge(source, at, extras.note["purge_step"]))

@@ -76,10 +76,8 @@ def _has_data(file: Entry) -> bool:
     try:
         for found in slices.walk_file(file.path, 0, file.size, _PROBE_BYTES):
             for payload in found.payloads() if isinstance(found, slices.Slice) else ():
-                if decode.parse(payload)[0].WhichOneof("what") not in (
-                    "file_version",
-                    "session_log",
-                ):
+                event, _ = decode.parse(payload)
+                if event.WhichOneof("what") not in ("file_version", "session_log"):
                     return True
     except (ValueError, PermissionError):
         return True  # the scan will say what is wrong with it

@@ -210,10 +210,8 @@ class _Observer:
             least = 1 if self._total_steps else samples(segment) // 2
             others = (s for s in segments if samples(s) >= least and self._counts_steps(s))
             segment = max(others, key=weight, default=segment)
-        found.step, found.furthest = (
-            segment.last_step,
-            max(segment.last_step for segment in segments),
-        )
+        found.step = segment.last_step
+        found.furthest = max(each.last_step for each in segments)
         seconds = segment.last_time - segment.since_time
         found.elapsed = max(found.elapsed, seconds)
         if seconds > 0 and segment.last_step > segment.since_step:
@@ -223,26 +221,12 @@ class _Observer:
 
     def _add_nonfinite(self, found: RankState, segments: list[_Segment]) -> None:
         catalog = self._selection.series
-        if bad := [
-            segment for segment in segments if segment.nonfinite_step < segment.replaced_from
-        ]:
-            first = min(
-                bad,
-                key=lambda segment: (
-                    segment.nonfinite_time,
-                    segment.nonfinite_step,
-                    segment.series,
-                ),
-            )
+        if bad := [s for s in segments if s.nonfinite_step < s.replaced_from]:
+            first = min(bad, key=lambda s: (s.nonfinite_time, s.nonfinite_step, s.series))
             found.first_nonfinite = TagAtStep(catalog[first.series].tag, first.nonfinite_step)
-        latest = {
-            segment.series: segment
-            for segment in sorted(
-                segments, key=lambda segment: min(segment.last_step, segment.replaced_from - 1)
-            )
-        }
-        for segment in latest.values():
+        by_reach = sorted(segments, key=lambda s: min(s.last_step, s.replaced_from - 1))
+        furthest = {segment.series: segment for segment in by_reach}
+        for segment in furthest.values():
             if segment.last_step < segment.replaced_from and not np.isfinite(segment.last_value):
-                found.still_nonfinite = found.still_nonfinite or TagAtStep(
-                    catalog[segment.series].tag, segment.last_step
-                )
+                found.still_nonfinite = TagAtStep(catalog[segment.series].tag, segment.last_step)
+                break

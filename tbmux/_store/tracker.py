@@ -191,12 +191,10 @@ class Tracker:
 
     def _identify(self, path: str, found: Input) -> Header | None:
         name = names.parse_rank_file(path.rpartition("/")[2])
-        if (
-            name
-            and name.part
-            and (number := self._numbers.get((found.sub_run, name.id))) is not None
-        ):
-            return Header(name.id, self._index.sources[number].header.rank, name.part)
+        if name and name.part and (found.sub_run, name.id) in self._numbers:
+            # A later part of a known source, which therefore need not be opened.
+            source = self._index.sources[self._numbers[found.sub_run, name.id]]
+            return Header(name.id, source.header.rank, name.part)
         verdict = headers.read_header(found.entry or local.fresh_stat(path))
         if verdict.may_heal and not self._has_waited(path, -1):
             return None
@@ -216,10 +214,8 @@ class Tracker:
         other = self._inventory.inputs.get(file.path)
         if other is None or file.gone:
             return False
-        ours, theirs = (
-            found.entry or local.fresh_stat(path),
-            other.entry or local.fresh_stat(file.path),
-        )
+        ours = found.entry or local.fresh_stat(path)
+        theirs = other.entry or local.fresh_stat(file.path)
         return ours.size <= theirs.size
 
     # What has happened to a file.

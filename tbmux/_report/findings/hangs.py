@@ -25,10 +25,8 @@ def is_waiting(rank: RankState) -> bool:
     """Tell whether a rank has been in one call of a collective for some time."""
     _, function, wait = _place(rank)
     is_in_c_code = wait == "device" or function == "wait"
-    if (
-        is_in_c_code
-        and (rank.still if rank.idle_seconds is None else rank.idle_seconds) < _WAITING_SECONDS
-    ):
+    idle = rank.still if rank.idle_seconds is None else rank.idle_seconds
+    if is_in_c_code and idle < _WAITING_SECONDS:
         return False  # one such call cannot be told from the next, but the rank logs
     return wait not in ("", "loader") and rank.still >= _WAITING_SECONDS
 

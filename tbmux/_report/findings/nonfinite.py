@@ -69,10 +69,8 @@ def find(reader: RunReader, ranks: list[RankState], grids: Grids) -> list[Findin
         counts = grid.is_nonfinite.sum(axis=0)
         often = counts >= _MANY * (1 + np.sort(counts)[(len(counts) - 1) // 2])
         if often.any():
-            numbers, step = (
-                grid.ranks[often].tolist(),
-                int(grid.steps[grid.is_nonfinite[:, often].any(axis=1)][0]),
-            )
+            numbers = grid.ranks[often].tolist()
+            step = int(grid.steps[grid.is_nonfinite[:, often].any(axis=1)][0])
             message = (
                 f"{who(numbers)} logged NaN or inf again and again, unlike the others: "
                 f"{grid.tag!r} {counts.max():,} times since step {step:,}."
