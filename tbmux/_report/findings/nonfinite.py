@@ -56,9 +56,8 @@ def find(reader: RunReader, ranks: list[RankState], grids: Grids) -> list[Findin
     """Return the finding, if there is one."""
 
     def who(numbers: list[int]) -> str:
-        return subject(
-            [rank for rank in ranks if rank.rank in {*numbers}] or [RankState(numbers[0])]
-        )
+        wanted = set(numbers)
+        return subject([rank for rank in ranks if rank.rank in wanted] or [RankState(numbers[0])])
 
     if first := _lasting(reader):
         tag = full_tag(reader.catalog.series[first.series])
