@@ -100,7 +100,7 @@ class Composer:
             self._has_band[found.output[found.differs()]] = True
 
     def bands_to_make_up_for(self) -> Array:
-        """Return the reductions whose ranks have turned out to differ, part of the way through."""
+        """Return the reductions whose ranks differ, but whose band this pass has not written."""
         return np.flatnonzero((self._outputs.differs_from != NEVER) & ~self._has_band)
 
     def add(self, points: Points) -> None:

@@ -19,7 +19,7 @@ class Timing(NamedTuple):
     pacer: Pacer | None = None
     """With one, reductions wait for ranks that lag."""
     job_is_running: bool = False
-    """Then what is provisional is rationed."""
+    """If so, printed lines and band charts may have to wait: see `provisional`."""
 
     @property
     def is_live(self) -> bool:

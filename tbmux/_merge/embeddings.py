@@ -31,7 +31,7 @@ _Seen = dict[tuple[str, str], set[bytes]]
 
 
 def foreign_digest(inventory: Inventory) -> int:
-    """Sum up other writers' projector configs, so that a change to them shows."""
+    """Hash the paths, sizes and times of other writers' projector configs, so a change shows."""
     return zlib.crc32("".join(ascii(found.entry) for found in inventory.projectors).encode())
 
 

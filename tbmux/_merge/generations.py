@@ -92,9 +92,10 @@ class Predecessors:
     def hand_over(
         self, first_steps: dict[tuple[str, str], int], batch: Batch
     ) -> dict[str, set[str]]:
-        """Cut the scalars that the new generation lacks, empty the old streams, and return the cut.
+        """Cut the scalars that the new generation lacks, and empty the old streams.
 
-        `first_steps` has the new generation's, for each directory and tag.
+        `first_steps` has the new generation's first step for each directory and tag. Returns the
+        tags that were cut in each directory.
         """
         retired = {}
         for directory, lowest in self.scalars.items():

@@ -1,4 +1,4 @@
-"""Write what is no scalar: clips, images, histograms, text and the like, one step at a time.
+"""Write all but scalars: clips, images, histograms, text and the like, one step at a time.
 
 By default each rank's item goes to an output of its own. Under plain tags the ranks' items of a
 step meet. Say ranks 0 to 3 log the clips A, B, A and B. The reduction, `T`, shows A. Rank 1's extra
@@ -28,10 +28,10 @@ class _Shown(NamedTuple):
     """What becomes one value of the stream."""
 
     place: int
-    """That of its first item among the points of the step: 0 for the lowest rank's."""
+    """The index of its first item among the points of the step: 0 for the lowest rank's."""
     items: list[Item]
     summands: list[Any]
-    """Those of a pool. Then `items` has only the first."""
+    """What is added up, if the items are pooled. Then `items` has only the first of them."""
 
 
 def _distinct(kind: Kind, count: int, read: Callable[[int], Item]) -> Iterator[_Shown]:

@@ -24,7 +24,10 @@ def _state_in(saved: list[Commit]) -> StreamState:
 
 
 class Memory:
-    """The reader may be ahead of the state file. The state is never."""
+    """A run's reader and state.
+
+    The reader may have read more than the state file has saved. `state` is what has been committed.
+    """
 
     def __init__(self, out: str) -> None:
         self._out, self._journal = out, Journal(out)
@@ -50,7 +53,8 @@ class Memory:
         self.start_over()
         with contextlib.suppress(ValueError):
             state = _state_in(saved)
-            # The writers' choice has its turn later: if that cannot be met, appending goes on.
+            # If the writers have switched plain tags, the state is still used. `Merger` then tries
+            # a rebuild, and goes on appending if that fails.
             asked = options.settled(plain_by_default=bool(state.options.plain_tags))
             if use_state and state.options == asked:
                 self.reader = RunReader(self.reader.inventory, [entry.read for entry in saved])

@@ -85,11 +85,11 @@ class Merger:
         return any(file.offset and not file.gone for source in sources for file in source.files)
 
     def undone(self) -> list[str]:
-        """Say what the streams lack that only the user can bring about."""
+        """Say what could not be published, and will not be until the user acts."""
         return [*self._refusals, *filter(None, [self._obstacle])]
 
     def problems(self) -> list[str]:
-        """Return what the user should know, as far as that takes no looking."""
+        """Return the warnings that are known already. Unlike `warnings`, this reads no file."""
         return self._memory.reader.problems() + self.undone() + self._memory.naming.problems()
 
     def warnings(self) -> list[str]:

@@ -78,7 +78,7 @@ class Naming:
         return self if renamed == self.renamed else Naming(self.catalog, self.options, renamed)
 
     def problems(self) -> list[str]:
-        """Tell the user of the outputs that had to give way."""
+        """Return a warning for each output that was renamed because another has its tag."""
         return [
             f"two series would share the tag {tag.rpartition(' (')[0]!r}, so the one that comes "
             f"from {logged.tag!r} ({logged.kind_name}) is shown as {tag!r}. Rename one of your "

@@ -104,7 +104,7 @@ class Pacer:
         return np.where(incomplete & (first_seen > min(cutoff_of.values())), ALWAYS, horizon)
 
     def may_correct(self, series: Array) -> Array:
-        """Mark the series that have rested since their last correction."""
+        """Mark the series whose last correction is long enough ago to allow another."""
         now = time.monotonic()
         self._rest_until = {n: until for n, until in self._rest_until.items() if until > now}
         return ~np.isin(series, list(self._rest_until))
@@ -119,7 +119,7 @@ class Pacer:
             self._rest_until |= {n: now + count / rate for n, count in counts.items()}
 
     def _cutoffs(self, writers: dict[int, Source], now: float) -> dict[int, float]:
-        """Map each source, in order, to a time: it has had its chance at the steps seen by then."""
+        """Map each source, in order, to a time. Steps first seen by then no longer wait for it."""
         here, cutoffs, heard = processes.machine(), {}, {}
         newest = max(source.files[-1].mtime for source in writers.values())
         for number, source in sorted(writers.items()):

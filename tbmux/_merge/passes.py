@@ -31,7 +31,7 @@ class Staged(NamedTuple):
     corrected: dict[int, int]
     """For each series, how many published steps of its reduction were written again."""
     corrected_items: dict[int, int]
-    """The same for what is no scalar."""
+    """Likewise for the items of series that are not scalars."""
     leaves_more_stale: bool
     refusals: list[str]
 
@@ -41,7 +41,7 @@ def _is_scalar(logged: Series) -> bool:
 
 
 class Pass:
-    """Leaves what has been committed as it is: it changes a draft, or a new generation."""
+    """One pass. It changes only a draft of the state, or a generation that is not committed yet."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Pass:
     def stage(self, timing: Timing, old: Predecessors | None = None) -> Staged:
         """Stage what is new, or with `old`, the whole of a new generation.
 
-        The first may raise RebuildError, before anything is written.
+        Without `old` this may raise RebuildError, before anything is written.
         """
         reader, batch, draft = self._reader, self._batch, self._draft
         if old:
@@ -118,7 +118,7 @@ class Pass:
         return Staged(update, self._naming, *corrected, more_stale, refusals)
 
     def _name(self, work: Work) -> None:
-        """Give new outputs their tags. Raise if a published tag must change hands."""
+        """Give new outputs their tags. Raise RebuildError if one takes a tag that is published."""
         outputs, known, was = work.outputs, self._state.outputs, self._naming
         new = np.flatnonzero(known.find(outputs.series, outputs.rank) < 0)
         outputs.tag_hash[new] = was.hashes(outputs.take(new))
@@ -131,7 +131,7 @@ class Pass:
             self._draft.layouts.is_due = True
 
     def _brings_back_a_tag(self, before: Outputs, outputs: Outputs) -> bool:
-        """Tell whether a tag has got a point that this generation's stream began by cutting.
+        """Tell whether a retired tag, which this generation began by cutting, has a point again.
 
         A running TensorBoard shows it. One that is started later hides it, until a rebuild.
         """

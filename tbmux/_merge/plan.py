@@ -19,7 +19,9 @@ class Pace(NamedTuple):
     """How far each output may go for now."""
 
     horizon: Array
+    """The last step to publish."""
     may_correct: Array
+    """Whether steps that are already published may be published again."""
 
     @classmethod
     def unlimited(cls, outputs: Outputs) -> "Pace":
@@ -129,7 +131,7 @@ def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace
 
 
 def series_with_late_points(changes: Changes, outputs: Outputs) -> Array:
-    """Find where a rank has come to a step for the first time, after its reduction was published.
+    """Return the series in which a rank first reached a step after its reduction was published.
 
     The first points of a resumed rank, or of a writer that was closed, are no sign of that: nothing
     could have known that they would come.

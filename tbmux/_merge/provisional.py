@@ -25,9 +25,9 @@ def is_affordable(spent: int, published: Published) -> bool:
 def complete_blocks(
     selection: Selection, output: Array, count: int, writers: dict[int, Source]
 ) -> Array:
-    """Return for each of `count` outputs the step up to which no block can gain a line.
+    """Return for each of `count` outputs the step up to which its blocks of lines are complete.
 
-    `output` has that of each segment, or -1. A block's step is the time at which it began.
+    `output` has each segment's output, or -1. A block's step is the time at which it began.
     """
     segments = selection.segments
     still_open = selection.where(lambda logged: logged.kind.keeps_all) & (output >= 0)

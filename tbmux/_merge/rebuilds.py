@@ -1,4 +1,4 @@
-"""When to write a new generation, if appending has left the streams less than right."""
+"""When to write a new generation, if the streams hold something that appending cannot mend."""
 
 import shutil
 import time
@@ -50,7 +50,7 @@ def launch_to_clean_after(reader: RunReader, state: StreamState, *, only_once: b
 
 
 class Schedule:
-    """The clock of one merger."""
+    """Decides when a live merge tries a rebuild: once stale points have settled, or to retry."""
 
     def __init__(self) -> None:
         self._first: float | None = None
@@ -58,7 +58,7 @@ class Schedule:
         self._failures = 0
 
     def note(self, *, is_stale: bool, has_more: bool = False) -> None:
-        """Take the news of a pass."""
+        """Learn whether the streams have stale points, and whether a pass has added to them."""
         now = time.monotonic()
         if not is_stale:
             self._first = None

@@ -19,6 +19,7 @@ from tbmux._storage.local import Buffer
 from tbmux._store import ALWAYS, NEVER
 
 _REWIND_ONLY = NEVER - 1
+"""In place of a step: the tag's first point needs a rewind, but there is nothing to cut."""
 
 Sink = Callable[[str, Buffer], None]
 """Takes a sub-run, and the next bytes of its stream."""
@@ -38,7 +39,7 @@ def cut(step: int, tags: Iterable[str]) -> bytes:
 
 
 class Rewinds:
-    """Knows what TensorBoard still has to drop, of each output of one pass."""
+    """Tracks, through one pass, from which step TensorBoard still has to drop each output."""
 
     def __init__(
         self, outputs: Outputs, replaced_from: Array, naming: Naming, sink: Sink, *, inherited: bool

@@ -35,7 +35,7 @@ class Outputs(Table):
     rank: Array = column("i4")
     """A rank, SOLO, REDUCED, LOWEST, HIGHEST, or `EXTRA - rank`."""
     tag_hash: Array = column("u4")
-    """By this, two outputs that would share a tag are found without spelling out all tags."""
+    """Finds outputs that would share a tag, without spelling out all tags. 0 if it is not shown."""
     first_step: Array = column("i8", NEVER)
     """Its lowest valid step in the stream."""
     last_step: Array = column("i8", ALWAYS)
@@ -53,7 +53,7 @@ class Outputs(Table):
     differs_from: Array = column("i8", NEVER)
     """For a scalar's reduction under plain tags: the first step at which the ranks differ."""
     last_checksum: Array = column("u4")
-    """That of the last record, if it is no scalar."""
+    """The checksum of its last record in the stream. Scalars do not keep one."""
 
     def is_pending(self) -> Array:
         """Mark the outputs that a later pass has to come back to."""
@@ -112,7 +112,7 @@ class Layouts(_Typed):
     """Written by `layouts`."""
 
     digests: dict[str, int] = {}
-    """A checksum of each sub-run's."""
+    """A checksum of each sub-run's layout."""
     is_due: bool = False
     provisional_bytes: int = 0
 
@@ -164,7 +164,7 @@ class Update(_Typed):
 
     published: Published
     outputs: Columns
-    """Those that it has worked on, which includes all that were pending."""
+    """The outputs that the pass has worked on, which include all that were pending."""
     generation: Generation | None = None
     """Set in a snapshot, which has all outputs."""
 
@@ -177,7 +177,7 @@ class StreamState:
         self.options = Options.from_json(generation.options).settled()
         self.published, self.outputs = Published(), Outputs()
         self.pending = Outputs()
-        """A copy of the outputs that are."""
+        """A copy of the outputs that a later pass has to come back to."""
         self.has_stale_points = False
 
     @classmethod
@@ -209,7 +209,7 @@ class StreamState:
         return packing.pack(Update(self.published, self.outputs.columns(), self.generation))
 
     def differs_from(self, update: Update) -> bool:
-        """Tell whether a pass that had no new points has still got somewhere."""
+        """Tell whether a pass that had no new points has still changed something worth saving."""
         before, after = self.published, update.published
         return (
             bool(after.files.steps)
@@ -222,7 +222,7 @@ class StreamState:
         return bool(len(self.pending)) or self.published.layouts.is_due
 
     def waits_for_a_rank(self) -> bool:
-        """Tell whether a reduction is owed."""
+        """Tell whether some steps of a reduction are held back for a rank that lags."""
         return bool((self.pending.owed_from[self.pending.rank == REDUCED] != NEVER).any())
 
     def needs_rebuild(self) -> bool:

@@ -33,7 +33,7 @@ _COLUMNS = {
 
 
 def upgraded_state(content: bytes) -> StreamState:
-    """Raises ValueError if the content is damaged."""
+    """Return the state in the first release's state file. Raises ValueError if it is damaged."""
     with first_state.opened(content) as (saved, arrays):
         old, catalog = saved["owner"], Catalog()
         for series in saved["series"]:

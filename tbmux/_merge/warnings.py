@@ -39,7 +39,7 @@ def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
 
 
 def missing_ranks(sources: list[Source]) -> list[int]:
-    """Return the ranks of the latest launch that have never written."""
+    """Return the ranks below the latest launch's world size that have no file from any launch."""
     world_size = max(sources, key=Source.recency).header.world_size or 0
     return sorted(set(range(min(world_size, MAX_WORLD_SIZE))) - {s.header.rank for s in sources})
 

@@ -47,14 +47,14 @@ class Unsaved:
         self.segment_count, self.described_count = len(index.segments), len(index.catalog.described)
         self.order, self.spans = index.order, index.spans
         self.segments = Segments()
-        """Those that have changed since."""
+        """The segments that have changed since, with the values that they had then."""
         self.preemptions: dict[int, Preemptions] = {}
-        """Likewise. A segment that had none then does not look here."""
+        """Likewise their preemptions. The entry of a segment that had none then is never read."""
 
         self.files: set[File] = set()
-        """Those that are new or have changed. A source changes only with one of its files."""
+        """The files that are new or have changed. A source changes only with one of its files."""
         self.begun: list[File] = []
-        """Those whose first points have been read."""
+        """The files whose first points have been read."""
         self.reopened: set[int] = set()
         """The sources that had closed, and have logged again."""
 
@@ -72,7 +72,7 @@ class Index:
         self.order = launches.order_of([])
         self.unsaved = Unsaved(self)
         self.troubles = 0
-        """Rises whenever there may be something else to warn of."""
+        """A counter that rises whenever the warnings about the inputs may have changed."""
         self._gone: tuple[int, list[File]] = -1, []
         self._of_this_thread = threading.local()
         # Since `end_round` and `end_refresh`:
@@ -228,6 +228,7 @@ class Index:
             segments.peak_step[rows[rises]] = steps[at[at.searchsorted(first[rises])]]
 
     def _reach(self, source: Source, position: int) -> None:
+        """Move a source's `last_point` on, and note the files that have had their first points."""
         (was, _), (part, _) = notes.locate(source.last_point), notes.locate(position)
         if part > was:
             self.unsaved.begun += source.files[source.index_of(was + 1) : source.index_of(part + 1)]
@@ -280,7 +281,7 @@ class Index:
             self.spans, self._round = seek.extended(self.spans, seek.joined(self._round)), []
 
     def end_refresh(self, moved: list[int]) -> None:
-        """Draw the conclusions, after the `moved` sources have been read further."""
+        """Work out what is replaced now that the `moved` sources have been read further."""
         self._apply_launches(moved)
         if self._end_lower:
             segments, count = self.segments, len(self.catalog.series)
@@ -298,6 +299,7 @@ class Index:
         return marks
 
     def _apply_launches(self, moved: list[int]) -> None:
+        """Put the sources in order again if need be, and update `replaced_from` to match."""
         sources, old = self.sources, self.order
         stale = self._order_is_stale or any(sources[number].superseded for number in moved)
         new = range(len(old.places), len(sources))
@@ -312,7 +314,7 @@ class Index:
             self._replace(rows[self.catalog.where(self.segments.series[rows], _is_replaceable)])
 
     def mark_superseded(self) -> None:
-        """Tell each source what the order says of it."""
+        """Set each source's `superseded` from the order."""
         for source, superseded in zip(self.sources, self.order.superseded().tolist(), strict=True):
             source.superseded = superseded
 

@@ -39,11 +39,11 @@ class Places(Table):
     place: Array = column("i4")
     """0 for its rank's first attempt, and so on."""
     successor: Array = column("i4", NO_PLACE)
-    """From this place on, attempts replace it, unless they are workers."""
+    """The place of the first attempt that replaces it. So do all later ones that are no workers."""
     next_job: Array = column("i4", NO_PLACE)
     """The first such place that another job has. From there on, workers and purges count too."""
     compared: Array = column("?")
-    """Whether it was compared with a later attempt, so that more news of it can change this."""
+    """Whether it was compared with a later attempt. If so, its later notes can change the order."""
     attempts_after: Array = column("i4")
 
 
@@ -55,7 +55,7 @@ class Order:
     ) -> None:
         self.places = places
         self.successions = successions
-        """Pairs of an earlier and a later launch. A launch is `earlier` before it is `later`."""
+        """Pairs of an earlier and a later launch, sorted so that the latest launches come first."""
         self.rivals = rivals
         """Pairs of sources that claimed one rank at once."""
         self._workers: dict[tuple[str, int, int, str], int] | None = None

@@ -95,7 +95,7 @@ class Options:
         return "none" if self.plain_tags else "all"
 
     def settled(self, *, plain_by_default: bool = False) -> "Options":
-        """Leave nothing open. Options that are then equal give the same stream."""
+        """Fill in the defaults. Options that are then equal give the same stream."""
         plain = plain_by_default if self.plain_tags is None else bool(self.plain_tags)
         chosen = dataclasses.replace(self, plain_tags=plain)
         return dataclasses.replace(chosen, ranks=chosen.own_curves)

@@ -131,7 +131,7 @@ class MediaKey(NamedTuple):
 
     series: Series
     sub_run: str
-    """That of its source."""
+    """The sub-run of its source, which need not be that of its series."""
     source_id: str
     position: int
 

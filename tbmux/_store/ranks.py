@@ -71,7 +71,7 @@ class RankState:
     silence: float = 0.0
     """The seconds since it last wrote anything, even a heartbeat."""
     has_said_goodbye: bool = False
-    """Whether its file ends properly, be that in a crash."""
+    """Whether its file has an `end` note, even that of a crash. A killed rank leaves none."""
     is_elsewhere: bool = False
     """Whether it is on another host, so that only its silence says that it is dead."""
 

@@ -56,7 +56,7 @@ class RunReader:
     """
 
     def __init__(self, inventory: Inventory, saved: Sequence[bytes] = ()) -> None:
-        """Go on from what `snapshot` and `unsaved` returned. Raises ValueError if that is bad."""
+        """`saved` holds a `snapshot` and each `unsaved` since. Raises ValueError if damaged."""
         reuse_freed_memory()
         self.run, self.inventory = inventory.run, inventory
         self.has_restarted = False

@@ -16,7 +16,10 @@ from tbmux._store.points import NEVER
 def replaced_from(
     order: Order, source: Array, series: Array, min_step: Array, purges: Mapping[int, int]
 ) -> Array:
-    """Answer for all segments of some series. `purges` has each source's `purge_step`."""
+    """Return the step from which each segment is replaced, or NEVER.
+
+    The arrays run along all segments of some series. `purges` has each source's `purge_step`.
+    """
     places = order.places
     purgers, purge_steps = np.array([*purges.items()], np.int64).reshape(-1, 2).T
     rank, place, main = places.rank[source], places.place[source], ~places.worker[source]

@@ -64,7 +64,11 @@ def lowered(spans: Sequence[Span], max_steps: Array) -> list[Span]:
 
 
 def starts(spans: Sequence[Span], source: Array, series: Array, step: Array) -> Array:
-    """Return for each segment a position before which it has no valid point from `step` on."""
+    """Return for each segment where to start reading, to find its valid points from `step` on.
+
+    That is where its source begins in the first span in which its series reaches that step, or
+    NEVER if there is no such span.
+    """
     numbers, which = np.unique(series, return_inverse=True)
     lowest = least_by(which, step, len(numbers), NEVER)
     found = np.full(len(step), NEVER)

@@ -120,7 +120,7 @@ def walk_file(path: str, offset: int, size: int, budget: int) -> Iterator[Slice 
 
 
 def checksum(path: str, start: int, end: int) -> int:
-    """Sum up a range of bytes, so that a later change to them shows."""
+    """Return the checksum of a range of bytes, so that a later change to them shows."""
     total = 0
     for chunk in storage.chunks(storage.Entry(path, end, 0.0), start):
         total = zlib.crc32(chunk, total)

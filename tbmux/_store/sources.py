@@ -53,7 +53,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     """Where its series go, relative to the merged run."""
     foreign: bool = False
     seen: str = ""
-    """The header's, as one string, since a long job's dicts would be slow to load."""
+    """The header's `seen` as one string, since a long job's dicts would be slow to load."""
     files: list[File] = []
     """In the order of their parts."""
     cursor: int = 0
@@ -106,7 +106,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         return self.turn, not self.foreign, header.sequence, header.started, header.id
 
     def recency(self) -> tuple[bool, bool, bool, float, int]:
-        """Of several sources, the greatest by this key speaks best for the job as it is now."""
+        """Return a sort key: the greatest is the latest launch's, and no worker if possible."""
         header = self.header
         return (
             not self.superseded,

@@ -47,7 +47,7 @@ class Request(NamedTuple):
     shown_as: Array
     """The points that share this key and a step become one."""
     keeps_all: Array
-    """Marks the segments for which that is not so."""
+    """Marks the segments whose points at one step all stay, as printed lines do."""
 
 
 def next_piece(source: Source, at: int, budget: int, *, skim: bool) -> tuple[Piece | None, int]:

@@ -28,7 +28,7 @@ _QUIET_SECONDS, _QUIET_UPLOAD_SECONDS = 60.0, 900.0
 
 
 class Tracker:
-    """Any method may raise OutdatedError."""
+    """Follows the files of one index. Any method may raise OutdatedError."""
 
     def __init__(
         self, index: Index, inventory: Inventory, has_waited: Callable[[str, int], bool]
@@ -258,7 +258,7 @@ class Tracker:
 
 
 def fingerprint_at(path: str, end: int) -> int:
-    """Sum up the last bytes before `end`."""
+    """Return the checksum of the last bytes before `end`, for `File.fingerprint`."""
     return slices.checksum(path, max(end - FINGERPRINT_BYTES, 0), end)
 
 

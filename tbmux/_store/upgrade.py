@@ -27,7 +27,7 @@ _DROPPED = {"changed", "fresh_low", "fresh_position", "settled_last"}
 
 
 def upgraded_index(content: bytes) -> Index:
-    """Raises ValueError if the content is damaged."""
+    """Return the index in the first release's state file. Raises ValueError if it is damaged."""
     index = Index()
     with first_state.opened(content) as (saved, arrays):
         for series in saved["series"]:
