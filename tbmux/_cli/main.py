@@ -54,14 +54,14 @@ class _Command(click.Command):
 def main(context: click.Context) -> None:
     """Show what every rank of a PyTorch job logs in one TensorBoard run."""
     # Nothing here needs BLAS, whose threads take a tenth of a second to start on a large host.
-    if context.invoked_subcommand != "run":  # whose job does
+    if context.invoked_subcommand != "run":  # the job inherits the environment, and needs BLAS
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def _interrupt_on_signals() -> None:
-    """Stop a command that runs on and on in the same way for SIGTERM as for Ctrl-C."""
+    """Have SIGTERM stop `--follow` and `--watch` as Ctrl-C does."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
 

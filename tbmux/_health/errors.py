@@ -21,7 +21,7 @@ def cause_of(error: BaseException | None) -> BaseException | None:
 
 
 def describe(error: BaseException) -> Error:
-    """Never raises."""
+    """Return what is recorded of an exception. This never raises."""
     name = type(error).__name__
     try:
         text = "".join(traceback.format_exception(error))
@@ -42,7 +42,7 @@ def describe(error: BaseException) -> Error:
 
 
 def _stack_of(error: BaseException) -> list[Frame]:
-    """An exception that is still on its way has only the calls that it has left so far."""
+    """Return the whole stack. A traceback lacks the callers of the code that has caught it."""
     calls = [*traceback.walk_tb(error.__traceback__)]
     callers = stacks.stack_of(calls[0][0].f_back) if calls else []
     return callers + [

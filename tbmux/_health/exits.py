@@ -1,7 +1,8 @@
 """Learn the status that `sys.exit` ends the process with, which Python tells no exit hook.
 
-The `SystemExit` is given a witness, which dies with it. If the program catches the exception, that
-happens while some Python function is running. If it ends the process, none is running any more.
+An object, the *witness*, is attached to the `SystemExit`, and so is finalised with it. If the
+program catches the exception, some Python function is running at that moment. If the exception ends
+the process, none is, and the witness then saves the status.
 """
 
 import functools
@@ -33,7 +34,10 @@ def failure() -> Any:
 
 
 def _witness_for(request: SystemExit) -> _Witness | None:
-    if not sys.modules.keys() & {"tbmux._record.lifetime", "tbmux._run.startup"}:  # nobody asks
+    if not sys.modules.keys() & {
+        "tbmux._record.lifetime",
+        "tbmux._run.startup",
+    }:  # nothing is recorded
         return None
     from tbmux._health import errors, stacks
 

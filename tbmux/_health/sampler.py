@@ -33,7 +33,7 @@ class _Latest(NamedTuple):
 
 
 class Sampler:
-    """One for a process. Its thread owns it, and others only call the public methods."""
+    """Samples one process. Its thread owns it, and others only call the public methods."""
 
     def __init__(self) -> None:
         self._users: set[object] = set()
@@ -42,7 +42,7 @@ class Sampler:
         self._mark: Callable[..., None] | None = None
         self._visit = 0
         self.last_collective = 0.0
-        """When the main thread was last seen to have entered one, on the monotonic clock."""
+        """When the main thread was last seen to enter a collective, on the monotonic clock."""
         self._dice = random.Random()  # a fixed period could fall into step with training
         self._process: psutil.Process | None = None
         self._cpu: tuple[float, float, float | None] = time.process_time(), time.monotonic(), None
@@ -69,7 +69,7 @@ class Sampler:
         return time.monotonic() - latest.since if (latest := self._latest) else 0.0
 
     def health(self) -> Health | None:
-        """Sum up, once there is a sample."""
+        """Sum up the last minute, or return None before the first sample."""
         if (latest := self._latest) is None:
             return None
         samples = self._samples.copy()
@@ -140,5 +140,5 @@ def _sampler_of(pid: int) -> Sampler:  # noqa: ARG001
 
 
 def sampler() -> Sampler:
-    """Return this process's."""
+    """Return this process's sampler. A forked child gets a new one."""
     return _sampler_of(os.getpid())

@@ -93,7 +93,7 @@ def _in_torch(file: str) -> str:
 
 
 def innermost_own(stack: Sequence[Frame]) -> int:
-    """Return where in a stack the user's code ends, or for an installed program a library's."""
+    """Return the index of the user's innermost call or, failing that, of a library's."""
     return max(range(len(stack)), key=lambda at: (_ownership(stack[at].file), at))
 
 
@@ -117,7 +117,7 @@ def _wait_in(frame: Frame, *, is_innermost: bool) -> tuple[Wait, str] | None:
 
 
 def place_of(stack: Sequence[Frame]) -> Place:
-    """Sum up a stack, which must not be empty."""
+    """Return the user's line in a stack, and what it waits for. The stack must not be empty."""
     own = innermost_own(stack)
     for at in range(own + 1, len(stack)):
         if found := _wait_in(stack[at], is_innermost=at == len(stack) - 1):

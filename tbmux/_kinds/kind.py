@@ -23,7 +23,7 @@ class Logged(NamedTuple):
     """An index into `names`. This and the others run along the points."""
     steps: Array
     values: Array
-    """For what is no scalar, a checksum of its content."""
+    """A scalar's value, or a checksum of any other point's content."""
     joins: Array
     """Whether a point adds to the one before it at its step."""
 
@@ -64,7 +64,7 @@ class Summand(NamedTuple):
 
     data: Any
     pool: Hashable = None
-    """Only those that agree in this can be added up."""
+    """Only summands with an equal `pool` can be added up."""
 
 
 class Kind:
@@ -83,13 +83,13 @@ class Kind:
     keeps_all = False
     """Whether all its points at one step are shown together. Otherwise the last one counts."""
     can_be_cut = False
-    """Whether TensorBoard bears it that points are dropped with no new one in their place."""
+    """Whether TensorBoard still works after points are dropped with no new one in their place."""
     in_side_files = False
     """Whether TensorBoard reads it from files of its own, and not from the stream."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        """That of the TensorBoard plugin that shows it, or one of tbmux's own."""
+        """The name of the TensorBoard plugin that shows it, or one of tbmux's own."""
 
     def for_rank(self, text: str, rank: int) -> str:
         """Name one rank's series, unless the user has chosen another tag format."""

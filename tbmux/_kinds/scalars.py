@@ -33,7 +33,7 @@ SCALARS = _Scalars("scalars")
 
 
 class Key(NamedTuple):
-    """Stands for the tag of a scalar that has more to say than its tag."""
+    """Takes the place of the tag in the queue, for a scalar that was logged with options."""
 
     tag: str
     run: str = ""

@@ -36,7 +36,7 @@ def merge(
         rebuild: Write the stream again from the rank files.
         tag_format: How to name each rank's series, such as `"rank{rank}/{tag}"`, or `"default"`.
         ranks: The ranks that get scalar series of their own, such as `"0-7,12"`, `"none"` or
-            `"all"`. This and `tag_format` are saved with the run.
+            `"all"`, or `"default"`. This and `tag_format` are saved with the run.
         each_file: Take each of the other writers' files for a rank.
         plain_tags: Show the tags that the script would have on one GPU, or go back. This is saved
             with the run, and wins over what the writers ask for.

@@ -148,7 +148,7 @@ class AutoMerge:
                 marker.remove()
 
     def _fail(self, cause: object) -> None:
-        """Try again, ever more rarely. One failure is no news: `.tbmux` may just have gone."""
+        """Try again, ever more rarely. Warn at the second failure: `.tbmux` may just be deleted."""
         self._failures += 1
         pause = _CHECK_SECONDS * 2 ** min(self._failures - 1, 16)
         self._next_check = time.monotonic() + min(pause, _MAX_RETRY_SECONDS)

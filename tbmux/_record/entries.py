@@ -63,7 +63,7 @@ class Declaration(Barrier):
 
 @dataclass(eq=False)
 class Flush(Barrier):
-    """A caller's wish to know when all before it is stored. The store thread answers it."""
+    """A request to store all before it. The store thread sets the flags and rings the bell."""
 
     asked_at: float = field(default_factory=time.monotonic)
     bell: Bell = field(default_factory=Bell)

@@ -115,7 +115,7 @@ class WriterHandle(Handle):
                 lifetime.run_at(self.path).catch_up()
 
     def declare(self, note: Note) -> None:
-        """Add to the notes."""
+        """Add a note that each process writes once, and write it now if this one is logging."""
         self._notes += (note,)
         if recorder := self.recorder:
             recorder.declare(note)

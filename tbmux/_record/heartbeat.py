@@ -36,7 +36,7 @@ class Heartbeat:
                 self._health_at = time.monotonic() + self._health_pause
 
     def end(self) -> Note:
-        """Undo `begin`, and return the last word on health, unless the writer closes often."""
+        """Undo `begin`, and return a last note on health. Frequent closes get one in 15 s."""
         if self.sampler is None:
             return {}
         self.sampler.stop(self)
@@ -69,7 +69,7 @@ class Heartbeat:
         return note | health
 
     def _health_if_due(self, now: float) -> Note:
-        """A young job reports more often, so that a short one has something to show."""
+        """Return a note if one is due. They come sooner at first, so that a short job has some."""
         if self.sampler is None or now < self._health_at:
             return {}
         self._health_pause = min(max(2 * self._health_pause, 2), HEALTH_SECONDS)

@@ -62,7 +62,7 @@ def register(user: User, path: str) -> None:
 
 
 def users() -> list[User]:
-    """Return those that have registered and still exist."""
+    """Return the writers and loggers that have registered and still exist."""
     return [user for reference in _users.copy() if (user := reference()) is not None]
 
 

@@ -5,6 +5,7 @@ MEDIA_BYTES = 128 * 2**20
 RESERVE_BYTES = 32 * 2**20
 """Further room for what is small and must not wait behind media: scalars, lines and notes."""
 SMALL_BYTES = 2**12
+"""An item of up to this size may use the reserve."""
 
 STALL_SECONDS = 15.0
 """Once storage has made no progress for this long, nobody waits for it."""

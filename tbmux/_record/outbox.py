@@ -64,7 +64,7 @@ class Outbox:
         self.made_progress()
 
     def made_progress(self) -> None:
-        """Restart the clock of those who wait."""
+        """Clear any failure, and restart the deadline of callers that wait for storage."""
         self.failure, self.progress_at = None, time.monotonic()
 
     def _next_batch(self) -> _Batch:

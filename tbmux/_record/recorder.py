@@ -43,7 +43,7 @@ class Recorder:
         self.writers = Writers()
         self.auto_merge = False
         self.after_exit: str | None = None
-        """Set once the process is exiting: there is no later, so each call stores its data."""
+        """Why the process ends, once it is exiting. From then on, each call stores its own data."""
         self.has_failed = False
         """Whether an exception has closed a writer, or is ending the process."""
         self.error: Error | None = None
@@ -67,7 +67,7 @@ class Recorder:
         """The tags whose hidden points are nothing to warn of."""
         self._slots = self._storer.inbox.slots
         self._room = 0
-        """While the inbox has fewer slots than this, a scalar fits without a look at the bound."""
+        """While the inbox has fewer slots than this, a scalar is added without a memory check."""
         self._needs_no_waking = False
         """Set by the store thread while it takes turns on its own clock and the rank is certain."""
 
@@ -232,7 +232,7 @@ class Recorder:
         self._waiter.wake()
 
     def _make_room_for_scalars(self) -> bool:
-        """Look at the bound once for many scalars."""
+        """Check the memory bound, and set `_room` so that the next many scalars need no check."""
         if len(self._slots) >= _BURST_SLOTS and self._room and self._waiter.may_wait():
             # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
             # each of numpy's calls. Stand back for as long as it needs to pack.

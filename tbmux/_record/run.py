@@ -24,7 +24,7 @@ _CATCH_UP_WAIT_SECONDS = 2.0
 
 @dataclass
 class _Finish:
-    """A caller's wish that the keep thread take this process out of the automatic merge."""
+    """A request that the keep thread take this process out of the automatic merge."""
 
     deadline: float
     merge: bool
@@ -33,7 +33,7 @@ class _Finish:
 
 
 class Run:
-    """The methods whose names have no underscore are safe to call from anywhere."""
+    """This process's part in one run. Its public methods are safe to call from anywhere."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -42,7 +42,7 @@ class Run:
         self._recorders: dict[object, Recorder] = {}
         self._finishes: deque[_Finish] = deque()
         self._catch_ups: deque[tuple[float, threads.Bell]] = deque()
-        """Each is a caller's wish to see the stream up to date, with its deadline."""
+        """Each is a request to bring the stream up to date, with its deadline."""
         self._began, self._catch_up_seconds = time.monotonic(), 0.0
         self._worker = threads.Worker("keep", self._turn)
         self._warn = Warnings(threads.warn).once
@@ -75,7 +75,7 @@ class Run:
         allowed = _FREE_CATCH_UP_SECONDS + _CATCH_UP_SHARE * (now - self._began)
         if self._catch_up_seconds >= allowed or storage.is_url(self.path) or not threads.may_wait():
             return
-        # A pass that is cut short has been paid for in vain, so the last one may overdraw.
+        # A pass that is cut short is wasted, so the last one may go over the budget.
         seconds = min(max(allowed - self._catch_up_seconds, _CATCH_UP_WAIT_SECONDS), STALL_SECONDS)
         done = threads.Bell()
         self._catch_ups.append((now + seconds, done))

@@ -25,9 +25,9 @@ class Sink(abc.ABC):
 
     is_remote: bool
     batch_bytes: int
-    """This much is worth a write of its own."""
+    """Once this much is waiting, it is written at once."""
     batch_seconds: float
-    """Less than that waits for this long."""
+    """The longest that less than `batch_bytes` waits to be written."""
 
     def __init__(self, identity: Identity, losses: Losses) -> None:
         self.identity, self._run, self._losses = identity, identity.request.run, losses
@@ -66,7 +66,7 @@ class Sink(abc.ABC):
 
     @abc.abstractmethod
     def sync(self) -> None:
-        """Push what has been written to the disk, and so to other hosts. The keep thread may."""
+        """Push what is written to the disk, and so to other hosts. The keep thread calls this."""
 
     @abc.abstractmethod
     def abandon(self) -> None:

@@ -158,7 +158,7 @@ class Storer:
         return full or time.monotonic() >= self._write_at
 
     def _answer(self) -> None:
-        """A flush is content with a try. A close goes on waiting for a try that succeeds."""
+        """Wake the callers. A flush returns after one try to store; a close waits for a success."""
         for flush in self._flushes:
             flush.tried, flush.stored = True, not self.outbox and self.sequencer.overdue() is None
             flush.bell.ring()

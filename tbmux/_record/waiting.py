@@ -19,7 +19,7 @@ class Waiter:
     def __init__(self, storer: Storer, worker: threads.Worker) -> None:
         self._storer, self._worker = storer, worker
         self._pid = os.getpid()
-        self._given_up_on: float | None = None  # the time of the last progress, when someone did
+        self._given_up_on: float | None = None  # `progress_at`, as of the last wait that gave up
 
     def wake(self) -> None:
         """Have the store thread take a turn."""

@@ -29,7 +29,7 @@ class Writers:
         self._references.discard(weakref.ref(writer))
 
     def have_been_collected(self) -> bool:
-        """Say True, once, when it is time to close in their place. Only the store thread asks."""
+        """Return True once, `ORPHAN_SECONDS` after the last was collected. For the store thread."""
         collected = {reference for reference in self._references.copy() if reference() is None}
         self._references -= collected
         if self:

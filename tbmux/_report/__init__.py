@@ -1,1 +1,1 @@
-"""Answer questions about a run from its rank files: status, logs and export."""
+"""Answer questions about a run from its rank files: status, its findings, and export."""

@@ -6,7 +6,8 @@ it starts. That calls `startup.begin`.
 
 DIRECTORY_VARIABLE = "TBMUX_RUN_DIR"
 PARENT_VARIABLE = "TBMUX_RUN_PARENT"
-"""The rank variables of the parent, or `A_RANK`. It tells a helper that it is one."""
+"""The parent's rank variables, or `A_RANK`. A process that finds its own here, or `A_RANK`, was
+started by a rank or by the job's script, and has no rank from a launcher."""
 A_RANK = "a rank"
 BEGAN_VARIABLE = "TBMUX_RUN_BEGAN"
 """The time at which the command began."""

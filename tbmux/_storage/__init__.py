@@ -1,4 +1,4 @@
-"""The one place that touches a file system or an object store.
+"""Access to file systems and object stores.
 
 The functions here read from either. Whatever fails raises OSError.
 """

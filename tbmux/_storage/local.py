@@ -41,7 +41,7 @@ class Listing(NamedTuple):
     """The paths directly in a directory."""
 
     files: dict[str, Entry | None]
-    """An object store tells their sizes too."""
+    """An object store's listing gives each file's `Entry`. That of a directory gives None."""
     directories: list[str]
 
 
@@ -82,7 +82,7 @@ def fresh_stat(path: str) -> Entry:
 
 
 def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
-    """Do `fresh_stat` and `read` with one open. The bytes do not go past the size that is told."""
+    """Do `fresh_stat` and `read` with one open. The bytes end at or before the entry's size."""
     with _opened(path, os.O_RDONLY) as descriptor:
         info = os.fstat(descriptor)
         size = min(size, info.st_size - offset)
@@ -257,7 +257,7 @@ def replace(path: str, data: bytes, drafts: str | None = None) -> None:
 
 
 def replace_in_run(run: str, relative: str, data: bytes) -> None:
-    """Do `replace`, with the draft among the run's other passing files."""
+    """Do `replace`, with the draft in the run's directory for temporary files."""
     make_inside(run, SCRATCH)
     replace(f"{run}/{relative}", data, f"{run}/{SCRATCH}")
 

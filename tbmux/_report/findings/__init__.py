@@ -1,6 +1,6 @@
 """Which rank is wrong, and why. Each module looks for one kind of trouble.
 
-A false alarm costs as much trust as a miss, so each begins with what it must not take for trouble.
+A false alarm costs as much trust as a miss, so each module's docstring says what is no trouble.
 """
 
 from tbmux._report.findings import (
@@ -25,7 +25,7 @@ _EXPLAINS = {
     "diverged": {"outlier"},
     "slow": {"outlier"},
 }
-"""A rank with a finding of one kind gets none of these."""
+"""For a kind of finding, the kinds that it explains. The same rank does not get those too."""
 
 
 def find(reader: RunReader, ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:

@@ -49,7 +49,7 @@ def _step(ranks: list[RankState]) -> int | None:
 
 
 def _with_errors(failed: list[RankState], everyone: list[RankState]) -> list[Finding]:
-    """Of ranks with errors of their own, those that had got least far came first."""
+    """Report the failed ranks that are at the lowest step, which are taken to have failed first."""
     first = _step(failed)
     alike: dict[tuple[str, str], list[RankState]] = defaultdict(list)
     for rank in failed:

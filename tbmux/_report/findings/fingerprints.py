@@ -59,7 +59,7 @@ def _twins(step: _Step) -> set[frozenset[int]]:
 def _since(
     selection: Selection, ranks: list[int], last: int, holds: Callable[[_Step], object]
 ) -> int:
-    """Find by halving where something began that holds of two ranks at a `last` step."""
+    """Bisect for the step from which `holds` is true of two ranks, as it is at step `last`."""
     pair = selection.take(np.isin(selection.rank, ranks))
     steps = _steps(pair, pair.points())
     numbers = [step for step in steps if step <= last]

@@ -81,7 +81,7 @@ def _what_it_does(ranks: list[RankState], waiting: list[RankState]) -> str:
 
 
 def _sides(ranks: list[RankState]) -> tuple[list[RankState], list[RankState]]:
-    """Return those that wait, and those for which they do."""
+    """Return the ranks that wait, and the ranks that they wait for."""
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
     freshest = [min(present, key=lambda rank: rank.silence)] if present else []
     waiting = [rank for rank in present if is_waiting(rank) and not _is_frozen(rank, freshest)]

@@ -25,6 +25,7 @@ class _Beginning(NamedTuple):
 
 
 def _lasting(reader: RunReader) -> _Beginning | None:
+    """Of the series that end in values which are not finite, find where those began first."""
     everything = reader.select(lambda logged: logged.kind is SCALARS)
     segments = everything.segments
     is_bad = ~np.isfinite(segments.last_value) & (segments.last_step < segments.replaced_from)

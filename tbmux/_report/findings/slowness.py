@@ -32,9 +32,10 @@ class _Waiting(NamedTuple):
 
     share: float
     samples: int
-    """Those in the waits."""
+    """How many samples fell in those waits."""
     waits: int
     of: int
+    """How many samples there are in all."""
 
     @classmethod
     def of_rank(cls, health: Health) -> "_Waiting":
@@ -45,7 +46,11 @@ class _Waiting(NamedTuple):
         return cls(min(samples / total, 1), samples, int(counts[kept].sum()), total)
 
     def is_well_below(self, others: "_Waiting") -> bool:
-        """Ranks may have begun to record at different times, so both share and count must be."""
+        """Tell whether this rank waits far less than `others`, beyond what chance explains.
+
+        Ranks may have begun to record at different times, so that must hold both for the share of
+        its samples and for their number.
+        """
         less = min(
             others.share - self.share, (others.samples - self.samples) / max(others.of, self.of)
         )
