@@ -47,8 +47,8 @@ def serve():
     """Start real TensorBoard servers: `serve(logdir)` gives one for each loader."""
     started = []
 
-    def start(logdir, loaders=tensorboard.LOADERS):
-        servers = [tensorboard.Server(logdir, loader) for loader in loaders]
+    def start(logdir, loaders=tensorboard.LOADERS, *flags):
+        servers = [tensorboard.Server(logdir, loader, *flags) for loader in loaders]
         started.extend(servers)
         return servers
 

@@ -5,14 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import new_page
+from tests.support.browser import PLAY, new_page
 from tests.support.processes import EXAMPLES, eventually, execute, torchrun
-
-PLAY = """async (audio) => {
-    await audio.play();
-    await new Promise((done) => audio.addEventListener("ended", done));
-    return audio.currentTime;
-}"""
 
 
 def test_a_browser_plays_the_clips_of_all_four_ranks_and_draws_the_bands(run, serve):

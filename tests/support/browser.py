@@ -10,6 +10,12 @@ from playwright.sync_api import sync_playwright
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync", "--disable-3d-apis"]
 
+PLAY = """async (audio) => {
+    await audio.play();
+    await new Promise((done) => audio.addEventListener("ended", done));
+    return audio.currentTime;
+}"""
+
 
 @contextlib.contextmanager
 def new_page(**options):

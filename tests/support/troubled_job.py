@@ -47,8 +47,11 @@ def print_line(file, when, text, level=20):
     return file
 
 
-def troubled_job(run, ranks, steps=600, *, more_tags=0, has_media=True):
-    """Write a job that has just ended, a step a second, on hosts of four or eight ranks."""
+def troubled_job(run, ranks, steps=600, *, more_tags=0, has_media=True, nan_at=None):
+    """Write a job that has just ended, a step a second, on hosts of four or eight ranks.
+
+    `nan_at` is the rank and the step of a loss that is NaN.
+    """
     who = Culprits(ranks * 5 // 8, steps * 2 // 3 + 1, ranks // 4, ranks - 1)
     began, encoder = time.time() - steps, ScalarEncoder()
     for rank in range(ranks):
@@ -61,6 +64,8 @@ def troubled_job(run, ranks, steps=600, *, more_tags=0, has_media=True):
         }
         tags["loss"][who.spike_step] *= 200 if rank == who.spiking else 1
         tags["grad_norm"] *= np.clip(12 * at / steps - 5, 1, 5) if rank == who.drifting else 1
+        if nan_at and rank == nan_at[0]:
+            tags["loss"][nan_at[1]] = np.nan
         rows = np.stack(list(tags.values()), axis=1).tolist()
         host = f"node{rank // (8 if ranks > 8 else 4)}"
         file = RankFile(run, rank, world_size=ranks, host=host, started=began)

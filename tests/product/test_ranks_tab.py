@@ -1,0 +1,225 @@
+"""The Ranks tab, in a real TensorBoard and a real browser."""
+
+import math
+import re
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+import tbmux
+from tests.support.browser import PLAY
+from tests.support.processes import background, eventually, script, torchrun
+from tests.support.ranks import RankFile, stock
+from tests.support.ranks_tab import ranks_tab
+from tests.support.simulated_jobs import simulate
+from tests.support.troubled_job import (
+    MEDIA_STEPS,
+    clip,
+    clip_seconds,
+    print_line,
+    troubled_job,
+)
+
+SEEK = """async (audio) => {
+    audio.currentTime = 0.1;
+    await new Promise((done) => audio.addEventListener("seeked", done));
+    return audio.currentTime;
+}"""
+
+
+@pytest.mark.parametrize("setup", ["rust", "python", "logdir_spec", "path_prefix"])
+def test_the_three_culprits_are_found_and_a_dropped_clip_is_heard(tmp_path, run, serve, setup):
+    who = troubled_job(run, 8)
+    tbmux.merge(run, ranks="none")
+    logdir, loader, *flags = {
+        "rust": [tmp_path, "rust"],
+        "python": [tmp_path, "python"],
+        "logdir_spec": [None, "python", f"--logdir_spec=speech:{tmp_path}"],
+        "path_prefix": [tmp_path, "rust", "--path_prefix=/a/b"],
+    }[setup]
+    [server] = serve(logdir, [loader], "--samples_per_plugin=", *flags)
+    name = "speech/run" if setup == "logdir_spec" else "run"
+
+    def sampled_steps():
+        steps = [
+            clip["step"] for clip in server.get("audio/audio", run=name, tag="generated/rank1")
+        ]
+        assert (len(steps), steps[-1:]) == (10, [MEDIA_STEPS[-1]])
+        return steps
+
+    dropped = min({*MEDIA_STEPS} - {*eventually(sampled_steps)})
+
+    with ranks_tab(server) as tab:
+        expect(tab.field("Run")).to_have_value(name)
+        for words, tag, rank in [
+            ("straggler", "time/data", who.slow),
+            ("far from the others", "grad_norm", who.drifting),
+            ("spiked", "loss", who.spiking),
+        ]:
+            tab.open("Overview")
+            tab.frame.get_by_role("listitem").filter(has_text=words).get_by_role("button").click()
+            expect(tab.frame.get_by_role("heading")).to_have_text(tag)
+            expect(tab.frame.locator(".marks button")).to_have_text([re.compile(f"Rank {rank}:")])
+            expect(tab.frame.locator(".legend")).to_contain_text(f"Rank {rank}")
+        tab.says(f"at step {who.spike_step}")
+
+        tab.open("Media")
+        tab.field("Step").fill(str(MEDIA_STEPS.index(dropped)))
+        tab.says(f"Step {dropped} (")
+        for rank in (1, 2):
+            audio = tab.frame.locator("figure", has_text=f"Ranks {rank}, {rank + 4}").locator(
+                "audio"
+            )
+            assert audio.evaluate(PLAY) == pytest.approx(clip_seconds(rank, dropped), abs=0.002)
+        assert audio.evaluate(SEEK) == pytest.approx(0.1)
+
+
+def test_a_spike_on_one_of_1024_ranks_is_seen_hovered_clicked_and_zoomed(run, serve):
+    who = troubled_job(run, 1024, steps=300, has_media=False, nan_at=(40, 51))
+    [server] = serve(run, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.open("Scalars")
+        tab.says("most unusual point of 8 ranks and 2 steps")
+        spike = who.spike_step - 0.5, who.spiking + 3.5  # the middle of its cell
+        assert tab.colour_at(*spike) == (0x8E, 0, 0)
+        assert tab.colour_at(50.5, 43.5) == (0xE1, 0, 0xFF)
+        assert min(tab.colour_at(100.5, 99.5)) > 150
+
+        x, y = tab.point_at(*spike)
+        expect(tab.frame.locator(".hovertext")).to_contain_text(
+            re.compile(rf"Rank 640 on node80\s*step {who.spike_step}: \d{{3}}\.\d")
+        )
+        tab.page.mouse.click(x, y)
+        expect(tab.frame.locator(".legend")).to_contain_text("Rank 640")
+
+        corner = tab.point_at(240, 700)
+        tab.point_at(180, 600)
+        tab.page.mouse.down()
+        tab.page.mouse.move(*corner, steps=5)
+        tab.page.mouse.up()
+        expect(tab.frame.locator(".plot + p")).to_have_text(re.compile("^Click a cell"))
+        assert tab.colour_at(who.spike_step, who.spiking) == (0x8E, 0, 0)
+
+        tab.page.reload()
+        expect(tab.field("From step")).to_have_value(re.compile("179|180"))
+        expect(tab.frame.locator(".legend")).to_contain_text("Rank 640")
+        tab.field("Rows").select_option("host")
+        expect(tab.frame.locator(".ytick").nth(1)).to_have_text("node8 · 64-71")
+
+        tab.page.get_by_title("Current mode").click()
+        tab.page.get_by_role("menuitem", name=re.compile("Dark")).click()
+        expect(tab.frame.locator("body")).to_have_css("background-color", "rgb(48, 48, 48)")
+        eventually(lambda: max(tab.colour_at(190, 99.5)) < 120)
+
+
+JOB = """
+    import pathlib, time, torch, tbmux
+
+    writer = tbmux.SummaryWriter("run", auto_merge=False)
+    log = tbmux.get_logger("run")
+    for step in range(3):
+        while not pathlib.Path(f"go{step}").exists():
+            time.sleep(0.1)
+        writer.add_scalar("loss", 1 / (step + 1), step)
+        writer.add_audio("sound", torch.rand(800) - 0.5, step, 8000)
+        log.info("did step %d", step)
+"""
+
+
+def test_a_live_job_advances_without_moving_the_user(tmp_path, serve):
+    [server] = serve(tmp_path, ["rust"])
+    (tmp_path / "go0").touch()
+    with background(*torchrun(2), script(JOB)[1], stderr=subprocess.DEVNULL):
+        eventually(lambda: server.get("ranks/api/runs")["runs"] == ["run"], seconds=120)
+        with ranks_tab(server) as tab:
+            tab.says("2 running")
+            tab.button("Details of rank 1").click()
+            tab.says("script0.py")
+            tab.button("Step").first.focus()
+            (tmp_path / "go1").touch()
+            expect(tab.frame.locator("tbody td:nth-child(4)")).to_have_text(["1", "1"])
+            expect(tab.button("Step").first).to_be_focused()
+
+            tab.open("Media")
+            tab.says("Step 1 (2 of 2)")
+            tab.field("Step").press("ArrowLeft")
+            tab.says("Step 0 (1 of 2)")
+            audio = tab.frame.locator("audio").first.element_handle()
+            (tmp_path / "go2").touch()
+            tab.says("Step 0 (1 of 3)")
+            assert audio.evaluate("audio => audio.isConnected")
+
+
+def test_curves_and_logs_follow_a_growing_run(run, serve):
+    files = [RankFile(run, rank).curve("loss", range(5)) for rank in range(2)]
+    for number in range(300):
+        print_line(files[number % 2], 1000 + number, f"line {number}").write()
+    [server] = serve(run, ["python"])
+    with ranks_tab(server) as tab:
+        tab.open("Scalars")
+        tab.says("No rank is far")
+        files[1].scalars({"loss": math.inf}, 5).write()
+        tab.says("Rank 1: Infinity at step 5")
+
+        tab.open("Logs")
+        lines = tab.frame.locator(".line .text")
+        expect(lines).to_have_count(200)
+        print_line(files[0], 1301, "newest").write()
+        expect(lines.last).to_have_text("newest")
+        expect(lines.last).to_be_in_viewport()
+        tab.button("Earlier lines").click()
+        expect(lines).to_have_count(301)
+        print_line(files[1], 1300, "late", level=40).write()
+        expect(lines.nth(300)).to_have_text("late")
+        expect(tab.frame.get_by_text("line 100", exact=True)).to_be_in_viewport()
+
+        tab.field("Level").select_option("40")
+        expect(lines).to_have_text(["late"])
+        tab.field("Ranks").fill("0")
+        tab.says("No line matches.")
+        tab.field("Ranks").fill("zero")
+        tab.says("'zero' does not name ranks")
+
+
+def test_users_text_stays_text(tmp_path, serve):
+    text = "<img src=x><b>a&amp;b</b> %{x} #?"
+    for rank in range(2):
+        file = RankFile(tmp_path / text.replace("/", "|"), rank, host=text).curve(text, range(9))
+        print_line(file.media("audio", text, 0, clip(0.1)), 1000, text).close()
+    [server] = serve(tmp_path, ["rust"])
+    with ranks_tab(server) as tab:
+        for view in ("Overview", "Logs", "Media", "Scalars"):
+            tab.open(view)
+            tab.says(text)
+            if view == "Media":
+                assert tab.frame.locator("audio").evaluate(PLAY) == pytest.approx(0.1)
+            expect(tab.frame.locator("img, b")).to_have_count(0)
+        tab.point_at(4, 1)
+        expect(tab.frame.locator(".hovertext")).to_contain_text(f"Rank 1 on {text}")
+
+
+def test_the_keyboard_reaches_a_traceback_and_trouble_is_put_in_words(tmp_path, serve):
+    [culprit] = simulate(tmp_path / "a", 1, "crashed", ranks=4).ranks
+    RankFile(tmp_path / "broken", 0).write().path.write_bytes(b"\xff" * 100)
+    stock(tmp_path / "stock", range(3))
+    [server] = serve(tmp_path, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.says("out of memory")
+        tab.field("Run").focus()
+        for key in ("Tab", "Tab", "Tab", "Enter"):  # past the filter and the views, to the finding
+            tab.page.keyboard.press(key)
+        expect(tab.field(f"Rank {culprit}")).to_contain_text("RuntimeError: out of memory")
+        tab.page.keyboard.press("Enter")
+        expect(tab.button(f"Show rank {culprit}")).to_be_focused()
+        for key in ("Shift+Tab", "ArrowLeft"):
+            tab.page.keyboard.press(key)
+        tab.says("This run has saved no lines.")
+        tab.page.keyboard.press("ArrowLeft")
+        tab.says("This run has no clips or images yet.")
+
+        tab.field("Run").select_option("broken")
+        tab.says("has no readable rank file")
+        assert eventually(lambda: server.scalars("x", "stock")) == [(0, 0), (1, 1), (2, 2)]
+        tab.page.context.set_offline(True)
+        expect(tab.frame.get_by_text("TensorBoard does not answer").first).to_be_visible()
