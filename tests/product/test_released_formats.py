@@ -2,6 +2,10 @@
 
 Each fixture has two launches. It was merged after the first, and not since: that of format 1 with
 `--ranks 0-1`.
+
+`format-2-faults` has every note that a rank file can have. It is a torchrun job of three ranks with
+plain tags. In the first launch the weights of rank 2 drift and rank 1 raises. In the second all
+ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 """
 
 import json
@@ -12,11 +16,22 @@ import zlib
 import pytest
 
 import tbmux
+from tbmux._format.notes import Note, extras_of
 from tbmux._merge.merger import Merger
 from tbmux._storage.lock import Lock
 from tests.support import streams
 from tests.support.processes import ROOT, cli
 from tests.support.ranks import curve
+
+FAULTS = ROOT / "tests" / "fixtures" / "format-2-faults"
+
+
+def status(run):
+    return json.loads(cli("status", run, "--json", "--check", status=1).stdout)
+
+
+def findings(report):
+    return [(f["kind"], f["ranks"], f["tag"], f["step"]) for f in report["findings"]]
 
 
 @pytest.mark.parametrize("rebuild", [False, True])
@@ -56,6 +71,85 @@ def test_format_2(run, rebuild):
     assert shown["loss"] == [(0, 8), (1, 8), (2, 16), (3, 16)]
     assert shown["tokens"] == [(step, 42) for step in range(4)]
     assert shown["lr"] == [(0, 0.5), (2, 0.5)]
+
+
+def test_the_fixtures_have_every_note():
+    files = [path for run in FAULTS.parent.iterdir() for path in streams.rank_files(run)]
+    keys = {key for path in files for data in streams.records(path) for key in extras_of(data).note}
+    assert keys == Note.__annotations__.keys() - {"inputs", "cut"}  # which only a stream has
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_format_2_with_faults_merges(run, rebuild):
+    shutil.copytree(FAULTS, run)
+    [summary] = tbmux.merge(run, rebuild=rebuild)
+    assert (summary.ranks, summary.clips, summary.images) == ((0, 1, 2), 3, 3)
+    [warning] = summary.warnings
+    assert warning.startswith("rank 0 dropped 1 item")
+
+    shown = streams.shown(run)  # only the first launch asks for plain tags
+    assert shown["loss"] == [(step, 3.5 if step < 3 else 13.5) for step in range(6)]
+    assert shown["workers/loss/max"] == [(step, value + 1) for step, value in shown["loss"]]
+    assert shown["tokens"] == [(step, 21) for step in range(6)]
+    assert shown["lr"] == [(step, 0.5) for step in range(6)]
+    assert not {"workers/loss/rank0", "workers/lr/max", "weights", "batch"} & shown.keys()
+    assert shown["note/text_summary"] == [(0, b"first"), (3, b"second")]
+    assert streams.steps(run, "image") == streams.steps(run, "clip/rank2") == [1]
+    assert streams.steps(run, "time/save") == [1, 4]
+    assert streams.shown(run / "split_a")["split"] == [(1, 1)]
+    assert streams.shown(run / "session")["score"] == [(0, 1)]
+    assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 3
+
+
+def test_the_state_of_format_2_is_carried_over_even_if_a_rebuild_is_impossible(run):
+    shutil.copytree(FAULTS, run)
+    for path in run.glob("ranks/0000/rank2-0000*"):
+        path.unlink()
+    published = streams.stream(run).read_bytes()
+    Merger(str(run)).merge(live=True)
+    [stream] = streams.streams(run)
+    assert stream.read_bytes().startswith(published)
+    assert streams.shown(run)["loss"] == [(step, 3.5 if step < 3 else 13.5) for step in range(6)]
+
+
+def test_format_2_with_faults_has_its_status(run):
+    shutil.copytree(FAULTS, run)
+    report = status(run)
+    assert (report["world_size"], report["step"], report["total_steps"]) == (3, 5, 10)
+    assert findings(report) == [("crashed", [2], None, 5), ("same_data", [0, 1, 2], "batch", 3)]
+    assert [rank["state"] for rank in report["ranks"]] == ["finished", "finished", "dead"]
+    dead = report["ranks"][2]
+    assert dead["error"]["traceback"].endswith("OSError: the disk is full\n")
+    assert dead["stack"] == ["train.py:59 in <module>"]
+    assert all(rank["machine"]["memory_bytes"] for rank in report["ranks"])
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_format_2_with_faults_has_the_status_of_its_first_launch(run, has_state):
+    shutil.copytree(FAULTS, run, ignore=shutil.ignore_patterns("rank?-0001*"))
+    if not has_state:
+        shutil.rmtree(run / ".tbmux")
+    report = status(run)
+    assert findings(report) == [("crashed", [1], None, 3), ("diverged", [2], "weights", 2)]
+    crashed, diverged = (finding["message"] for finding in report["findings"])
+    assert crashed.endswith("ValueError: sample 7 is corrupt (train.py:60)")
+    assert diverged.startswith("'decoder' of 'weights'")
+    assert [rank["error"] is not None for rank in report["ranks"]] == [False, True, False]
+    assert all(rank["machine"]["memory_bytes"] for rank in report["ranks"])
+
+
+def test_format_2_with_faults_exports(run, tmp_path):
+    shutil.copytree(FAULTS, run)
+    scalars = tbmux.read_scalars(run)
+    assert list(scalars.query("tag == 'pi'").value) == [math.pi] * 3
+    assert sorted(scalars.query("tag == 'loss' and step == 3").value) == [12.5, 13.5, 14.5]
+    assert cli("export", run, "--reduced", "--tag", "loss").stdout.endswith(
+        "13.5,12.5,0,14.5,2,3\n"
+    )
+    assert cli("export", run, "--hparams").stdout == "run,session,lr,score\n.,session,0.5,1.0\n"
+    cli("export", run, "--media", "media")
+    assert len([*tmp_path.glob("media/*/rank?-step1.*")]) == 6
+    assert cli("logs", run).stdout.count(" launch\n") == 6
 
 
 def test_the_first_releases_state_is_carried_over_even_if_a_rebuild_is_impossible(run):
