@@ -92,7 +92,7 @@ def _borrows_its_rank(request: Request, rank: Rank, parent: Parent | None) -> bo
 def _launch(run: str, rank: Rank, script: str) -> str | None:
     if launcher := launchers.launcher():
         named = launcher.launch_in(run)
-        return named if launcher.seat is None else _agreed_in_group(named)
+        return named if launcher.is_certain() else _agreed_in_group(named)
     own = SCRIPT_LAUNCH + names.digest(script)
     if not rank.distributed:
         return own

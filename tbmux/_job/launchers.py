@@ -23,6 +23,12 @@ class Launcher(NamedTuple):
     seat: str | None = None
     """Set if an earlier launch may have had the same name: this rank's seat, to sign up with."""
     signature: str = ""
+    is_per_node: bool = False
+    """Whether the ranks of other nodes may have been told another name."""
+
+    def is_certain(self) -> bool:
+        """Tell whether all ranks of this launch have the name, and no other launch has had it."""
+        return self.seat is None and not self.is_per_node
 
     def sheet_in(self, sheets: DirectorySheets) -> int:
         """Return how many launches of this name there have been in some place before this one."""
@@ -45,8 +51,12 @@ class Launcher(NamedTuple):
 
 def launcher() -> Launcher | None:
     """Return what the user or a launcher says of this launch."""
-    if name := os.environ.get("TBMUX_LAUNCH") or torchrun():
+    if name := os.environ.get("TBMUX_LAUNCH"):
         return Launcher(name)
+    if name := torchrun():
+        if store.is_torchruns():
+            return Launcher(name)
+        return Launcher(name, signature=f"{name} {os.environ.get('RANK')}", is_per_node=True)
     # Open MPI names its own jobs. Other MPIs' variables are also set by srun, which names them.
     return _mpirun() if _open_mpi_namespace() else _srun() or _mpirun()
 

@@ -29,9 +29,14 @@ def ask(question: Callable[[Any], str]) -> str | None:
         return None
 
 
+def is_torchruns() -> bool:
+    """Tell whether torchrun shares its store. In torch 2.4, only a static rendezvous does."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
 def _connector() -> Callable[[], Any] | None:
     env = os.environ
-    if env.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+    if is_torchruns():
         # Imported in the caller's thread, which may itself be in the middle of importing torch.
         from torch.distributed import TCPStore  # type: ignore[attr-defined]
 

@@ -96,7 +96,7 @@ def _signed(root: str, mine: _Claim, claims: dict[int, _Claim]) -> int | None:
 
 def _own_claim(root: str, ticket: str) -> _Claim:
     env, launcher = os.environ, launchers.launcher()
-    if launcher and launcher.seat is None:  # no other job has this name
+    if launcher and launcher.is_certain():
         return _Claim(names.digest(launcher.name, ticket), "all", {})
     rank = Request(root).detect_rank()
     # Lightning and mp.spawn start a node's ranks from one script, which signs for them all.
@@ -105,7 +105,7 @@ def _own_claim(root: str, ticket: str) -> _Claim:
     facts = {
         "ticket": ticket,
         "seats": "nodes" if by_node else "ranks",
-        "launcher": launcher and launcher.name,
+        "launcher": launcher and not launcher.is_per_node and launcher.name,
         "address": "MASTER_PORT" in env and f"{env.get('MASTER_ADDR')}:{env['MASTER_PORT']}",
         "group": store.agree("job", secrets.token_hex(6)),
         # Until Lightning starts its ranks, WORLD_SIZE may count nodes.

@@ -9,6 +9,7 @@ from tbmux._job.identity import Request, identify
 from tests.support import streams
 from tests.support.processes import background, execute, python, script, torchrun
 from tests.support.ranks import curve
+from tests.support.versions import needs_the_agents_store
 
 SRUN = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=1"
 
@@ -99,6 +100,7 @@ def test_ranks_from_a_shell_loop_never_erase_each_other(run):
 
 
 @pytest.mark.slow
+@needs_the_agents_store
 def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
     source = """
         import os, pathlib, time, tbmux

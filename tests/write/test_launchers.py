@@ -13,10 +13,12 @@ from tbmux._job.directories import default_directory
 from tbmux._job.identity import Request, identify
 from tbmux._job.memory import Memory, memory
 from tbmux._storage import processes
+from tbmux._store import RunReader
 from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, python, script, torchrun
 from tests.support.ranks import curve
+from tests.support.versions import needs_the_agents_store
 
 
 def together(*commands):
@@ -87,6 +89,7 @@ def test_each_attempt_under_torchrun_has_one_id(monkeypatch, attempts):
 
 
 @pytest.mark.slow
+@needs_the_agents_store
 def test_a_restart_that_only_one_node_counts_is_one_launch(run):
     source = """
         import os, pathlib, sys, time, tbmux
@@ -106,6 +109,26 @@ def test_a_restart_that_only_one_node_counts_is_one_launch(run):
     assert Path("ran-A").read_text() != Path("ran-B").read_text()
     launches = [header.launch for header in streams.headers(run)]
     assert sorted(map(launches.count, set(launches))) == [2, 2]
+
+
+@pytest.mark.slow
+def test_nodes_whose_torchrun_shares_no_store_agree_in_their_group(run, monkeypatch):
+    source = """
+        import torch, tbmux
+
+        with tbmux.SummaryWriter("run", auto_merge=False) as writer:
+            writer.add_scalar("x", 1.0, 0)
+            writer.flush()
+            torch.distributed.init_process_group("gloo")
+            writer.add_scalar("x", 1.0, 1)
+        torch.distributed.barrier()
+    """
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")  # torch 2.4 never shares it
+    rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-id=j"]
+    node = [*torchrun(1, "--nnodes=2", "--local-addr=127.0.0.1", *rendezvous), script(source)[1]]
+    together(node, node)
+    assert len({source.header.launch for source in RunReader.open(run).sources()}) == 1
+    assert tbmux.merge(run)[0].warnings == ()
 
 
 @pytest.fixture
@@ -163,6 +186,17 @@ def test_each_job_gets_one_version_also_when_it_has_grown(run, new_process, star
             new_process(f"{number}-{rank}", **STARTED_AS[start](rank, len(order)))
             versions.append(_versions.claim(str(run), "ticket", len(os.listdir(run))))
     assert versions == [number for number, order in enumerate(jobs) for _ in order * 2]
+
+
+def test_nodes_whose_torchrun_shares_no_store_get_one_version(run, new_process):
+    run.mkdir()
+    job = {"TORCHELASTIC_RUN_ID": "j", "TORCHELASTIC_USE_AGENT_STORE": False, "WORLD_SIZE": 4}
+    for number, order in enumerate([(0, 1, 2, 3), (3, 0, 2, 1)]):
+        for rank in order * 2:
+            error_file = f"job{number}-node{rank // 2}/attempt_0/{rank % 2}/error.json"
+            own = {"RANK": rank, "TORCHELASTIC_ERROR_FILE": error_file}
+            new_process(f"{number}-{rank}", MASTER_PORT=1234, **job, **own)
+            assert _versions.claim(str(run), "ticket", len(os.listdir(run))) == number
 
 
 def test_experiments_in_an_interactive_slurm_step_get_a_version_each(run, new_process):
