@@ -9,6 +9,10 @@ import pytest
 from tests.support import streams
 from tests.support.processes import eventually, execute, free_port, script, torchrun
 from tests.support.ranks import curve
+from tests.support.versions import is_before
+
+COUNTS_ALL_TOKENS = not is_before("transformers", 4, 57)
+"""Whether the Trainer is known to divide a rank's loss by the tokens of all ranks, by default."""
 
 
 def test_accelerate_launch(run, serve):
@@ -113,7 +117,8 @@ def test_the_transformers_trainer(serve):
         assert first[2] != second[2]
         mean = dict(scalars["train/local_loss"])[4]
         assert mean == pytest.approx(dict(scalars["train/loss"])[4], abs=1e-5)
-        assert mean != pytest.approx((first[4] + second[4]) / 2, abs=1e-5)
+        if COUNTS_ALL_TOKENS:
+            assert mean != pytest.approx((first[4] + second[4]) / 2, abs=1e-5)
         assert (math.isnan(first[6]), math.isnan(second[6])) == (False, True)
         assert math.isfinite(dict(scalars["train/loss"])[6])
 
@@ -159,6 +164,7 @@ UNEQUAL = """
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not COUNTS_ALL_TOKENS, reason="an old Trainer averages no tokens over ranks")
 def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
     assert "tbmux:" not in execute(*torchrun(2), script(UNEQUAL)[1]).stderr
     for name in ("stock", "accumulating", "unscaled", "own mean", "gpt2"):

@@ -61,12 +61,14 @@ def in_wandb(home):
                 charts.setdefault(key, []).append(value)
     # W&B also reads a sub-run's file as its parent's, if that is there when it first looks.
     charts.pop("a/accuracy", None)
+    if "global_step" not in charts:  # W&B 0.26 puts the directory before this name too
+        charts["global_step"] = charts.pop("a/global_step")
     return {key: sorted(values) for key, values in charts.items()}
 
 
 def in_clearml(home):
     """Return the one task's hyperparameters, and what was reported to it."""
-    [task] = Path(home).glob(".clearml/cache/offline/*/")
+    [task] = filter(Path.is_dir, Path(home).glob(".clearml/cache/offline/*"))
     reports = []
     for line in (task / "metrics.jsonl").read_text().splitlines():
         for report in json.loads(line):

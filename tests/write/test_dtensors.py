@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import streams
 from tests.support.processes import eventually, execute, script, torchrun
+from tests.support.versions import needs_fsdp2
 
 FSDP2 = """
     import json, sys, torch, tbmux
@@ -63,6 +64,7 @@ FSDP2 = """
 """
 
 
+@needs_fsdp2
 def test_an_fsdp2_job_logs_its_loss_its_gradient_norm_and_its_shards(run, serve):
     assert "tbmux:" not in execute(*torchrun(2), script(FSDP2)[1], run).stderr
     facts = [json.loads(Path(f"facts{rank}.json").read_text()) for rank in range(2)]

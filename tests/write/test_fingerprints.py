@@ -9,6 +9,7 @@ import tbmux
 from tbmux._write.fingerprints import fingerprint
 from tests.support import streams
 from tests.support.processes import cli, execute, script, torchrun
+from tests.support.versions import needs_fsdp2
 
 
 def parts(source, expect="same"):
@@ -127,6 +128,7 @@ torch.distributed.destroy_process_group()
 
 
 @pytest.mark.slow
+@needs_fsdp2
 def test_a_shard_is_compared_only_with_its_replicas():
     execute(*torchrun(4), script(HYBRID)[1])
     assert json.loads(cli("status", "healthy", "--json", "--check").stdout)["findings"] == []

@@ -83,6 +83,8 @@ def test_every_form_of_data(tmp_path, name):
     )
     assert len(taken) >= 8
     for form, expected, actual in zip(taken, theirs, ours, strict=True):
+        if name == "buckets" and not expected[1].histo.bucket:
+            continue  # protobuf 4 drops an array of strings without an error
         assert actual == expected, repr(form)
 
 

@@ -39,7 +39,10 @@ def test_no_data_is_a_warning(method, caplog):
 
 def test_a_meta_tensor_is_no_random_number():
     stock, ours = outcomes(lambda w: w.add_scalar("x", torch.empty(1, device="meta")))
-    assert (len(stock), ours) == (1, [])
+    assert ours == []
+    if stock is NotImplementedError:
+        pytest.skip("this torch's writer raises, as that of 2.4 does")
+    assert len(stock) == 1
 
 
 def test_a_wrong_shape_is_a_value_error():
