@@ -158,7 +158,8 @@ def test_curves_and_logs_follow_a_growing_run(run, serve):
     [server] = serve(run, ["python"])
     with ranks_tab(server) as tab:
         tab.open("Scalars")
-        tab.says("No rank is far")
+        tab.says("Click a cell")
+        expect(tab.frame.locator(".marks")).to_have_text("")
         files[1].scalars({"loss": math.inf}, 5).write()
         tab.says("Rank 1: Infinity at step 5")
 

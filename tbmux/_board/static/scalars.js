@@ -122,8 +122,10 @@ export function scalarsView(screen) {
       made.className = Number.isFinite(own) ? "" : "nonfinite";
       return made;
     };
-    marks.show([cells, settings.drawn], () => {
-      const label = cells.length ? "Furthest from the others:" : "No rank is far from the others.";
+    // Of two ranks that differ all the time, neither is the odd one.
+    const none = map.rows.total > 2 ? "No rank is far from the others." : "";
+    marks.show([cells, settings.drawn, none], () => {
+      const label = cells.length ? "Furthest from the others:" : none;
       return [element("span", { className: "quiet" }, label), cells.map(mark)];
     });
   }
