@@ -8,7 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ageing, findings, following, merging, object_store, reading, writing
+from benchmarks import (
+    ageing,
+    findings,
+    following,
+    merging,
+    object_store,
+    ranks_tab,
+    reading,
+    writing,
+)
 
 GROUPS = {
     "scalars": writing.scalars,
@@ -33,6 +42,8 @@ GROUPS = {
     "latency": following.latency,
     "findings": findings.accuracy,
     "health": findings.costs,
+    "tab": ranks_tab.heat_maps,
+    "tab-start": ranks_tab.start,
 }
 
 

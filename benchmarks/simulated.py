@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from tbmux._format import events, names
 from tbmux._format.notes import Header
@@ -19,6 +20,14 @@ _encoder = ScalarEncoder()
 def scalars(steps: Iterable[int], tags: Sequence[str] = TAGS) -> bytes:
     now = time.time()
     queue = [x for n in steps for tag in tags for x in (tag, 1 / (n + 1), n, now)]
+    return bytes(_encoder.encode(queue).data)
+
+
+def noisy_scalars(steps: Sequence[int], seed: int, spike_at: int | None = None) -> bytes:
+    now, values = time.time(), np.random.default_rng(seed).normal(1, 0.1, (len(steps), len(TAGS)))
+    values[np.array(steps) == spike_at] *= 100
+    rows = zip(steps, values.tolist(), strict=True)
+    queue = [x for n, row in rows for pair in zip(TAGS, row, strict=True) for x in (*pair, n, now)]
     return bytes(_encoder.encode(queue).data)
 
 

@@ -55,6 +55,10 @@ class Server:
         self._log.close()
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def url(self):
         def announced():
             self._log.seek(0)
