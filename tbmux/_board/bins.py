@@ -14,6 +14,8 @@ from tbmux._store import ALWAYS, Points, Selection
 
 MAX_COLUMNS = 256
 
+_BATCH_SCALE = 8
+
 _POINT = np.dtype([("segment", "i4"), ("step", "i8"), ("value", "f8"), ("distance", "f4")])
 
 
@@ -87,7 +89,8 @@ class Chart(ABC):
         if column < MAX_COLUMNS and since <= last_step:
             for grid in self._grids:
                 grid.clear_from(column)
-            for points in selection.batches(first_step + column * width, last_step):
+            from_step = first_step + column * width
+            for points in selection.batches(from_step, last_step, scale=_BATCH_SCALE):
                 self._add(selection, points)
         self._read = selection
 

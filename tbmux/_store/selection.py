@@ -94,14 +94,17 @@ class Selection:
         ]
         return int(np.concatenate(candidates).min(initial=NEVER))
 
-    def batches(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Iterator[Points]:
+    def batches(
+        self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, scale: int = 1
+    ) -> Iterator[Points]:
         """Yield the valid points between two steps, both included, in bounded memory.
 
         A batch is sorted by step, series and rank, and has all points of each of its steps and
-        series. Where processes share a rank, one point counts at each step.
+        series. Where processes share a rank, one point counts at each step. `scale` makes the
+        batches that many times as large, which saves reads if there are many sources.
         """
         if request := self._request(from_step, to_step):
-            yield from streaming.in_batches(request, self._index.decoder())
+            yield from streaming.in_batches(request, self._index.decoder(), scale)
 
     def points(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Points:
         """Return the same as one batch."""

@@ -121,10 +121,12 @@ class _Cursors:
                     left -= max(len(piece.slice.data), _MIN_SLICE)
                     yield piece.through(last)
 
-    def advance(self, which: Array, budget: int | None = None) -> Iterator[Points]:
-        """Read on in some sources, and yield their wanted points."""
+    def slice_size(self, which: Array) -> int:
+        return slice_size(int(which.sum()), self._bytes, self._points)
+
+    def advance(self, which: Array, budget: int) -> Iterator[Points]:
+        """Read about `budget` more bytes of some sources, and yield their wanted points."""
         request, segments = self._request, self._request.segments
-        budget = budget or slice_size(int(which.sum()), self._bytes, self._points)
         for decoded in self._decoder.decode(self._pieces(which, budget), self._series):
             self._points += decoded.points.size
             row = segments.find(decoded.source, decoded.points.segment)
@@ -183,10 +185,12 @@ def at_once(request: Request, decoder: Decoder) -> Points:
     cursors, found = _Cursors(request, decoder), list[Points]()
     while (which := cursors.unfinished()).any():
         found += cursors.advance(which, _ROUND_BYTES)
-    return _Sorter(request)(points.concatenate(found))
+    joined = points.concatenate(found)
+    found.clear()  # or the sort would make a third copy
+    return _Sorter(request)(joined)
 
 
-def in_batches(request: Request, decoder: Decoder) -> Iterator[Points]:
+def in_batches(request: Request, decoder: Decoder, scale: int) -> Iterator[Points]:
     """Yield the points, each batch sorted by step and `shown_as`.
 
     A batch holds all points of each of its steps and series, and within a series, later batches
@@ -197,7 +201,7 @@ def in_batches(request: Request, decoder: Decoder) -> Iterator[Points]:
     held: list[Points] = []
     which = cursors.due()
     while which.any():
-        held += cursors.advance(which)
+        held += cursors.advance(which, scale * cursors.slice_size(which))
         which = cursors.due()
         if not which.any() or sum(batch.size for batch in held) < BUFFER_POINTS:
             continue
