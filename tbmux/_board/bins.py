@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array
+from tbmux._format.arrays import Array, order_by
 from tbmux._store import ALWAYS, Points, Selection
 
 MAX_COLUMNS = 256
 
-_BATCH_SCALE = 8
+_BATCH_SCALE, _CELLS_AT_A_TIME = 8, 2**16
 
 _POINT = np.dtype([("segment", "i4"), ("step", "i8"), ("value", "f8"), ("distance", "f4")])
 
@@ -30,15 +30,24 @@ class Columns(NamedTuple):
     first_step: int
     last_step: int
     width: int
+    most: int
+    """How many there may be."""
 
     @classmethod
-    def over(cls, selection: Selection, first_step: int, last_step: int) -> "Columns":
+    def over(
+        cls, selection: Selection, first_step: int, last_step: int, most: int = MAX_COLUMNS
+    ) -> "Columns":
         """Cover those of a selection's steps that lie between two others."""
         max_step = selection.segments.max_step()
         valid = max_step != ALWAYS
         first = max(first_step, int(selection.segments.min_step[valid].min(initial=last_step)))
         last = min(last_step, int(max_step[valid].max(initial=first)))
-        return cls(first, last_step, power_of_two(max(last - first, 0) // MAX_COLUMNS + 1))
+        return cls(first, last_step, power_of_two(max(last - first, 0) // most + 1), most)
+
+    def around(self, first_step: int, last_step: int) -> tuple[int, int]:
+        """Widen a range of steps to whole columns."""
+        before, after = first_step - self.first_step, self.first_step - last_step - 1
+        return first_step - before % self.width, last_step + after % self.width
 
     def of(self, steps: Array) -> Array:
         """Return each step's column."""
@@ -49,20 +58,32 @@ class Columns(NamedTuple):
 class Extremes:
     """A grid whose cells each keep the point with the highest score, and of equals the first."""
 
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
-        self._scores = np.full(MAX_COLUMNS * rows, -np.inf)
-        self._points = np.zeros(MAX_COLUMNS * rows, _POINT)
+    def __init__(self, columns: Columns, rows: int) -> None:
+        self.columns, self._rows = columns, rows
+        self._scores = np.full(columns.most * rows, -np.inf)
+        self._points = np.zeros(columns.most * rows, _POINT)
 
-    def offer(self, column: Array, row: Array | int, score: Array, **fields: Array) -> None:
-        """Take later points than before. A score of NaN beats all others."""
-        cell, score = column * self._rows + row, np.nan_to_num(score, nan=np.inf)
-        before = self._scores[cell]
+    def offer(self, row: Array | int, score: Array, **fields: Array) -> None:
+        """Take later points than before, in the order of their steps. NaN beats all scores."""
+        cell = self.columns.of(fields["step"]) * self._rows + row
+        score, before = np.nan_to_num(score, nan=np.inf), self._scores[cell]
         np.maximum.at(self._scores, cell, score)
         winners = np.flatnonzero((score == self._scores[cell]) & (score > before))
         cells, first = np.unique(cell[winners], return_index=True)
         for name, values in fields.items():
             self._points[name][cells] = values[winners[first]]
+
+    def copy_to(self, coarser: "Extremes", row_of: Array | None = None) -> None:
+        """Offer all points to a coarser grid. `row_of` gives its row for ours, or -1."""
+        row_of = np.arange(self._rows) if row_of is None else row_of
+        steps = self._points["step"]
+        is_wanted = (steps >= coarser.columns.first_step) & (steps <= coarser.columns.last_step)
+        is_wanted &= (self._scores > -np.inf) & np.tile(row_of >= 0, self.columns.most)
+        cells = np.flatnonzero(is_wanted)
+        cells = cells[order_by(steps[cells])]
+        for some in np.array_split(cells, len(cells) // _CELLS_AT_A_TIME + 1):
+            fields = {name: self._points[name][some] for name in _POINT.fields or ()}
+            coarser.offer(row_of[some % self._rows], self._scores[some], **fields)
 
     def clear_from(self, column: int) -> None:
         """Empty a column and all after it."""
@@ -79,20 +100,21 @@ class Chart(ABC):
 
     def __init__(self, columns: Columns, grids: list[Extremes]) -> None:
         self.columns, self._grids = columns, grids
-        self._read: Selection | None = None
+        self.caught_up_with: Selection | None = None
 
     def update(self, selection: Selection) -> None:
         """Catch up with the tag's segments."""
-        first_step, last_step, width = self.columns
-        since = ALWAYS if self._read is None else selection.changed_since(self._read)
-        column, self._read = max(since - first_step, 0) // width, None
-        if column < MAX_COLUMNS and since <= last_step:
+        first_step, last_step, width, most = self.columns
+        before, self.caught_up_with = self.caught_up_with, None  # in case that reading fails
+        since = ALWAYS if before is None else selection.changed_since(before)
+        column = max(since - first_step, 0) // width
+        if column < most and since <= last_step:
             for grid in self._grids:
                 grid.clear_from(column)
             from_step = first_step + column * width
             for points in selection.batches(from_step, last_step, scale=_BATCH_SCALE):
                 self._add(selection, points)
-        self._read = selection
+        self.caught_up_with = selection
 
     @abstractmethod
     def _add(self, selection: Selection, points: Points) -> None:

@@ -34,19 +34,18 @@ class ReducedCurve:
     """The curve that TensorBoard shows under the tag itself, and the band from min to max."""
 
     def __init__(self, columns: Columns) -> None:
-        self._columns, self.grid = columns, Extremes(4)
+        self._columns, self.grid = columns, Extremes(columns, 4)
 
     def add(self, selection: Selection, points: Points) -> None:
         """Take a batch."""
         [curve] = curves_of(selection, iter([points]))
-        column = self._columns.of(curve.step)
         for row, sign, value in [
             (_LOW, -1, curve.value),
             (_HIGH, 1, curve.value),
             (_BAND_LOW, -1, curve.min),
             (_BAND_HIGH, 1, curve.max),
         ]:
-            self.grid.offer(column, row, _finite_first(sign * value), step=curve.step, value=value)
+            self.grid.offer(row, _finite_first(sign * value), step=curve.step, value=value)
 
     def to_json(self) -> dict[str, Any]:
         """Return the curve. The band has its bounds at each of the curve's steps."""
@@ -61,13 +60,13 @@ class RankCurve(Chart):
     """One rank's own values."""
 
     def __init__(self, columns: Columns) -> None:
-        self._grid = Extremes(2)
+        self._grid = Extremes(columns, 2)
         super().__init__(columns, [self._grid])
 
     def _add(self, selection: Selection, points: Points) -> None:  # noqa: ARG002
-        column, step, value = self.columns.of(points.step), points.step, points.value
+        step, value = points.step, points.value
         for row, sign in [(_LOW, -1), (_HIGH, 1)]:
-            self._grid.offer(column, row, _finite_first(sign * value), step=step, value=value)
+            self._grid.offer(row, _finite_first(sign * value), step=step, value=value)
 
     def to_json(self) -> dict[str, Any]:
         """Return its steps and values."""

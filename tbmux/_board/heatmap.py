@@ -41,6 +41,12 @@ class Rows(NamedTuple):
         stride = power_of_two(-(-len(starts) // MAX_ROWS))
         return cls(tuple(ranks), tuple(hosts), (*starts[::stride].tolist(), end))
 
+    @classmethod
+    def one_each(cls, selection: Selection) -> "Rows":
+        """Give every rank a row, however many there are. They are never shown."""
+        ranks = np.unique(selection.rank).tolist()
+        return cls(tuple(ranks), (), tuple(range(len(ranks) + 1)))
+
     def holding(self, ranks: Array) -> Array:
         """Return each rank's row, or -1."""
         order = np.argsort(self.ranks)
@@ -63,24 +69,29 @@ class HeatMap(Chart):
     """Each cell has the point that is furthest from the other ranks, or the first NaN or inf."""
 
     def __init__(self, columns: Columns, rows: Rows) -> None:
-        self._rows, self._cells = rows, Extremes(len(rows.edges) - 1)
-        self._curve = ReducedCurve(columns)
-        super().__init__(columns, [self._cells, self._curve.grid])
+        self.rows, self.cells = rows, Extremes(columns, len(rows.edges) - 1)
+        self.curve = ReducedCurve(columns)
+        super().__init__(columns, [self.cells, self.curve.grid])
+
+    def fill_from(self, finer: "HeatMap") -> None:
+        """Start from a map with a row for each rank, whose columns fit into ours."""
+        finer.cells.copy_to(self.cells, self.rows.holding(np.array(finer.rows.ranks)))
+        finer.curve.grid.copy_to(self.curve.grid)
+        self.caught_up_with = finer.caught_up_with
 
     def _add(self, selection: Selection, points: Points) -> None:
-        self._curve.add(selection, points)
+        self.curve.add(selection, points)
         # A weight of 0 marks a placeholder, as from a rank that had no samples.
         points = points.take((points.weight != 0) | (selection.shown_rank == SOLO)[points.segment])
         distance = distances(points.step, selection.rank[points.segment], points.value)
-        row = self._rows.holding(selection.rank)[points.segment]
+        row = self.rows.holding(selection.rank)[points.segment]
         points, distance, row = points.take(row >= 0), distance[row >= 0], row[row >= 0]
         fields = {"segment": points.segment, "step": points.step, "value": points.value}
-        column = self.columns.of(points.step)
-        self._cells.offer(column, row, np.abs(distance), distance=distance, **fields)
+        self.cells.offer(row, np.abs(distance), distance=distance, **fields)
 
     def to_json(self, selection: Selection) -> dict[str, Any]:
         """Return the map and the reduced curve, given the selection of the latest `update`."""
-        column, row, points = self._cells.kept()
+        column, row, points = self.cells.kept()
         column = np.unique(column, return_inverse=True)[1]
         segments, writer = np.unique(points["segment"], return_inverse=True)
         headers = [selection.sources[n].header for n in selection.segments.source[segments]]
@@ -89,7 +100,7 @@ class HeatMap(Chart):
         return {
             "stepsInAColumn": self.columns.width,
             "columns": [(int(own.min()) + int(own.max())) / 2 for own in steps],
-            "rows": self._rows.to_json(),
+            "rows": self.rows.to_json(),
             "writers": [{"rank": header.rank, "host": header.host} for header in headers],
             "cells": {
                 "column": column.tolist(),
@@ -99,8 +110,8 @@ class HeatMap(Chart):
                 "value": numbers(points["value"]),
                 "distance": numbers(points["distance"].astype(np.float64).round(1)),
             },
-            "furthest": furthest if len(self._rows.ranks) > 1 else [],
-            "curve": self._curve.to_json(),
+            "furthest": furthest if len(self.rows.ranks) > 1 else [],
+            "curve": self.curve.to_json(),
         }
 
 

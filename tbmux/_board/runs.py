@@ -32,6 +32,7 @@ class Run:
         """Changes whenever the run does."""
         self._gone_files, self._refreshed_at = len(self.reader.gone_files()), time.monotonic()
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+        self._kept_alone: dict[Hashable, Any] = {}
 
     def refresh(self) -> None:
         """Read what is new, unless that was done a moment ago."""
@@ -50,6 +51,14 @@ class Run:
         self._kept[key] = value
         if len(self._kept) > _KEPT_ANSWERS:
             self._kept.popitem(last=False)
+        return value
+
+    def kept_alone(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Do as `kept` does, for something so large that only the latest is kept."""
+        if key not in self._kept_alone:
+            self._kept_alone.clear()
+            self._kept_alone[key] = make()
+        value: T = self._kept_alone[key]
         return value
 
     def select(self, kind: str, tag: str) -> Selection:

@@ -1,4 +1,9 @@
-"""The answers of the Scalars view."""
+"""The answers of the Scalars view.
+
+Reading one tag of a large run takes seconds. So the first look at a tag makes a *fine* map, with a
+row for each rank and more columns than a screen shows. Zooms and other groupings are filled from
+that. Only a zoom that goes deeper reads the files again, and then just a small part of them.
+"""
 
 from typing import Any, Literal
 
@@ -8,6 +13,9 @@ from tbmux._board.heatmap import HeatMap, Rows
 from tbmux._board.questions import MAX_STEP, Count, Question, Step
 from tbmux._board.runs import Run
 from tbmux._kinds.scalars import SCALARS
+from tbmux._store import Selection
+
+_FINE_CELLS, _FINE_COLUMNS = 2**20, 4096
 
 
 class _Steps(Question):
@@ -35,11 +43,29 @@ def heat_map(run: Run, asked: MapQuestion) -> dict[str, Any]:
     """Return a tag's heat map and its reduced curve."""
     with run.lock:
         selection = run.select(SCALARS.name, asked.tag)
-        columns = Columns.over(selection, asked.first_step, asked.last_step)
         rows = Rows.of(selection, asked.top, asked.bottom, by_host=asked.group == "host")
-        chart = run.kept(("map", asked.tag, columns, rows), lambda: HeatMap(columns, rows))
+        columns = Columns.over(selection, asked.first_step, asked.last_step)
+        most = min(_FINE_CELLS // len(rows.ranks), _FINE_COLUMNS)
+        fine = Columns.over(selection, -MAX_STEP, MAX_STEP, most)
+        if is_coarser := fine.width <= columns.width:
+            columns = Columns.over(selection, *fine.around(columns.first_step, columns.last_step))
+
+        def new_map() -> HeatMap:
+            chart = HeatMap(columns, rows)
+            if is_coarser:
+                chart.fill_from(_fine_map(run, asked.tag, selection, fine))
+            return chart
+
+        chart = run.kept(("map", asked.tag, columns, rows), new_map)
         chart.update(selection)
         return chart.to_json(selection)
+
+
+def _fine_map(run: Run, tag: str, selection: Selection, columns: Columns) -> HeatMap:
+    rows = Rows.one_each(selection)
+    chart = run.kept_alone((tag, columns, rows), lambda: HeatMap(columns, rows))
+    chart.update(selection)
+    return chart
 
 
 def rank_curve(run: Run, asked: CurveQuestion) -> dict[str, Any]:

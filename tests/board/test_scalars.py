@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tbmux
+from tbmux._board import scalars
 from tbmux._board.distance import distances
 from tbmux._kinds.scalars import ScalarEncoder
 from tbmux._store import Selection
@@ -169,7 +170,7 @@ def test_a_refresh_reads_only_the_last_column(run, tab, monkeypatch):
     files = [RankFile(run, rank).curve("x", range(600)).write() for rank in range(2)]
     tab.ask("heatmap", tag="x")
     asked, batches = [], Selection.batches
-    monkeypatch.setattr(Selection, "batches", lambda *a: asked.append(a[1]) or batches(*a))
+    monkeypatch.setattr(Selection, "batches", lambda *a, **_: asked.append(a[1]) or batches(*a))
     tab.ask("heatmap", tag="x")
     for file in files:
         file.curve("x", range(600, 610)).write()
@@ -184,3 +185,35 @@ def test_a_cell_names_the_host_of_its_own_launch(run, tab):
     answer = tab.ask("heatmap", tag="x")
     hosts = [answer["writers"][writer]["host"] for writer in answer["cells"]["writer"]]
     assert hosts == ["host-one"] * 10 + ["host-two"] * 14
+
+
+@pytest.mark.parametrize(
+    "zoom", [{}, {"firstStep": 203, "lastStep": 2500, "top": 9, "bottom": 139}]
+)
+def test_a_map_that_is_filled_from_the_fine_one_equals_one_that_is_read(
+    run, new_tab, monkeypatch, zoom
+):
+    values = noise(3000, 140)
+    values[[301, 300, 777], [10, 11, 50]] = math.nan, math.inf, 50
+    write(run, values)
+    monkeypatch.setattr(scalars, "_FINE_COLUMNS", 1024)  # of four steps each
+    tab = new_tab()
+    tab.ask("heatmap", tag="x", group="host")
+    with monkeypatch.context() as patch:
+        patch.setattr(Selection, "batches", None)
+        filled = tab.ask("heatmap", tag="x", **zoom)
+    assert furthest(filled)[0] == (50, 777, 50)
+    assert (11, 300, "Infinity") in cells(filled)
+
+    monkeypatch.setattr(scalars, "_FINE_COLUMNS", 1)
+    whole_columns = zoom and {**zoom, "firstStep": 200, "lastStep": 2503}
+    assert filled == new_tab().ask("heatmap", tag="x", **whole_columns)
+
+
+def test_a_zoom_beyond_the_fine_map_reads_its_steps(run, tab, monkeypatch):
+    values = noise(3000, 3)
+    write(run, values)
+    monkeypatch.setattr(scalars, "_FINE_COLUMNS", 256)
+    tab.ask("heatmap", tag="x")
+    expected = [(rank, n, values[n, rank]) for n in range(1001, 1100) for rank in range(3)]
+    assert cells(tab.ask("heatmap", tag="x", firstStep=1001, lastStep=1099)) == expected
