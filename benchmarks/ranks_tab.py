@@ -55,7 +55,8 @@ _WAITS = {
     "A refresh, after a new step on every rank": 1,
     "The Overview's first findings": None,
 }
-_MEMORY = "Peak memory of TensorBoard's whole Python process"
+_MEMORY = "The peak memory that all this adds to TensorBoard's Python process"
+_MEMORY_BEFORE = "… which before had"
 
 
 def _write(run: Path, steps: int) -> list[Writer]:
@@ -96,17 +97,24 @@ def _waits(tab: RanksTab, writers: list[Writer], steps: int, new_step: int) -> I
     yield tab.frame.locator("body").evaluate(f"() => ({_UNTIL_DRAWN})(null, performance.now())")
 
 
+def _megabytes(server: Server, field: str) -> float:
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
 def _visits(run: Path, steps: int, ranks: str) -> dict[str, float]:
     writers, figures = _write(run, steps), defaultdict(list)
     for repeat in range(REPEATS):
         tbmux.merge(run, ranks=ranks)
         os.sync()
-        with _loaded_server(run, steps) as server, ranks_tab(server, _ON_SCALARS) as tab:
-            tab.page.set_default_timeout(300_000)
-            for work, wait in zip(_WAITS, _waits(tab, writers, steps, steps + repeat), strict=True):
-                figures[work].append(wait)
-            status = Path(f"/proc/{server.pid}/status").read_text()
-            figures[_MEMORY].append(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6)
+        with _loaded_server(run, steps) as server:
+            figures[_MEMORY_BEFORE].append(before := _megabytes(server, "VmRSS"))
+            with ranks_tab(server, _ON_SCALARS) as tab:
+                tab.page.set_default_timeout(300_000)
+                waits = _waits(tab, writers, steps, steps + repeat)
+                for work, wait in zip(_WAITS, waits, strict=True):
+                    figures[work].append(wait)
+            figures[_MEMORY].append(_megabytes(server, "VmHWM") - before)
     return {work: statistics.median(own) for work, own in figures.items()}
 
 
@@ -116,10 +124,12 @@ def heat_maps(scratch: Path) -> Iterator[Row]:
         verdict = () if target is None else (f"{target} s", usual[work] <= target)
         yield Row(work, duration(usual[work]), "", "", *verdict)
     yield Row(_MEMORY, f"{usual[_MEMORY]:.0f} MB", "", "", "under 300 MB", usual[_MEMORY] < 300)
+    yield Row(_MEMORY_BEFORE, f"{usual[_MEMORY_BEFORE]:.0f} MB", "", "")
 
     # The tab does not read the stream. With all ranks in it, it would be 5 GB.
     long = _visits(scratch / "long", 10 * STEPS, "0-7")
-    for work, figure in long.items():
+    for work in (*_WAITS, _MEMORY):
+        figure = long[work]
         ours = f"{figure:.0f} MB" if work == _MEMORY else duration(figure)
         ratio = figure / usual[work]
         cells = f"Ten times the steps: {work}", ours, "", f"{ratio:.1f} times"

@@ -14,7 +14,7 @@ from tbmux._store import ALWAYS, Points, Selection
 
 MAX_COLUMNS = 256
 
-_BATCH_SCALE, _CELLS_AT_A_TIME = 8, 2**16
+_BATCH_POINTS, _CELLS_AT_A_TIME = 3 * 2**17, 2**16
 
 _POINT = np.dtype([("segment", "i4"), ("step", "i8"), ("value", "f8"), ("distance", "f4")])
 
@@ -112,7 +112,7 @@ class Chart(ABC):
             for grid in self._grids:
                 grid.clear_from(column)
             from_step = first_step + column * width
-            for points in selection.batches(from_step, last_step, scale=_BATCH_SCALE):
+            for points in selection.batches(from_step, last_step, size=_BATCH_POINTS):
                 self._add(selection, points)
         self.caught_up_with = selection
 

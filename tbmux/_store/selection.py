@@ -95,16 +95,16 @@ class Selection:
         return int(np.concatenate(candidates).min(initial=NEVER))
 
     def batches(
-        self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, scale: int = 1
+        self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, size: int = 0
     ) -> Iterator[Points]:
         """Yield the valid points between two steps, both included, in bounded memory.
 
         A batch is sorted by step, series and rank, and has all points of each of its steps and
-        series. Where processes share a rank, one point counts at each step. `scale` makes the
-        batches that many times as large, which saves reads if there are many sources.
+        series. Where processes share a rank, one point counts at each step. `size` asks
+        for batches of about that many points, if the usual ones are smaller. That saves reads.
         """
         if request := self._request(from_step, to_step):
-            yield from streaming.in_batches(request, self._index.decoder(), scale)
+            yield from streaming.in_batches(request, self._index.decoder(), size)
 
     def points(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Points:
         """Return the same as one batch."""

@@ -22,7 +22,7 @@ BUFFER_POINTS = 2**16
 """Up to this many points are sorted together. More come in order as far as their files allow."""
 
 _ROUND_BYTES, _MEDIA_ROUND_BYTES, _MIN_SLICE = 2**21, 2**23, 2**12
-_SOURCES_AT_A_TIME = 256
+_MAX_LARGER_SLICE, _SOURCES_AT_A_TIME = 2**17, 256
 
 
 def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
@@ -121,8 +121,10 @@ class _Cursors:
                     left -= max(len(piece.slice.data), _MIN_SLICE)
                     yield piece.through(last)
 
-    def slice_size(self, which: Array) -> int:
-        return slice_size(int(which.sum()), self._bytes, self._points)
+    def slice_size(self, which: Array, points_wanted: int) -> int:
+        sources = int(which.sum())
+        enough = points_wanted * self._bytes // max(self._points, 1) // sources
+        return max(slice_size(sources, self._bytes, self._points), min(enough, _MAX_LARGER_SLICE))
 
     def advance(self, which: Array, budget: int) -> Iterator[Points]:
         """Read about `budget` more bytes of some sources, and yield their wanted points."""
@@ -190,7 +192,7 @@ def at_once(request: Request, decoder: Decoder) -> Points:
     return _Sorter(request)(joined)
 
 
-def in_batches(request: Request, decoder: Decoder, scale: int) -> Iterator[Points]:
+def in_batches(request: Request, decoder: Decoder, points_wanted: int) -> Iterator[Points]:
     """Yield the points, each batch sorted by step and `shown_as`.
 
     A batch holds all points of each of its steps and series, and within a series, later batches
@@ -201,7 +203,7 @@ def in_batches(request: Request, decoder: Decoder, scale: int) -> Iterator[Point
     held: list[Points] = []
     which = cursors.due()
     while which.any():
-        held += cursors.advance(which, scale * cursors.slice_size(which))
+        held += cursors.advance(which, cursors.slice_size(which, points_wanted))
         which = cursors.due()
         if not which.any() or sum(batch.size for batch in held) < BUFFER_POINTS:
             continue

@@ -11,7 +11,7 @@ export const RANK_COLOURS = [
 
 const CURVES_HEIGHT = 160;
 const GAP = 20;
-const MARGIN = { l: 64, r: 100, t: 12, b: 24 };
+const MARGIN = { l: 80, r: 120, t: 18, b: 36 }; // if labels need more, Plotly draws all twice
 
 const finite = (values) => values.map((own) => (typeof own === "string" ? null : own));
 
