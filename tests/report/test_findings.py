@@ -108,6 +108,14 @@ def test_a_rank_that_has_always_been_far_from_a_rest_that_is_alike(run):
     assert [(f.kind, f.ranks, f.tag) for f in status(run).findings] == [("outlier", [2], "loss")]
 
 
+def test_a_rank_that_falls_behind_in_the_first_steps_has_drifted(run):
+    learning = 1 / np.sqrt(1 + np.arange(500) / 4)
+    loss = learning[:, None] * [1.15, 1, 0.95, 1] * noise(500, 4) ** 0.1
+    loss[:, 1] = 0.6 + 0.4 * learning
+    log(run, loss=loss)
+    assert found(run) == [("outlier", [1])]
+
+
 def test_a_rank_has_one_finding_for_one_cause(run, monkeypatch):
     monkeypatch.setattr(grids, "_MAX_STEPS", 40)
     norm, lr, loss = noise(200, 1) * np.ones(4), np.full((200, 4), 0.1), noise(200, 4)

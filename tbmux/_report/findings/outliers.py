@@ -128,7 +128,8 @@ def _drift(grid: Grid) -> Finding | None:
         return None
     center = medians(grid.values)
     distance = grid.values - center[:, None]
-    before, now = (np.nan_to_num(medians(part.T)) for part in (distance[:span], distance[-span:]))
+    parts = distance[:_MIN_DRIFT_STEPS], distance[:span], distance[-span:]
+    at_first, before, now = (np.nan_to_num(medians(part.T)) for part in parts)
     usual, order = float(medians(center[None, -span:])[0]), np.argsort(-np.abs(now))
     offsets = np.abs(now[order])
     is_gap = (offsets[:-1] >= _DRIFT_GAP * offsets[1:]) & (offsets[:-1] >= _MIN_DRIFT * abs(usual))
@@ -138,7 +139,7 @@ def _drift(grid: Grid) -> Finding | None:
     far, rest = order[: gaps[0] + 1], order[gaps[0] + 1 :]
     recent = np.nan_to_num(distance[-max(span, steps // 2) :, rest])
     noise, least = np.quantile(np.abs(recent), 0.9), offsets[gaps[0]]
-    has_moved = (np.abs(before[far]) < least / 3).all()
+    has_moved = (np.minimum(np.abs(at_first), np.abs(before))[far] < least / 3).all()
     rest_are_alike = offsets[gaps[0] + 1] < np.quantile(np.abs(recent - now[rest]), 0.9) / 2
     rest_are_alike &= least >= abs(usual) / (len(rest) - 1)  # a few may be alike by chance
     if least < _DRIFT_NOISES * noise or not (has_moved or rest_are_alike):
