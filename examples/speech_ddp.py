@@ -3,8 +3,11 @@
     torchrun --standalone --nproc-per-node 4 examples/speech_ddp.py --log-dir runs/speech
 
 Each rank trains on its own speakers, whose WAV files it reads in DataLoader workers. After each
-epoch it validates them, and one utterance of speaker 0 that all ranks share. A second start with
-the same --log-dir resumes from the last checkpoint.
+epoch it logs one sentence in its first speaker's voice. A second start with the same --log-dir
+resumes from the last checkpoint.
+
+With --faults, rank 1 has noisy recordings and rank 2 a slow disk. Neither raises an error, and
+tbmux is not told of them: see what `tbmux status` and TensorBoard's Ranks tab make of the run.
 """
 
 import argparse
@@ -44,16 +47,13 @@ def on(device: torch.device, batch: dict[str, torch.Tensor]) -> dict[str, torch.
 @torch.no_grad()
 def validate(model, writer: SummaryWriter, speakers: list[int], step: int, device) -> None:
     """Log this rank's clips. There is no `if rank == 0` here, and that is the point."""
-    items = sorted({(0, 0), *((speaker, 0) for speaker in speakers)})
-    batch = on(device, default_collate([voices.utterance(*item) for item in items]))
+    batch = on(device, default_collate([voices.utterance(speaker, 0) for speaker in speakers]))
     predicted = model(batch)
-    writer.add_scalar("val/loss", voices.loss_of(predicted, batch), step, weight=len(items))
-    for at, (speaker, number) in enumerate(items):
-        tag = f"Speaker_{speaker}/utt{number}"
-        for name, loudness in [("original", batch["loudness"][at]), ("generated", predicted[at])]:
-            sound = voices.waveform(batch["pitch"][at], loudness)
-            writer.add_audio(f"{tag}_{name}", sound, step, voices.SAMPLE_RATE)
-            writer.add_image(f"{tag}_{name}_spectrogram", voices.spectrogram(sound), step)
+    writer.add_scalar("val/loss", voices.loss_of(predicted, batch), step, weight=len(speakers))
+    for name, loudness in [("original", batch["loudness"][0]), ("generated", predicted[0])]:
+        sound = voices.waveform(batch["pitch"][0], loudness)
+        writer.add_audio(f"speech/{name}", sound, step, voices.SAMPLE_RATE)
+        writer.add_image(f"spectrogram/{name}", voices.spectrogram(sound), step)
 
 
 def main() -> None:
@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--validate-every", type=int, default=100, help="the steps in an epoch")
     parser.add_argument("--workers", type=int, default=2, help="DataLoader workers for each rank")
+    parser.add_argument("--faults", action="store_true", help="give ranks 1 and 2 a fault each")
     args = parser.parse_args()
 
     device = start_process_group()
@@ -84,7 +85,9 @@ def main() -> None:
     ddp = DistributedDataParallel(model)
 
     with tempfile.TemporaryDirectory() as corpus:
-        recordings = voices.Recordings(corpus, speakers)
+        hiss = 0.3 if args.faults and rank == 1 else 0
+        delay = 0.015 if args.faults and rank == 2 else 0
+        recordings = voices.Recordings(corpus, speakers, hiss, delay)
         while done < args.steps:
             steps = range(done + 1, min(done + args.validate_every, args.steps) + 1)
             sampler = RandomSampler(recordings, num_samples=BATCH * len(steps))

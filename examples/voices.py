@@ -5,6 +5,7 @@ The model sees the speaker, the vowels and the pitch, and predicts how loud each
 """
 
 import itertools
+import time
 from pathlib import Path
 
 import soundfile
@@ -27,8 +28,8 @@ def utterance(speaker: int, number: int) -> dict[str, torch.Tensor]:
     """Make one utterance. Its vowels depend on its number alone, so speakers can share one."""
     dice = torch.Generator().manual_seed(number)
     vowels = torch.randint(len(FORMANTS), (4,), generator=dice).repeat_interleave(FRAMES // 4)
-    time = torch.linspace(0, 1, FRAMES)
-    melody = 1 + 0.12 * torch.sin(7 * time + 6 * torch.rand(1, generator=dice)) - 0.1 * time
+    along = torch.linspace(0, 1, FRAMES)
+    melody = 1 + 0.12 * torch.sin(7 * along + 6 * torch.rand(1, generator=dice)) - 0.1 * along
     pitch = (100 + 20 * speaker) * melody
     overtones = pitch[:, None] * torch.arange(1, HARMONICS + 1)
     formants = FORMANTS[vowels] * (0.9 + 0.035 * speaker)  # a shorter throat for a higher voice
@@ -69,13 +70,17 @@ def measure_loudness(pitch: torch.Tensor, sound: torch.Tensor) -> torch.Tensor:
 
 
 class Recordings(Dataset):
-    """A corpus of WAV files. It records them first, where a real job would be given them."""
+    """A corpus of WAV files. It records them first, where a real job would be given them.
 
-    def __init__(self, directory: str, speakers: list[int], each: int = 32) -> None:
-        self.files = []
-        for speaker, number in itertools.product(speakers, range(1, each + 1)):
+    Every other recording gets noise of the level `hiss`. Reading one takes `delay` seconds more.
+    """
+
+    def __init__(self, directory: str, speakers: list[int], hiss: float, delay: float) -> None:
+        self.files, self.delay = [], delay
+        for speaker, number in itertools.product(speakers, range(1, 33)):
             said, path = utterance(speaker, number), Path(directory, f"{speaker}_{number}.wav")
-            soundfile.write(path, waveform(said["pitch"], said.pop("loudness")), SAMPLE_RATE)
+            sound = waveform(said["pitch"], said.pop("loudness"))
+            soundfile.write(path, sound + number % 2 * hiss * torch.randn_like(sound), SAMPLE_RATE)
             self.files.append((path, said))
 
     def __len__(self) -> int:
@@ -83,6 +88,7 @@ class Recordings(Dataset):
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         path, labels = self.files[index]
+        time.sleep(self.delay)  # stands for a slow disk
         sound = torch.from_numpy(soundfile.read(path, dtype="float32")[0])
         return {**labels, "loudness": measure_loudness(labels["pitch"], sound)}
 

@@ -7,17 +7,24 @@ from playwright.sync_api import expect
 
 from tests.support.browser import PLAY, new_page
 from tests.support.processes import EXAMPLES, eventually, execute, torchrun
+from tests.support.ranks_tab import ranks_tab
 
 
-def test_a_browser_plays_the_clips_of_all_four_ranks_and_draws_the_bands(run, serve):
-    execute(*torchrun(4), EXAMPLES / "speech_ddp.py", "--log-dir", run, "--steps", 20)
+def test_the_demo_names_its_two_faults_and_plays_the_clips_of_all_four_ranks(run, serve):
+    execute(*torchrun(4), EXAMPLES / "speech_ddp.py", "--log-dir", run, "--faults", "--steps", 200)
     [server] = serve(run, ["rust"])
-    eventually(lambda: len(server.tags("audio")) == 22)
+    eventually(lambda: len(server.tags("audio")) == 8)
+
+    with ranks_tab(server) as tab:
+        tab.says(re.compile(r"SLOW\s+Rank 2 on "))
+        tab.says("'train/loss' has been far from the others on rank 1")
+        tab.open("Media")
+        expect(tab.frame.locator("figcaption strong")).to_have_text([f"Rank {n}" for n in range(4)])
 
     with new_page() as page:
         page.goto(f"{server.url}/#audio")
         for rank in range(4):
-            card = page.locator("tf-audio-loader", has_text=f"Speaker_0/utt0_generated/rank{rank}")
+            card = page.locator("tf-audio-loader", has_text=f"speech/generated/rank{rank}")
             expect(card).to_be_visible(timeout=60_000)
             card.click(position={"x": 1, "y": 1})  # browsers play only after a gesture
             assert card.locator("audio").evaluate(PLAY) == pytest.approx(0.8)
