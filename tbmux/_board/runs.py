@@ -87,7 +87,8 @@ class Runs:
         return run
 
     def _open(self, path: str) -> Run:
-        for source in () if storage.is_url(path) else Options.load(path).inputs:
+        inputs = () if storage.is_url(path) else Options.load(path).inputs
+        for source in inputs:
             if not self._logdir.holds(source):
                 raise TbmuxError(
                     f"This run was merged from {source}, which is outside the log directory. "

@@ -1,4 +1,4 @@
-"""The three ways out of a `SummaryWriter`: a scalar, media to encode, and a finished event."""
+"""The ways out of a `SummaryWriter`: a scalar, media to encode, a finished event, a fingerprint."""
 
 import contextlib
 import copy
@@ -79,8 +79,9 @@ class Outlet(WriterHandle):
         if self.trackers.are_listening():
             self.trackers.add_event(copy.deepcopy(event), sub_run)
         values = event.summary.value
-        for value in values if sub_run else ():
-            value.tag = events.stored_tag(sub_run, value.tag)
+        if sub_run:
+            for value in values:
+                value.tag = events.stored_tag(sub_run, value.tag)
         record = Record(
             frames.frame(
                 event.SerializeToString(), events.extras({"run": sub_run} if sub_run else {})
@@ -109,7 +110,7 @@ class Outlet(WriterHandle):
         self.trackers.flush()
 
     def close(self, reason: str = "closed") -> None:
-        """Close them."""
+        """Close the rank file and the trackers' files."""
         super().close(reason)
         self.trackers.close()
 

@@ -81,7 +81,9 @@ def _log(
 ) -> None:
     keywords = log_kwargs or {}
     type(accelerator).log(accelerator, values, step, keywords)  # on the main process, calls ours
-    for tracker in () if accelerator.is_main_process else accelerator.trackers:
+    if accelerator.is_main_process:
+        return
+    for tracker in accelerator.trackers:
         if isinstance(tracker, _Tracker):
             tracker.log(values, step, **keywords.get(tracker.name, {}))
 
