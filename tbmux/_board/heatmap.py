@@ -7,7 +7,7 @@ import numpy as np
 from tbmux._board.bins import Chart, Columns, Extremes, power_of_two
 from tbmux._board.curves import ReducedCurve, numbers
 from tbmux._board.distance import distances
-from tbmux._format.arrays import Array, changes, look_up
+from tbmux._format.arrays import Array, changes, groups, look_up
 from tbmux._format.names import natural_key
 from tbmux._store import SOLO, Points, Selection, describe_ranks
 
@@ -95,7 +95,7 @@ class HeatMap(Chart):
         column = np.unique(column, return_inverse=True)[1]
         segments, writer = np.unique(points["segment"], return_inverse=True)
         headers = [selection.sources[n].header for n in selection.segments.source[segments]]
-        steps = np.split(points["step"], np.flatnonzero(changes(column)))[1:]
+        steps = groups(points["step"], column)
         furthest = _furthest(selection.rank[points["segment"]], points["distance"])
         return {
             "stepsInAColumn": self.columns.width,

@@ -29,6 +29,11 @@ def changes(*columns: Array) -> Array:
     return marks
 
 
+def groups(items: Array, keys: Array) -> list[Array]:
+    """Split items wherever their key changes: [5, 6, 7] by [0, 0, 3] gives [5, 6] and [7]."""
+    return np.split(items, np.flatnonzero(changes(keys)))[1:]
+
+
 def run_lengths(starts: Array, total: int) -> Array:
     """Return the lengths of the runs that begin at `starts` and together cover `total`."""
     return np.diff(starts, append=total)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format import scalars
-from tbmux._format.arrays import Array, changes, greatest_by, order_by, run_lengths
+from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.items import ItemWriter
@@ -110,7 +110,7 @@ class Composer:
             return
         sub_runs = self._sub_run_of[points.segment]
         order = order_by(sub_runs)
-        for group in np.split(order, np.flatnonzero(changes(sub_runs[order]))[1:]):
+        for group in groups(order, sub_runs[order]):
             self._add(self._sub_runs[sub_runs[group[0]]], points.take(group))
 
     def _add(self, sub_run: str, points: Points) -> None:

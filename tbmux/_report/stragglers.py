@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, changes
+from tbmux._format.arrays import Array, groups
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
 from tbmux._store import NEVER, Points, RunReader, Selection, Series
@@ -56,7 +56,7 @@ def find(reader: RunReader) -> list[Straggler]:
     recent = recent.take(np.isfinite(recent.value))
     recent = recent.take(np.argsort(recent.segment, kind="stable"))
     timers: dict[int, dict[int, tuple[float, float]]] = {}
-    for group in np.split(np.arange(recent.size), np.flatnonzero(changes(recent.segment))[1:]):
+    for group in groups(np.arange(recent.size), recent.segment):
         if len(group) >= MIN_SAMPLES:
             row = recent.segment[group[0]]
             strides = np.diff(recent.step[group]).clip(1)  # it may be logged every tenth step

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tbmux._format import layouts, notes
-from tbmux._format.arrays import Array, changes, unaligned
+from tbmux._format.arrays import Array, groups, unaligned
 from tbmux._format.notes import Note
 from tbmux._store.points import Points, reduction_of
 
@@ -38,7 +38,7 @@ class Shapes:
         if not len(small):
             return shapes
         order = small[np.argsort(sizes[small].astype(np.uint16), kind="stable")]
-        for group in np.split(order, np.flatnonzero(changes(sizes[order]))[1:]):
+        for group in groups(order, sizes[order]):
             payloads = unaligned(data, f"V{sizes[group[0]]}")[starts[group]]
             shapes[group] = self._match_equal_sizes(payloads.view(np.uint8).reshape(len(group), -1))
         return shapes

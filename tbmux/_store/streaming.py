@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format import notes
-from tbmux._format.arrays import Array, changes, greatest_by, least_by, order_by, pair
+from tbmux._format.arrays import Array, changes, greatest_by, groups, least_by, order_by, pair
 from tbmux._store import points, repeats, slices
 from tbmux._store.decode import Decoder, Piece
 from tbmux._store.points import NEVER, Points
@@ -150,7 +150,7 @@ class _Cursors:
             return preempted
         doubtful = np.flatnonzero(found.position < segments.preempted_at[found.segment])
         doubtful = doubtful[order_by(found.segment[doubtful])]
-        for group in np.split(doubtful, np.flatnonzero(changes(found.segment[doubtful])))[1:]:
+        for group in groups(doubtful, found.segment[doubtful]):
             row = found.segment[group[0]]
             key = int(pair(segments.source[row], segments.series[row]))
             positions, steps = self._request.preemptions[key]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, changes, greatest_by, order_by
+from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
 from tbmux._store import ALWAYS, NEVER, Points, RunReader, Selection, full_tag
@@ -77,7 +77,7 @@ def grids_of(selection: Selection, points: Points) -> Iterator[Grid]:
     points = points.take(points.weight != 0)
     series = selection.segments.series[points.segment]
     order = order_by(series)
-    for own in np.split(order, np.flatnonzero(changes(series[order])))[1:]:
+    for own in groups(order, series[order]):
         rank, step, value = selection.rank[points.segment[own]], points.step[own], points.value[own]
         ranks, begins = np.unique(rank), changes(step)
         at, is_finite = (np.cumsum(begins) - 1, ranks.searchsorted(rank)), np.isfinite(value)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tbmux._format.arrays import Array, changes, order_by
+from tbmux._format.arrays import Array, groups, order_by
 from tbmux._report.findings.finding import Finding, named
 from tbmux._report.findings.grids import Grid, Grids, medians
 
@@ -105,7 +105,7 @@ def _around_old_peaks(grids: Grids) -> list[Grid]:
     """Read the surroundings of peaks that are too old for the recent grids, if any stands out."""
     segments, candidates = grids.selection.segments, []
     order = order_by(segments.series)
-    for own in np.split(order, np.flatnonzero(changes(segments.series[order])))[1:]:
+    for own in groups(order, segments.series[order]):
         second, top = own[np.argsort(segments.peak[own])[-2:]]
         series, step = int(segments.series[top]), int(segments.peak_step[top])
         lead = segments.peak[top] / segments.peak[second]
