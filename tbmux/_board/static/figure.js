@@ -9,6 +9,7 @@ export const RANK_COLOURS = [
   ...["#7cb342", "#e8710a", "#1a73e8", "#a1887f"],
 ];
 
+const FONT = "Roboto, sans-serif";
 const CURVES_HEIGHT = 160;
 const GAP = 20;
 const MARGIN = { l: 80, r: 120, t: 18, b: 36 }; // if labels need more, Plotly draws all twice
@@ -58,11 +59,15 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
     layout: {
       height: height + MARGIN.t + MARGIN.b,
       margin: MARGIN,
-      font: { family: "Roboto, sans-serif", size: 12, color: colour("quiet") },
+      font: { family: FONT, size: 12, color: colour("quiet") },
       paper_bgcolor: colour("card"),
       plot_bgcolor: colour("card"),
       hovermode: "closest",
-      hoverlabel: { bgcolor: "#212121", bordercolor: "#757575", font: { color: "#fff" } },
+      hoverlabel: {
+        bgcolor: "#212121",
+        bordercolor: "#757575",
+        font: { family: FONT, color: "#fff" },
+      },
       legend: {
         y: curvesTop,
         yanchor: "top",
