@@ -1,7 +1,7 @@
 """See into a DataLoader's workers, so that a rank which waits for them can name the line.
 
-A process that may start workers makes a *board*: a file in memory. Each worker finds its parent's
-board among that process's open files, and posts there where it is. This takes Linux.
+A process that may start workers makes a *board*: a deleted file in memory. Each worker finds its
+parent's board among that process's open files, and posts there where it is. This takes Linux.
 """
 
 import contextlib
@@ -17,15 +17,18 @@ from tbmux._health import stacks
 from tbmux._health.stacks import Frame
 from tbmux._process import threads
 
-_NAME = "tbmux-workers"
+_PATH = "/dev/shm/tbmux-workers-{pid}"  # not a memfd, which many of conda's Pythons lack
 _SLOTS, _SLOT_BYTES, _MAX_FRAMES = 251, 2**10, 4
 _POST_SECONDS, _START_SECONDS = 0.2, 600.0
 
 
 @functools.cache
 def _board(pid: int) -> int | None:
-    with contextlib.suppress(OSError, AttributeError):
-        return os.memfd_create(f"{_NAME}-{pid}")
+    path = _PATH.format(pid=pid)
+    with contextlib.suppress(OSError):
+        board = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+        return board
     return None
 
 
@@ -59,10 +62,10 @@ def _is_worker() -> bool:
 def _parents_board() -> int | None:
     if (parent := multiprocessing.parent_process()) is None:
         return None
-    directory, board = f"/proc/{parent.pid}/fd", f"/memfd:{_NAME}-{parent.pid} "
+    directory, board = f"/proc/{parent.pid}/fd", f"{_PATH.format(pid=parent.pid)} (deleted)"
     for name in os.listdir(directory):
         with contextlib.suppress(OSError):
-            if os.readlink(f"{directory}/{name}").startswith(board):
+            if os.readlink(f"{directory}/{name}").endswith(board):
                 return os.open(f"{directory}/{name}", os.O_WRONLY)
     return None
 
