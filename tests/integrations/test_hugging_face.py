@@ -116,7 +116,8 @@ def test_the_transformers_trainer(serve):
         first, second = (dict(scalars[f"workers/train/local_loss/rank{rank}"]) for rank in range(2))
         assert first[2] != second[2]
         mean = dict(scalars["train/local_loss"])[4]
-        assert mean == pytest.approx(dict(scalars["train/loss"])[4], abs=1e-5)
+        rounding = 1e-4 if is_before("transformers", 5) else 1e-5  # of the Trainer's own figure
+        assert mean == pytest.approx(dict(scalars["train/loss"])[4], abs=rounding)
         if COUNTS_ALL_TOKENS:
             assert mean != pytest.approx((first[4] + second[4]) / 2, abs=1e-5)
         assert (math.isnan(first[6]), math.isnan(second[6])) == (False, True)
