@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, order_by
-from tbmux._store import ALWAYS, Points, Selection
+from tbmux._store import ALWAYS, NEVER, Points, Selection
 
 MAX_COLUMNS = 256
 
@@ -107,15 +107,23 @@ class Chart(ABC):
         first_step, last_step, width, most = self.columns
         before, self.caught_up_with = self.caught_up_with, None  # in case that reading fails
         since = ALWAYS if before is None else selection.changed_since(before)
-        column = max(since - first_step, 0) // width
-        if column < most and since <= last_step:
+        margin = self._margin(selection)
+        column = max(since - margin - first_step, 0) // width
+        if column < most and since != NEVER and since - margin <= last_step:
             for grid in self._grids:
                 grid.clear_from(column)
             from_step = first_step + column * width
-            for points in selection.batches(from_step, last_step, size=_BATCH_POINTS):
-                self._add(selection, points)
+            steps = from_step - margin, last_step + margin
+            for points in selection.batches(*steps, size=_BATCH_POINTS):
+                self._add(
+                    selection, points, (points.step >= from_step) & (points.step <= last_step)
+                )
         self.caught_up_with = selection
 
+    def _margin(self, selection: Selection) -> int:  # noqa: ARG002
+        """Return over how many steps a point bears on how its neighbours are shown."""
+        return 0
+
     @abstractmethod
-    def _add(self, selection: Selection, points: Points) -> None:
-        """Offer a batch to the grids."""
+    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:
+        """Offer a batch's wanted points to the grids. The others are from the margins."""

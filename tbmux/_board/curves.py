@@ -63,8 +63,8 @@ class RankCurve(Chart):
         self._grid = Extremes(columns, 2)
         super().__init__(columns, [self._grid])
 
-    def _add(self, selection: Selection, points: Points) -> None:  # noqa: ARG002
-        step, value = points.step, points.value
+    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:  # noqa: ARG002
+        step, value = points.step[is_wanted], points.value[is_wanted]
         for row, sign in [(_LOW, -1), (_HIGH, 1)]:
             self._grid.offer(row, _finite_first(sign * value), step=step, value=value)
 

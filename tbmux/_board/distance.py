@@ -1,7 +1,8 @@
 """How far each point is from the other ranks, in units of the usual distance.
 
 Say four ranks log 1.0, 1.1, 0.9 and 3.0 at a step. Their median is 1.05. If ranks are usually 0.1
-from the median around that step, the last one's distance is about 20.
+from the median around that step, the last one is 19.5 times as far. A median lies close to the few
+ranks that it comes from, so the usual distance is raised by n / (n - 1): the distance is about 15.
 
 Medians keep one bad rank from moving either figure. A few ranks say little about what is usual, so
 their steps are pooled in blocks.
@@ -14,7 +15,10 @@ from tbmux._format.arrays import Array, changes, pair, run_lengths
 MAX_DISTANCE = 1e6
 """That of a rank which differs where all others agree exactly."""
 
-_POINTS_IN_A_BLOCK = 64
+POINTS_IN_A_BLOCK = 256
+"""The usual distance is taken from about this many. With fewer, plain noise would look far."""
+
+_POINTS_OF_A_LEVEL = 64
 
 
 def _medians(values: Array, begins: Array) -> Array:
@@ -46,20 +50,26 @@ def distances(step: Array, rank: Array, value: Array) -> Array:
     begins = changes(step)
     starts, step_number = np.flatnonzero(begins), np.cumsum(begins) - 1
     ranks = run_lengths(starts, len(step))[step_number]
-    last_block = max(len(step) // _POINTS_IN_A_BLOCK - 1, 0)
-    block = np.minimum(starts // _POINTS_IN_A_BLOCK, last_block)[step_number]
 
-    centre = _medians(value, begins)
-    if (few := ranks <= 2).any():
-        # Two ranks are equally far from their median. The odd one is further from the steps around.
-        level = _medians(value, changes(block))
-        lowest, highest = (f.reduceat(value, starts)[step_number] for f in (np.minimum, np.maximum))
-        centre = np.select([ranks == 1, few], [level, level.clip(lowest, highest)], centre)
+    def blocks(size: int) -> Array:
+        numbers: Array = np.minimum(starts // size, max(len(step) // size - 1, 0))[step_number]
+        return numbers
+
+    centre, block, spread = _medians(value, begins), blocks(POINTS_IN_A_BLOCK), np.zeros(len(step))
     with np.errstate(all="ignore"):
+        if (few := ranks <= 2).any():
+            # Two ranks are equally far from their median. The odd one is further from the level of
+            # the steps around. A rank that is alone at its step has only that level to go by.
+            nearby = changes(blocks(_POINTS_OF_A_LEVEL))
+            level = _medians(value, nearby)
+            spread = _medians(np.abs(value - level), nearby)
+            low, high = (f.reduceat(value, starts)[step_number] for f in (np.minimum, np.maximum))
+            centre = np.select([ranks == 1, few], [level, level.clip(low, high)], centre)
         offset = value - centre
         # The median is drawn to the ranks that it comes from. With two, their gap is the measure.
         gap = np.add.reduceat(np.abs(offset), starts)[step_number]
         usual = _medians(np.where(few, gap, np.abs(offset) * ranks / (ranks - 1)), changes(block))
+        usual = np.where(ranks == 1, spread, usual)
         if (agree := usual == 0).any() and offset[agree].any():
             usual[agree] = _mean_of_the_others(np.abs(offset[agree]), block[agree], rank[agree])
         result[finite] = np.nan_to_num(offset / usual).clip(-MAX_DISTANCE, MAX_DISTANCE)

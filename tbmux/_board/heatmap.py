@@ -6,7 +6,7 @@ import numpy as np
 
 from tbmux._board.bins import Chart, Columns, Extremes, power_of_two
 from tbmux._board.curves import ReducedCurve, numbers
-from tbmux._board.distance import distances
+from tbmux._board.distance import POINTS_IN_A_BLOCK, distances
 from tbmux._format.arrays import Array, changes, groups, look_up
 from tbmux._format.names import natural_key
 from tbmux._store import SOLO, Points, Selection, describe_ranks
@@ -15,6 +15,8 @@ MAX_ROWS = 128
 
 _FAR, _FAR_IN_ALL, _MAX_FURTHEST = 10.0, 20.0, 5
 """A rank is named for one cell at a distance of 20, or for four at 10."""
+_TIMES_THE_TYPICAL = 4
+"""In a long run every rank has some of those. So it needs this many times a typical rank's too."""
 
 
 class Rows(NamedTuple):
@@ -79,13 +81,20 @@ class HeatMap(Chart):
         finer.curve.grid.copy_to(self.curve.grid)
         self.caught_up_with = finer.caught_up_with
 
-    def _add(self, selection: Selection, points: Points) -> None:
-        self.curve.add(selection, points)
+    def _margin(self, selection: Selection) -> int:
+        segments = selection.segments
+        steps = int(segments.last_step.max()) - int(segments.min_step.min())
+        return min(max(steps, 0) * POINTS_IN_A_BLOCK // max(int(segments.count.sum()), 1), 2**60)
+
+    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:
+        self.curve.add(selection, points.take(is_wanted))
         # A weight of 0 marks a placeholder, as from a rank that had no samples.
-        points = points.take((points.weight != 0) | (selection.shown_rank == SOLO)[points.segment])
+        counts = (points.weight != 0) | (selection.shown_rank == SOLO)[points.segment]
+        points = points.take(counts)
         distance = distances(points.step, selection.rank[points.segment], points.value)
         row = self.rows.holding(selection.rank)[points.segment]
-        points, distance, row = points.take(row >= 0), distance[row >= 0], row[row >= 0]
+        shown = (row >= 0) & is_wanted[counts]
+        points, distance, row = points.take(shown), distance[shown], row[shown]
         fields = {"segment": points.segment, "step": points.step, "value": points.value}
         self.cells.offer(row, np.abs(distance), distance=distance, **fields)
 
@@ -96,7 +105,7 @@ class HeatMap(Chart):
         segments, writer = np.unique(points["segment"], return_inverse=True)
         headers = [selection.sources[n].header for n in selection.segments.source[segments]]
         steps = groups(points["step"], column)
-        furthest = _furthest(selection.rank[points["segment"]], points["distance"])
+        furthest = _furthest(selection.rank[points["segment"]], points["distance"], self.rows)
         return {
             "stepsInAColumn": self.columns.width,
             "columns": [(int(own.min()) + int(own.max())) / 2 for own in steps],
@@ -115,12 +124,13 @@ class HeatMap(Chart):
         }
 
 
-def _furthest(rank: Array, distance: Array) -> list[int]:
+def _furthest(rank: Array, distance: Array, rows: Rows) -> list[int]:
     """Return the peak cells of the few ranks that are furthest, be it once or all the time."""
-    far = np.flatnonzero(np.abs(distance) >= _FAR)
-    size = np.abs(distance[far]).astype(np.float64)
-    own = np.unique(rank[far], return_inverse=True)[1]
+    size = np.where(np.abs(distance) >= _FAR, np.abs(distance), 0).astype(np.float64)
+    own = np.unique(rank, return_inverse=True)[1]
     scores = np.bincount(own, size**2)
+    shows_most = 2 * (rows.edges[-1] - rows.edges[0]) > len(rows.ranks)
+    typical = np.sort(scores)[(len(scores) - 1) // 2] if shows_most and len(scores) > 2 else 0
     chosen = np.argsort(-scores, kind="stable")[:_MAX_FURTHEST]
-    chosen = chosen[scores[chosen] >= _FAR_IN_ALL**2]
-    return [int(far[np.where(own == number, size, 0).argmax()]) for number in chosen]
+    chosen = chosen[scores[chosen] >= _FAR_IN_ALL**2 + _TIMES_THE_TYPICAL * typical]
+    return [int(np.where(own == number, size, 0).argmax()) for number in chosen]

@@ -166,7 +166,7 @@ def test_a_refresh_equals_a_fresh_look_through_late_ranks_rewinds_and_resumes(ru
         assert seen(watching) == seen(new_tab())
 
 
-def test_a_refresh_reads_only_the_last_column(run, tab, monkeypatch):
+def test_a_refresh_reads_only_the_last_columns(run, tab, monkeypatch):
     files = [RankFile(run, rank).curve("x", range(600)).write() for rank in range(2)]
     tab.ask("heatmap", tag="x")
     asked, batches = [], Selection.batches
@@ -175,7 +175,7 @@ def test_a_refresh_reads_only_the_last_column(run, tab, monkeypatch):
     for file in files:
         file.curve("x", range(600, 610)).write()
     assert tab.ask("heatmap", tag="x")["curve"]["step"][-1] == 609
-    assert asked == [596]
+    assert asked == [472 - 127]  # a block's 127 steps are judged anew, beside the 127 before
 
 
 def test_a_cell_names_the_host_of_its_own_launch(run, tab):
@@ -193,7 +193,7 @@ def test_a_cell_names_the_host_of_its_own_launch(run, tab):
 def test_a_map_that_is_filled_from_the_fine_one_equals_one_that_is_read(
     run, new_tab, monkeypatch, zoom
 ):
-    values = noise(3000, 140)
+    values = noise(3000, 260)  # so that each step is a block of its own
     values[[301, 300, 777], [10, 11, 50]] = math.nan, math.inf, 50
     write(run, values)
     monkeypatch.setattr(scalars, "_FINE_COLUMNS", 1024)  # of four steps each
@@ -217,3 +217,30 @@ def test_a_zoom_beyond_the_fine_map_reads_its_steps(run, tab, monkeypatch):
     tab.ask("heatmap", tag="x")
     expected = [(rank, n, values[n, rank]) for n in range(1001, 1100) for rank in range(3)]
     assert cells(tab.ask("heatmap", tag="x", firstStep=1001, lastStep=1099)) == expected
+
+
+def test_new_steps_and_deep_zooms_are_judged_beside_the_steps_around(run, tab, monkeypatch):
+    values = 4 + noise(401, 4)
+    values[400, 1:3] = 50
+    files = [RankFile(run, rank, world_size=4) for rank in range(4)]
+    monkeypatch.setattr(scalars, "_FINE_COLUMNS", 256)
+    for steps in (range(400), [400]):
+        for rank, file in enumerate(files):
+            queue = [x for n in steps for x in ("x", float(values[n, rank]), n, 2000.0 + n)]
+            file.data += ScalarEncoder().encode(queue).data
+            file.write()
+        answer = tab.ask("heatmap", tag="x")
+    for shown in (answer, tab.ask("heatmap", tag="x", firstStep=400, lastStep=400)):
+        assert max(shown["cells"]["distance"]) > 200
+
+
+def test_a_rank_whose_last_step_alone_has_survived_a_kill_is_not_far(run, tab):
+    for rank in range(3):
+        RankFile(run, rank, world_size=3).curve("x", range(500 + (rank == 2)), offset=0).write()
+    assert furthest(tab.ask("heatmap", tag="x")) == []
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, 5])
+def test_noise_names_no_rank_in_a_long_run(run, tab, ranks):
+    write(run, noise(50_000, ranks))
+    assert furthest(tab.ask("heatmap", tag="x")) == []
