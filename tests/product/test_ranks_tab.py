@@ -151,6 +151,33 @@ def test_a_live_job_advances_without_moving_the_user(tmp_path, serve):
             assert audio.evaluate("audio => audio.isConnected")
 
 
+def test_a_double_click_only_resets_and_a_late_rank_leaves_a_clip_playing(run, serve):
+    files = [RankFile(run, rank, world_size=4).curve("loss", range(50)) for rank in range(4)]
+    files[0].media("audio", "sound", 7, clip(30))
+    for file in files:
+        file.write()
+    [server] = serve(run, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.open("Scalars")
+        for label, text in [("Ranks to draw", "0-2"), ("From step", "20")]:
+            tab.field(label).fill(text)
+            tab.field(label).press("Enter")
+            expect(tab.frame.locator(".legend")).to_contain_text("Rank 1")
+        tab.page.mouse.dblclick(*tab.point_at(30, 3))
+        expect(tab.field("From step")).to_have_value("")
+        tab.page.wait_for_timeout(600)  # longer than a click waits for a second one
+        expect(tab.field("Ranks to draw")).to_have_value("0-2")
+
+        tab.open("Media")
+        audio = tab.frame.locator("audio").element_handle()
+        audio.evaluate("audio => { audio.loop = true; return audio.play(); }")
+        files[1].media("audio", "sound", 7, clip(1)).media("audio", "sound", 8, clip(1)).write()
+        tab.says("Step 7 (1 of 2)")
+        assert audio.evaluate("audio => audio.isConnected && !audio.paused")
+        audio.evaluate("audio => { audio.loop = false; audio.currentTime = 29.9; }")
+        tab.says("Step 8 (2 of 2)")
+
+
 def test_curves_and_logs_follow_a_growing_run(run, serve):
     files = [RankFile(run, rank).curve("loss", range(5)) for rank in range(2)]
     for number in range(300):

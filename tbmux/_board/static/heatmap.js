@@ -22,14 +22,14 @@ export function markedCells(map) {
   return bad.length ? [first, ...map.furthest] : map.furthest;
 }
 
-function hoverText({ rank, host, step, value: own, distance }) {
+function hoverText({ rank, host, step, value: own, distance }, { total }) {
   const side = distance > 0 ? "above" : "below";
   const size = Math.abs(distance);
   const far = size >= 1e6 ? "where the others agree" : `${value(size)} times the usual distance`;
   return [
     `<b>Rank ${rank}</b>${host ? ` on ${escaped(host)}` : ""}`,
     `step ${count(step)}: <b>${value(own)}</b>`,
-    ...(size >= NEAR ? [`${side} the others, ${far}`] : []),
+    ...(size >= NEAR && total > 1 ? [`${side} the others, ${far}`] : []),
   ].join("<br>");
 }
 
@@ -88,7 +88,7 @@ export function heatMapTraces(map, colourBy, bar) {
     const [row, column] = [map.cells.row[index], map.cells.column[index]];
     if (Number.isFinite(cell.value)) shades[row][column] = shadeOf(cell);
     else nonfinite[row][column] = 1;
-    [text[row][column], customdata[row][column]] = [hoverText(cell), cell.rank];
+    [text[row][column], customdata[row][column]] = [hoverText(cell, map.rows), cell.rank];
   });
   const shared = { type: "heatmap", x: columnEdges(map.columns), y: map.rows.edges, text };
   Object.assign(shared, { customdata, hoverinfo: "text", hoverongaps: false });
@@ -111,7 +111,7 @@ function rings(map, cells, { width, ink }) {
     mode: "markers",
     x: marked.map((index) => map.columns[map.cells.column[index]]),
     y: marked.map((index) => rowCentre(map.rows, map.cells.row[index])),
-    text: marked.map((index) => hoverText(cells[index])),
+    text: marked.map((index) => hoverText(cells[index], map.rows)),
     customdata: marked.map((index) => cells[index].rank),
     marker: { symbol: "circle-open", size: 18, color: colour(ink), line: { width } },
     hoverinfo: "text",

@@ -78,14 +78,19 @@ export function mediaView(screen) {
     panes.map((region) => region.element),
   );
   let step = null;
+  let drawnFor = null;
+
+  function isListening() {
+    const isBegun = (audio) => !audio.paused || (audio.currentTime > 0 && !audio.ended);
+    return [...both.querySelectorAll("audio")].some(isBegun);
+  }
 
   async function load() {
     const [first, other] = await Promise.all(pickers.map((picker) => picker.load()));
     if (!first)
       return settings.tagFilter ? "No tag matches." : "This run has no clips or images yet.";
-    // At the slider's end, the view moves on with the run. But not while a clip is playing.
-    const isPlaying = [...both.querySelectorAll("audio")].some((audio) => !audio.paused);
-    const asked = { place, step: settings.step ?? (isPlaying ? step : null) };
+    // At the slider's end, the view moves on with the run. But not in the middle of a clip.
+    const asked = { place, step: settings.step ?? (isListening() ? step : null) };
     const answer = await screen.ask("media", {
       ...{ ...first, otherTag: other?.tag, otherKind: other?.kind },
       ...{ ...asked, ranks: settings.ranks, page: settings.page },
@@ -101,6 +106,9 @@ export function mediaView(screen) {
     slider.ariaValueText = `step ${count(step)}`;
     if (stepBox !== document.activeElement) stepBox.value = step;
     position.textContent = `Step ${count(step)} (${count(answer.place + 1)} of ${count(answer.steps)})`;
+    const choice = JSON.stringify([step, first, other, settings.ranks, settings.page]);
+    if (choice === drawnFor && isListening()) return; // a late rank's card has to wait
+    drawnFor = choice;
     panes.forEach((region, at) => {
       const shown = answer.panes[at];
       region.show(
@@ -116,5 +124,6 @@ export function mediaView(screen) {
     pickers.map((picker) => picker.element),
     ranksField(screen),
   );
+  both.addEventListener("ended", () => screen.reload({ quietly: true }), { capture: true });
   return { controls, content: element("div", {}, bar, both), load };
 }

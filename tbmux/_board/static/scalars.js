@@ -22,6 +22,14 @@ function zoomOf(ranges) {
   return zoom;
 }
 
+/** Read a text like "0-2, 17", as far as there are colours. */
+function ranksIn(text) {
+  const ranks = [...text.matchAll(/(\d+)(?:-(\d+))?/g)].flatMap(([, first, last = first]) =>
+    RANK_COLOURS.map((_, at) => Number(first) + at).filter((rank) => rank <= Number(last)),
+  );
+  return [...new Set(ranks)].slice(0, RANK_COLOURS.length);
+}
+
 function caption({ stepsInAColumn, rows }) {
   const ranksInARow = Math.max(...rows.ranks.map((_, at) => rows.edges[at + 1] - rows.edges[at]));
   const parts = [
@@ -51,9 +59,8 @@ export function scalarsView(screen) {
     ["host", "Grouped by host"],
   ];
   const regroup = (group) => screen.change({ group, top: null, bottom: null });
-  const drawnBox = textBox(settings.drawn?.join(", "), "like 3, 17", (text) => {
-    const ranks = (text?.match(/\d+/g) ?? []).map(Number);
-    screen.change({ drawn: [...new Set(ranks)].slice(0, RANK_COLOURS.length) });
+  const drawnBox = textBox(settings.drawn?.join(", "), "like 0-2, 17", (text) => {
+    screen.change({ drawn: ranksIn(text ?? "") });
   });
   const stepBoxes = ["firstStep", "lastStep"].map((name) => {
     const box = element("input", { type: "number", name, placeholder: name.slice(0, -4) });
@@ -99,12 +106,15 @@ export function scalarsView(screen) {
 
   function listen() {
     let timer;
+    plot.addEventListener("pointerdown", () => {
+      for (const box of stepBoxes) box.blur(); // or it would keep its number through a zoom
+    });
     plot.on("plotly_click", ({ points: [{ customdata: rank }] }) => {
       clearTimeout(timer);
       if (Number.isInteger(rank)) timer = setTimeout(toggle, DOUBLE_CLICK_MILLISECONDS, rank);
     });
     plot.on("plotly_doubleclick", () => {
-      clearTimeout(timer);
+      setTimeout(() => clearTimeout(timer)); // Plotly reports the second click after this
       resetZoom();
     });
     plot.on("plotly_relayout", (ranges) => {
