@@ -5,9 +5,9 @@ names, lines, function names and exceptions' text, and never a variable's value.
 since that would keep the frame's tensors alive.
 """
 
-import os
+from tbmux._process import switches
 
 
 def is_on() -> bool:
     """Tell whether the environment leaves the recording of health on."""
-    return os.environ.get("TBMUX_HEALTH", "").strip().lower() not in ("0", "false", "no", "off")
+    return not switches.is_off("TBMUX_HEALTH")

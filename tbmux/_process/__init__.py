@@ -1,1 +1,1 @@
-"""Threads and forks, made safe inside a program that knows nothing of them."""
+"""Threads, forks and switches, made safe inside a program that knows nothing of them."""

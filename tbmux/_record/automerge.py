@@ -12,7 +12,7 @@ from collections.abc import Callable
 from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._job import family
-from tbmux._process import forks, threads
+from tbmux._process import forks, switches, threads
 from tbmux._record.own_merge import OwnMerge
 from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
@@ -34,7 +34,7 @@ _dice = random.SystemRandom()  # the global generator belongs to the user's trai
 
 def is_allowed() -> bool:
     """Tell whether the environment leaves the automatic merge on."""
-    return os.environ.get("TBMUX_AUTO_MERGE", "").strip().lower() not in ("0", "false", "no", "off")
+    return not switches.is_off("TBMUX_AUTO_MERGE")
 
 
 class AutoMerge:

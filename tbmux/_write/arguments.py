@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,18 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tbmux._errors import UsageError
 from tbmux._format.arrays import Array
 from tbmux._format.events import MAX_STEP, REDUCTIONS, utf8
 from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
+from tbmux._process import switches
 from tbmux._write import dtensors
-
-_SWITCH = {
-    "": None,
-    **dict.fromkeys(("1", "true", "yes", "on"), True),
-    **dict.fromkeys(("0", "false", "no", "off"), False),
-}
 
 
 @contextlib.contextmanager
@@ -37,12 +30,7 @@ def naming(method: str, tag: object) -> Iterator[None]:
 
 def plain_tags(argument: bool | None) -> bool | None:
     """Return what the argument asks for, or else the environment."""
-    if argument is not None:
-        return bool(argument)
-    word = os.environ.get("TBMUX_PLAIN_TAGS", "").strip().lower()
-    if word not in _SWITCH:
-        raise UsageError(f"TBMUX_PLAIN_TAGS must be 1 or 0, not {word!r}.")
-    return _SWITCH[word]
+    return switches.choice("TBMUX_PLAIN_TAGS") if argument is None else bool(argument)
 
 
 def text(value: object, what: str = "the tag") -> str:
