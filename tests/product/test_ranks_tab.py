@@ -178,6 +178,28 @@ def test_a_double_click_only_resets_and_a_late_rank_leaves_a_clip_playing(run, s
         tab.says("Step 8 (2 of 2)")
 
 
+def test_arrows_lead_to_the_next_logged_step_and_a_rank_without_points_is_named(run, serve):
+    for rank in range(2):
+        file = RankFile(run, rank).curve("loss", range(5))
+        for step in (100, 200, 300):
+            file.media("audio", "sound", step, clip(1))
+        file.write()
+    [server] = serve(run, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.open("Media")
+        tab.says("Step 300 (3 of 3)")
+        for key, step in [("Up", 300), ("Down", 200), ("Down", 100), ("Down", 100), ("Up", 200)]:
+            tab.field("Go to step").press(f"Arrow{key}")
+            expect(tab.field("Go to step")).to_have_value(str(step))
+            tab.says(f"Step {step} (")
+
+        tab.open("Scalars")
+        tab.field("Ranks to draw").fill("1, 99")
+        tab.field("Ranks to draw").press("Enter")
+        tab.says("Rank 99 has no point in these steps. Click a cell")
+        expect(tab.frame.locator("main")).not_to_contain_text("Rank 1 has no point")
+
+
 def test_curves_and_logs_follow_a_growing_run(run, serve):
     files = [RankFile(run, rank).curve("loss", range(5)) for rank in range(2)]
     for number in range(300):

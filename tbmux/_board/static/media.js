@@ -55,13 +55,21 @@ export function mediaView(screen) {
 
   let place = null; // where the user has just put the slider
   const slider = element("input", { type: "range", min: 0, ariaLabel: "Step" });
-  slider.oninput = () => {
+  const moveSlider = () => {
     place = slider.valueAsNumber;
     screen.reload();
   };
+  slider.oninput = moveSlider;
   const stepBox = element("input", { type: "number" });
   stepBox.onchange = () => {
-    screen.change({ step: stepBox.value ? Math.round(stepBox.valueAsNumber) : null });
+    // The box's arrows add or take one. They lead to the next step that was logged, however far.
+    const by = stepBox.valueAsNumber - step;
+    if (Math.abs(by) === 1) {
+      slider.valueAsNumber += by;
+      moveSlider();
+    } else {
+      screen.change({ step: stepBox.value ? Math.round(stepBox.valueAsNumber) : null });
+    }
   };
   const position = element("span", { className: "quiet" });
   const bar = element(
@@ -98,13 +106,13 @@ export function mediaView(screen) {
     if (!answer.steps) return "A later launch has replaced all that this tag had.";
     if (place !== asked.place) return; // the slider has moved on, and the next load follows it
     step = answer.step;
+    if (place !== null || stepBox !== document.activeElement) stepBox.value = step;
     if (place !== null) {
       place = null;
       screen.remember({ step: answer.place + 1 < answer.steps ? step : null });
     }
     Object.assign(slider, { max: answer.steps - 1, value: answer.place });
     slider.ariaValueText = `step ${count(step)}`;
-    if (stepBox !== document.activeElement) stepBox.value = step;
     position.textContent = `Step ${count(step)} (${count(answer.place + 1)} of ${count(answer.steps)})`;
     const choice = JSON.stringify([step, first, other, settings.ranks, settings.page]);
     if (choice === drawnFor && isListening()) return; // a late rank's card has to wait

@@ -40,6 +40,11 @@ function caption({ stepsInAColumn, rows }) {
   return `${parts.length ? binned : ""}Click a cell to draw its rank below. Drag to zoom.`;
 }
 
+function absences(drawn) {
+  const absent = drawn.filter(({ curve }) => !curve.step.length);
+  return absent.map(({ rank }) => `Rank ${rank} has no point in these steps. `).join("");
+}
+
 export function scalarsView(screen) {
   const { settings } = screen;
   const picker = new TagPicker(screen, "scalars", {
@@ -165,7 +170,7 @@ export function scalarsView(screen) {
     const isWide = Boolean(wideRange([...map.curve.low, ...map.curve.high]));
     logarithmic.control.checked = settings.isLogarithmic ?? isWide;
     const look = { group, colourBy: colourBy.value, isLogarithmic: logarithmic.control.checked };
-    [title.textContent, hint.textContent] = [tag, caption(map)];
+    [title.textContent, hint.textContent] = [tag, absences(drawn) + caption(map)];
     plot.ariaLabel = `Heat map of ${tag}, by rank and step`;
     showMarks(map);
     content.hidden = false; // Plotly has to know its width
