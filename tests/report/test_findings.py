@@ -10,6 +10,7 @@ import pytest
 
 import tbmux
 from tbmux._cli import status_text
+from tbmux._format import events
 from tbmux._report.findings import grids
 from tbmux._report.status import take_status
 from tbmux._store import RunReader
@@ -123,6 +124,58 @@ def test_a_rank_has_one_finding_for_one_cause(run, monkeypatch):
     lr[80:, 3], loss[190, 3] = 0.2, 99
     log(run, norm=norm, lr=lr, loss=loss)
     assert [(f.kind, f.ranks, f.step) for f in status(run).findings] == [("diverged", [3], 60)]
+
+
+def log_replica(file, what, steps):
+    """Rank 0 differs from step 30 on."""
+    for step in steps:
+        value = step + 0.5 * (file.header.rank == 0 and step >= 30)
+        if what == "norm":
+            file.scalars({"norm": value}, step)
+        else:
+            note = {"fingerprint": {"tag": what, "expect": "same", "parts": {"": str(value)}}}
+            file.data += events.note_record(2000.0, note, step)
+    return file.write()
+
+
+@pytest.mark.parametrize("what", ["norm", "weights"])
+def test_a_tie_waits_for_a_rank_that_has_yet_to_write(run, what):
+    first, late, last = job(run, 3)
+    for file, steps in [(first, 40), (late, 30), (last, 40)]:
+        log_replica(file, what, range(steps))
+    assert found(run) == []
+    log_replica(late, what, range(30, 32))
+    [finding] = status(run).findings
+    assert (finding.kind, finding.ranks, finding.step) == ("diverged", [0], 30)
+
+
+@pytest.mark.parametrize("what", ["norm", "weights"])
+@pytest.mark.parametrize(("ranks", "has_ended", "named"), [(5, False, [0]), (3, True, [2])])
+def test_nothing_waits_for_a_rank_that_cannot_change_it(run, what, ranks, has_ended, named):
+    files = job(run, ranks)
+    for file in files:
+        log_replica(file, what, range(30 if file is files[1] else 40))
+        if has_ended:
+            file.close()
+    [finding] = status(run).findings
+    assert (finding.ranks, "differs on rank" in finding.message) == (named, True)
+
+
+def test_nan_is_not_said_to_have_begun_on_a_rank_while_another_has_yet_to_write(run):
+    loss = noise(50, 3)
+    loss[30:, 2] = loss[31:] = math.nan
+    files = job(run, 3)
+    for rank, file in enumerate(files):
+        for step in range(29 if rank == 2 else 50):
+            file.scalars({"loss": float(loss[step, rank])}, step)
+        file.write()
+    [finding] = status(run).findings
+    assert finding.message.endswith(
+        "NaN or inf: 'loss' at step 31, and ever since. Rank 2 has yet to write that step."
+    )
+    files[2].scalars({"loss": math.nan}, 30).write()
+    [finding] = status(run).findings
+    assert (finding.ranks, "NaN or inf first" in finding.message) == ([2], True)
 
 
 def test_nan_is_traced_to_its_beginning_past_an_earlier_overflow(run):

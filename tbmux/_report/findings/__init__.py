@@ -15,7 +15,7 @@ from tbmux._report.findings import (
 from tbmux._report.findings.finding import Finding
 from tbmux._report.findings.grids import Grids
 from tbmux._report.stragglers import Straggler
-from tbmux._store import RankState, RunReader
+from tbmux._store import RUNNING, RankState, RunReader
 
 __all__ = ["Finding", "find"]
 
@@ -31,13 +31,14 @@ _EXPLAINS = {
 def find(reader: RunReader, ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:
     """Return the findings for the latest launch, the most urgent first."""
     grids, stuck = Grids(reader), hangs.find(ranks)
-    by_fingerprint = fingerprints.find(reader)
+    running = {rank.rank for rank in ranks if rank.state == RUNNING}
+    by_fingerprint = fingerprints.find(reader, running)
     candidates = [
         *crashes.find(ranks, has_hung=bool(stuck)),
         *stuck,
         *nonfinite.find(reader, ranks, grids),
         *(finding for finding in by_fingerprint if finding.kind == "diverged"),
-        *divergence.find(grids),
+        *divergence.find(grids, running),
         *(finding for finding in by_fingerprint if finding.kind == "same_data"),
         *slowness.find(ranks, stragglers),
         *(() if slowness.is_a_pipeline(ranks) else outliers.find_drifts(grids)),

@@ -28,6 +28,16 @@ def sides(values: dict[int, object]) -> tuple[list[int], int]:
     return sorted(rank for rank, value in values.items() if value != usual), peer
 
 
+def is_settled(values: dict[int, object], awaited: int) -> bool:
+    """Tell whether the majority stands, whatever some ranks that have yet to write will say.
+
+    Ranks write at different moments. If rank 0 has drifted and only rank 2 has written the step
+    besides, it would look like rank 2's fault until rank 1 has written it too.
+    """
+    counts = [count for _, count in Counter(values.values()).most_common(2)]
+    return not awaited or counts[0] - sum(counts[1:]) > awaited
+
+
 def _differ(values: Array) -> Array:
     marks: Array = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
     return marks
@@ -54,9 +64,20 @@ def _began_equal(grids: Grids, candidates: list[Grid]) -> set[int]:
     return {head.series for head in heads if not _differ(head.values[:_EQUAL_STEPS]).any()}
 
 
-def _finding(grids: Grids, grid: Grid) -> Finding | None:
-    row = grid.values[np.isnan(grid.values[-2:]).sum(axis=1).argmin() - 2]
+def _fullest_step(grid: Grid) -> int:
+    """Of the steps at the end in which ranks differ, return the latest that has the most ranks."""
+    first = np.flatnonzero(~_differ(grid.values)).max(initial=-1) + 1
+    absent = np.isnan(grid.values[first:]).sum(axis=1)
+    return len(grid.steps) - 1 - int(absent[::-1].argmin())
+
+
+def _finding(grids: Grids, grid: Grid, running: set[int]) -> Finding | None:
+    at = _fullest_step(grid)
+    row = grid.values[at]
     latest = {r: v for r, v in zip(grid.ranks.tolist(), row.tolist(), strict=True) if v == v}
+    absent = grid.ranks[np.isnan(row) & ~grid.is_nonfinite[at]].tolist()
+    if not is_settled({**latest}, len(running.intersection(absent))):
+        return None
     minority, peer = sides({**latest})
     equal, seen = 0, set()
     for part in _side_by_side(grids.selection, grid.series, [minority[0], peer]):
@@ -80,7 +101,7 @@ def _finding(grids: Grids, grid: Grid) -> Finding | None:
     return Finding("diverged", minority, message, grid.tag, step)
 
 
-def find(grids: Grids) -> list[Finding]:
+def find(grids: Grids, running: set[int]) -> list[Finding]:
     """Return a finding for each such scalar, the earliest first."""
     apart = [
         grid
@@ -89,5 +110,5 @@ def find(grids: Grids) -> list[Finding]:
     ]
     began_equal = _began_equal(grids, apart)
     candidates = [grid for grid in apart if grid.series in began_equal][:_MAX_SERIES]
-    found = [finding for grid in candidates if (finding := _finding(grids, grid))]
+    found = [finding for grid in candidates if (finding := _finding(grids, grid, running))]
     return sorted(found, key=lambda finding: finding.step or 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tbmux._format.health import Fingerprint
 from tbmux._kinds.fingerprints import FINGERPRINTS, SHARD
-from tbmux._report.findings.divergence import sides
+from tbmux._report.findings.divergence import is_settled, sides
 from tbmux._report.findings.finding import Finding, capital, named
 from tbmux._report.findings.grids import current
 from tbmux._store import ALWAYS, Points, RunReader, Selection
@@ -40,13 +40,17 @@ def _read(selection: Selection, segment: int, position: int) -> Fingerprint:
     return selection.item(segment, position).note["fingerprint"]
 
 
-def _differences(step: _Step) -> dict[str, tuple[list[int], int]]:
+def _differences(step: _Step, awaited: int = 0) -> dict[str, tuple[list[int], int]]:
     """Return the minority and a peer for each part that differs. A shard meets its replicas."""
     parts: dict[str, dict[int, object]] = defaultdict(dict)
     for rank, read in step.items():
         for name, digest in read()["parts"].items():
             parts[name][rank] = digest
-    return {name: sides(ranks) for name, ranks in parts.items() if len({*ranks.values()}) > 1}
+    return {
+        name: sides(ranks)
+        for name, ranks in parts.items()
+        if len({*ranks.values()}) > 1 and is_settled(ranks, awaited)
+    }
 
 
 def _twins(step: _Step) -> set[frozenset[int]]:
@@ -66,13 +70,18 @@ def _since(
     return numbers[bisect.bisect_left(numbers, True, key=lambda step: bool(holds(steps[step])))]
 
 
-def _diverged(selection: Selection, tag: str, steps: dict[int, _Step]) -> Finding | None:
+def _diverged(
+    selection: Selection, tag: str, steps: dict[int, _Step], running: set[int]
+) -> Finding | None:
     # The last step may lack ranks that have yet to write it, and with them the majority.
     most = max(map(len, steps.values()))
     latest_first = sorted(steps, key=lambda step: (len(steps[step]) == most, step), reverse=True)
     del latest_first[max(_RECORDS // most, 1) :]
-    step, parts = next(((s, d) for s in latest_first if (d := _differences(steps[s]))), (0, {}))
-    if not parts:
+    writing = running & set().union(*steps.values())
+    for step in latest_first:
+        if parts := _differences(steps[step], len(writing - steps[step].keys())):
+            break
+    else:
         return None
     minority, peer = next(iter(parts.values()))
     since = _since(selection, [minority[0], peer], step, _differences)
@@ -81,7 +90,7 @@ def _diverged(selection: Selection, tag: str, steps: dict[int, _Step]) -> Findin
     children = [*dict.fromkeys(filter(None, (name.partition(SHARD)[0] for name in parts)))]
     what = ", ".join(map(repr, children[:_MAX_NAMED])) + " and more" * (len(children) > _MAX_NAMED)
     what = f"{what} of {tag!r}" if children else repr(tag)
-    lasts = step == latest_first[0]
+    lasts = step >= latest_first[0]
     how = ("differ" if len(children) > 1 else "differs") if lasts else "differed"
     when = f"since step {since:,}" if lasts else f"from step {since:,} to {step:,}"
     message = f"{what} {how} on {named(ranks)} {when}, compared with rank {peer}."
@@ -107,7 +116,7 @@ def _same_data(selection: Selection, tag: str, steps: dict[int, _Step]) -> Findi
     return Finding("same_data", ranks, message, tag, since, fails_check=True)
 
 
-def find(reader: RunReader) -> list[Finding]:
+def find(reader: RunReader, running: set[int]) -> list[Finding]:
     """Return a finding for each tag that breaks its expectation."""
     everything = current(reader.select(lambda logged: logged.kind is FINGERPRINTS))
     segments, from_step = everything.segments, np.full(len(everything), ALWAYS)
@@ -120,6 +129,9 @@ def find(reader: RunReader) -> list[Finding]:
     for series, own in tags.items():
         if steps := _steps(everything, points.take(own[points.segment])):
             [read, *_] = steps[max(steps)].values()
-            compare = _diverged if read()["expect"] == "same" else _same_data
-            found.append(compare(everything.take(own), everything.series[series].tag, steps))
+            selection, tag = everything.take(own), everything.series[series].tag
+            if read()["expect"] == "same":
+                found.append(_diverged(selection, tag, steps, running))
+            else:
+                found.append(_same_data(selection, tag, steps))
     return [finding for finding in found if finding]

@@ -10,9 +10,9 @@ import numpy as np
 
 from tbmux._format.arrays import greatest_by, least_by
 from tbmux._kinds.scalars import SCALARS
-from tbmux._report.findings.finding import Finding, subject
-from tbmux._report.findings.grids import Grids
-from tbmux._store import ALWAYS, NEVER, RankState, RunReader, full_tag
+from tbmux._report.findings.finding import Finding, capital, named, subject, verb
+from tbmux._report.findings.grids import Grids, current
+from tbmux._store import ALWAYS, NEVER, RUNNING, RankState, RunReader, full_tag
 
 _MAX_SERIES, _MANY = 16, 5
 
@@ -22,6 +22,14 @@ class _Beginning(NamedTuple):
     size: int
     series: int
     ranks: list[int]
+
+
+def _yet_to_write(reader: RunReader, first: _Beginning, ranks: list[RankState]) -> list[int]:
+    """Return the running ranks whose series stops short of a beginning. It may be theirs."""
+    scalars = current(reader.select(lambda logged: logged.kind is SCALARS))
+    own = scalars.take(scalars.segments.series == first.series)
+    behind = np.setdiff1d(own.rank, own.rank[own.segments.last_step >= first.step])
+    return sorted({rank.rank for rank in ranks if rank.state == RUNNING} & {*behind.tolist()})
 
 
 def _lasting(reader: RunReader) -> _Beginning | None:
@@ -62,8 +70,13 @@ def find(reader: RunReader, ranks: list[RankState], grids: Grids) -> list[Findin
 
     if first := _lasting(reader):
         tag = full_tag(reader.catalog.series[first.series])
-        how = "logged NaN or inf" + " first" * (first.size < len(ranks))
+        behind = _yet_to_write(reader, first, ranks)
+        how = "logged NaN or inf" + " first" * (first.size < len(ranks) and not behind)
         message = f"{who(first.ranks)} {how}: {tag!r} at step {first.step:,}, and ever since."
+        if behind:
+            message += (
+                f" {capital(named(behind))} {verb(behind, 'has', 'have')} yet to write that step."
+            )
         return [Finding("nonfinite", first.ranks, message, tag, first.step)]
     for grid in grids.recent:
         counts = grid.is_nonfinite.sum(axis=0)
