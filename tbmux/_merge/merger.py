@@ -24,7 +24,7 @@ from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._merge.warnings import warnings_about
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
-from tbmux._store import Options
+from tbmux._store import Options, is_routine
 
 _LOCK_POLL_SECONDS = 0.02
 
@@ -90,7 +90,10 @@ class Merger:
 
     def problems(self) -> list[str]:
         """Return the warnings that are known already. Unlike `warnings`, this reads no file."""
-        return self._memory.reader.problems() + self.undone() + self._memory.naming.problems()
+        inputs = self._memory.reader.problems()
+        if self._automatic:  # at any moment, a rank may be in the middle of a write
+            inputs = [problem for problem in inputs if not is_routine(problem)]
+        return inputs + self.undone() + self._memory.naming.problems()
 
     def warnings(self) -> list[str]:
         """Return all that the user should know."""

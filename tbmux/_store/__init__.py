@@ -20,6 +20,7 @@ from tbmux._store.items import Item
 from tbmux._store.lines import Bookmark
 from tbmux._store.options import DEFAULT, Options, RankSet, describe_ranks
 from tbmux._store.points import ALWAYS, NEVER, Points
+from tbmux._store.problems import is_routine
 from tbmux._store.queries import Curves, MediaKey, MediaPoint, Query, Scalars, curves_of, full_tag
 from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING, STALLED, RankState
 from tbmux._store.reader import Changes, RunReader
@@ -69,6 +70,7 @@ __all__ = [
     "describe_ranks",
     "find_runs",
     "full_tag",
+    "is_routine",
     "kind_of",
     "listed",
     "nothing_in",

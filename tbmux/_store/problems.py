@@ -29,6 +29,11 @@ def problems_of(index: Index) -> Iterator[str]:
             )
 
 
+def is_routine(problem: str) -> bool:
+    """Tell whether a problem is only that a file is being written, or was when its job died."""
+    return problem.endswith(slices.TORN_ADVICE)
+
+
 def _of_file(file: File) -> Iterator[str]:
     for hole in file.holes:
         yield (

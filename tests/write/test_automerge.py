@@ -222,6 +222,17 @@ def test_a_run_that_is_renamed_is_merged_in_both_places(run, monkeypatch, caplog
     assert [f"until now is in {baseline}." in message for message in caplog.messages] == [True]
 
 
+def test_close_says_nothing_of_files_that_others_are_in_the_middle_of_writing(run, caplog):
+    RankFile(run, 1).write(0)
+    RankFile(run, 2).write(20)
+    RankFile(run, 3).curve("y", [1]).write(-1)
+    RankFile(run, 4).path.write_text("not an event file\n" * 9)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+    assert ["no readable header" in message for message in caplog.messages] == [True]
+    assert sum("is still writing" in text for text in tbmux.merge(run)[0].warnings) == 3
+
+
 def test_the_last_close_takes_the_helpers_word_and_its_warnings(run, monkeypatch, caplog):
     writers = [tbmux.SummaryWriter(run, rank=rank, world_size=2) for rank in range(2)]
     for writer, reduce in zip(writers, ["sum", "mean"], strict=True):
