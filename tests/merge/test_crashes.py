@@ -8,6 +8,7 @@ import random
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import pytest
@@ -46,6 +47,8 @@ def failing(number, *, for_good):
 
     def wrap(name, real):
         def call(*arguments):
+            if threading.current_thread() is not threading.main_thread():
+                return real(*arguments)  # for a writer that another test has left open
             if next(counter) == number or (failures and for_good):
                 if name == "_write_all" and not failures:
                     real(arguments[0], arguments[1][: len(arguments[1]) // 2])
