@@ -93,9 +93,12 @@ def test_the_speech_example_keeps_the_clips_that_the_stock_logger_loses(tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
-def test_self_log_shows_what_sync_dist_would(package):
-    result = execute(sys.executable, JOBS / "reductions_job.py", package)
+@pytest.mark.parametrize(
+    ("package", "epochs"),
+    [("lightning.pytorch", 24), ("pytorch_lightning", 3)],  # 20 hidden points would be a warning
+)
+def test_self_log_shows_what_sync_dist_would(package, epochs):
+    result = execute(sys.executable, JOBS / "reductions_job.py", package, epochs)
     [warning] = [line for line in result.stderr.splitlines() if "tbmux:" in line]
     assert "'apart' is shown as the plain mean" in warning
 

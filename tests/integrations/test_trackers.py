@@ -8,15 +8,16 @@ from torch.utils.tensorboard import FileWriter
 
 import tbmux
 from tests.support import streams
-from tests.support.processes import JOBS, execute, script, torchrun
+from tests.support.processes import JOBS, execute, script, side_by_side, torchrun
 from tests.support.trackers import in_clearml, in_wandb, offline
 
 
 def before_and_after(tmp_path, tracker, read, modules=("torch.utils.tensorboard", "tbmux")):
-    for module in modules:
-        result = offline(
-            [sys.executable, JOBS / "tracked_job.py", tracker, module], tmp_path / module
-        )
+    def job(module):
+        command = [sys.executable, JOBS / "tracked_job.py", tracker, module]
+        return lambda: offline(command, tmp_path / module)
+
+    _, result = side_by_side(*map(job, modules))
     assert "tbmux:" not in result.stderr
     run = tmp_path / modules[1] / "runs" / "a"
     assert {path.name for path in run.rglob("*tfevents*")} == {streams.stream(run).name}

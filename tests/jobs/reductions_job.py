@@ -1,4 +1,4 @@
-"""`python reductions_job.py PACKAGE`: a healthy Lightning job whose two ranks have unequal shards.
+"""`python reductions_job.py PACKAGE EPOCHS`: a healthy Lightning job on two unequal shards.
 
 It logs each value twice: as `NAME` without `sync_dist`, and as `synced/NAME` with it.
 """
@@ -77,7 +77,7 @@ if __name__ == "__main__":
         devices=2,
         logger=ours.TensorBoardLogger("logs"),
         callbacks=[*monitors, ours.TimingCallback()],
-        max_epochs=24,
+        max_epochs=int(sys.argv[2]),
         use_distributed_sampler=False,
         accumulate_grad_batches=2,
         log_every_n_steps=1,

@@ -159,7 +159,10 @@ def slurm(tmp_path_factory):
 def test_sbatch(slurm, serve, tasks, launcher, ranks):
     node = shlex.join(torchrun(2, "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29400"))
     command = launcher.format(python=sys.executable, torchrun=f"{node} --node-rank=$SLURM_PROCID")
-    slurm("sbatch", "--wait", f"--ntasks={tasks}", f"--wrap={command} {script(JOB)[1]} 0")
+    wrapped = f"--wrap={command} {script(JOB)[1]} 0"
+    job = slurm("sbatch", "--parsable", f"--ntasks={tasks}", wrapped)
+    eventually(lambda: not slurm("squeue", "--noheader"), 240, pause=0.5)  # --wait naps for 32 s
+    assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", job)
     assert_one_run(serve, ranks)
 
 

@@ -7,7 +7,6 @@ import contextlib
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,6 +23,7 @@ from tests.support.processes import (
     execute,
     free_port,
     script,
+    side_by_side,
     torchrun,
 )
 
@@ -78,12 +78,6 @@ def running(launcher, workers, culprit, faults):
         options = {"cwd": home, "env": env, "stdout": output, "stderr": subprocess.STDOUT}
         with background(*start, JOB, launcher, workers, culprit, **options) as process:
             yield Job(home, process)
-
-
-def side_by_side(*stories):
-    with ThreadPoolExecutor(len(stories)) as pool:
-        for future in [pool.submit(story) for story in stories]:
-            future.result()
 
 
 @pytest.mark.parametrize(("launcher", "first"), [("torchrun", 0), ("spawn", 1), ("lightning", 2)])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -38,6 +39,12 @@ def eventually(check, seconds=45, pause=0.1):
             if time.monotonic() > deadline:
                 raise
             time.sleep(pause)
+
+
+def side_by_side(*functions):
+    """Call functions that mostly wait, all at once, and return their results."""
+    with ThreadPoolExecutor(len(functions)) as pool:
+        return [future.result() for future in [pool.submit(function) for function in functions]]
 
 
 @contextlib.contextmanager
