@@ -43,6 +43,8 @@ class Sampler:
         self._visit = 0
         self.last_collective = 0.0
         """When the main thread was last seen to enter a collective, on the monotonic clock."""
+        self.has_logged = False
+        """Whether the process has logged anything since the last sample."""
         self._dice = random.Random()  # a fixed period could fall into step with training
         self._process: psutil.Process | None = None
         self._cpu: tuple[float, float, float | None] = time.process_time(), time.monotonic(), None
@@ -104,7 +106,7 @@ class Sampler:
     def _take(self, frame: FrameType) -> None:
         stack, latest, now = stacks.stack_of(frame), self._latest, time.monotonic()
         place = stacks.place_of(stack)
-        is_another_call = False
+        is_another_call, has_logged, self.has_logged = False, self.has_logged, False
         if place.wait in ("collective", "exchange"):
             is_another_call = not self._has_seen(frame)
         elif place.wait == "loader" and (inside := loaders.busiest_worker()):
@@ -118,6 +120,10 @@ class Sampler:
                 self.last_collective = now
         else:
             since = latest.since
+            if has_logged and place.wait == "device":
+                # A wait in C code has no frame to mark. Without this, a rank that is seen in one at
+                # every sample would seem to wait once and for long, as it does for a checkpoint.
+                self._visit += 1
         self._samples.append(_Sample(place, self._visit))
         self._latest = _Latest(stack, place, since)
 

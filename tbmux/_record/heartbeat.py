@@ -21,7 +21,7 @@ class Heartbeat:
         """Each running timer adds its name and start here, and removes them when it ends."""
         self.collectives_are_activity = False
         """Whether a rank that logs nothing is still not idle, as long as it joins collectives."""
-        self.logged_at = self._beat_at = time.monotonic()
+        self._logged_at = self._beat_at = time.monotonic()
         self._reported_timers: list[str] = []
         self.sampler: Sampler | None = None
         self._health_at, self._health_pause, self._ended_at = 0.0, 0.0, -HEALTH_SECONDS
@@ -46,6 +46,12 @@ class Heartbeat:
         self._ended_at = self._health_at = now
         return self._health_if_due(now)
 
+    def has_logged(self) -> None:
+        """Take note that the rank is making progress."""
+        self._logged_at = time.monotonic()
+        if self.sampler:
+            self.sampler.has_logged = True
+
     def note(self) -> Note | None:
         """Return a note if one is due: every few seconds, or when a timer has run for long."""
         now = time.monotonic()
@@ -60,8 +66,8 @@ class Heartbeat:
             return None
         self._beat_at, self._reported_timers = now, timers
         if self.sampler and self.collectives_are_activity:
-            self.logged_at = max(self.logged_at, self.sampler.last_collective)
-        note: Note = {"idle": round(now - self.logged_at, 2)}
+            self._logged_at = max(self._logged_at, self.sampler.last_collective)
+        note: Note = {"idle": round(now - self._logged_at, 2)}
         if timers:
             note["open_timers"] = timers
         if self.sampler and (still := round(self.sampler.still(), 1)) >= 1:

@@ -94,7 +94,7 @@ class Storer:
     def _queue(self, entry: Entry) -> None:
         if isinstance(entry, Record):
             self._open()
-            self.heartbeat.logged_at = time.monotonic()
+            self.heartbeat.has_logged()
             if entry.format > self._format:
                 self._format = entry.format
                 self.outbox.then(functools.partial(self._sink.use_format, entry.format))

@@ -151,7 +151,8 @@ def stages():
 exchange = globals()[sys.argv[1]]
 with tbmux.SummaryWriter(exchange.__name__) as writer:
     for step in range(80):
-        time.sleep(0.1 if rank else 0.01)
+        if rank:  # the other is seen in its wait at every sample
+            time.sleep(0.1)
         exchange()
         writer.add_scalar("loss", 1, step)
 dist.destroy_process_group()
