@@ -133,7 +133,7 @@ def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(
     assert streams.shown(run) == {"x": [(1, 1), (2, 2)]}
 
 
-def test_a_logging_handler_that_blocks_does_not_keep_data_from_the_file(run):
+def test_a_logging_handler_that_blocks_does_not_keep_data_from_the_file(run, caplog):
     handler = logging.NullHandler()
     handler.handle = lambda record: released.wait(60)
     released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False)
@@ -145,6 +145,7 @@ def test_a_logging_handler_that_blocks_does_not_keep_data_from_the_file(run):
     finally:
         released.set()
         logging.getLogger("tbmux").removeHandler(handler)
+    eventually(lambda: "'too loud' has samples" in caplog.text)
 
 
 def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch, caplog):
