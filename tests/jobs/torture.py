@@ -37,7 +37,7 @@ OPTIONS = {"auto_merge": SEED % 4 == 1, "audio_format": ["wav", "flac"][SEED % 2
 
 writer, handler = tbmux.SummaryWriter(RUN, **OPTIONS), tbmux.LogHandler(RUN)
 numbers, begun, returned = itertools.count(), [], []
-interruptible = stopping = False
+interruptible = stopping = listed = False
 handlers_running, forking = 0, set()
 
 
@@ -46,6 +46,8 @@ def log(dice, through=None):
     kind = dice.choices(["scalar", "clip", "image", "text", "line"], [12, 3, 1, 2, 2])[0]
     tag, step, target = f"{kind}-{os.getpid()}", next(numbers), through or writer
     begun.append((tag, step))
+    if listed:  # asked after the append, so a call is either in the list or never made
+        return
     if kind == "scalar":
         target.add_scalar(tag, 1.0, step, weight=dice.choice([1.0, 2.0]))
     elif kind == "clip":
@@ -67,8 +69,15 @@ def act(dice):
 
 
 def leave_calls(then):
+    """List the calls, and let no more begin.
+
+    A finaliser may still be running in one of tbmux's threads: `gc.collect()` does not wait for
+    a collection that another thread has begun.
+    """
+    global listed  # noqa: PLW0603
     calls = {"returned": [*returned]}
     then()
+    listed = True
     calls["begun"] = [*begun]
     Path(f"calls-{os.getpid()}.json").write_text(json.dumps(calls))
 
