@@ -1,6 +1,5 @@
 """Signal handlers, exceptions, finalisers and forks that come in the middle of a call."""
 
-import gc
 import io
 import itertools
 import logging
@@ -94,6 +93,7 @@ def test_at_every_line_of_a_call(tmp_path, call, first, action, caplog):
 @pytest.mark.parametrize("thread", ["tbmux-store", "tbmux-encode"])
 def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, caplog):
     writer, finalised_in = tbmux.SummaryWriter(run, auto_merge=False), []
+    returned = threading.Event()
 
     class Evaluator:
         def __del__(self):
@@ -102,19 +102,18 @@ def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, 
             writer.close()
             finalised_in.append(threading.current_thread().name)
 
-    class Collects:
+    class Finalises:
         def __float__(self):
-            evaluator = Evaluator()
-            evaluator.cycle = evaluator
-            del evaluator
-            gc.collect(0)
+            returned.wait(60)  # a call that the close overtook would open the writer again
+            Evaluator()  # in no cycle, or another thread's collection could get to it first
             return 1.0
 
     recorder = writer._outlet.open()
     if thread == "tbmux-store":
-        recorder.add_scalar("x", Collects(), 0, 0.0)
+        recorder.add_scalar("x", Finalises(), 0, 0.0)
     else:
-        recorder.add_media("x", 0.0, 0, Media(0, lambda *_: float(Collects()) and b""))
+        recorder.add_media("x", 0.0, 0, Media(0, lambda *_: float(Finalises()) and b""))
+    returned.set()
     eventually(lambda: finalised_in == [thread] and not recorder.is_active(), 10)
     assert ("last" in streams.logged_tags(run), caplog.messages) == (True, [])
 
