@@ -18,6 +18,7 @@ import tbmux
 from tbmux._kinds.media import Media
 from tbmux._process import forks
 from tbmux._record import limits
+from tbmux._record.encoder import Encoder
 from tests.support import streams
 from tests.support.processes import eventually, python
 from tests.support.quick import STRIDE
@@ -116,6 +117,22 @@ def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, 
     returned.set()
     eventually(lambda: finalised_in == [thread] and not recorder.is_active(), 10)
     assert ("last" in streams.logged_tags(run), caplog.messages) == (True, [])
+
+
+def test_a_clip_that_a_close_overtakes_counts_as_logged_after_it(run, monkeypatch, caplog):
+    writer, submit = tbmux.SummaryWriter(run, auto_merge=False), Encoder.submit
+    writer.add_scalar("before", 1.0, 1)
+
+    def submit_then_close(encoder, job):
+        submit(encoder, job)
+        eventually(lambda: job.record is not None)
+        writer.close()
+
+    monkeypatch.setattr(Encoder, "submit", submit_then_close)
+    writer.add_audio("overtaken", np.zeros(9), 1)
+    eventually(lambda: streams.logged_tags(run) == ["before", "overtaken"])
+    writer.close()
+    assert (len(streams.rank_files(run)), caplog.messages) == (2, [])
 
 
 def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(run):
