@@ -52,7 +52,7 @@ class Recorder:
         """Counts each tag's fingerprints that have come without a step."""
 
         interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
-        self._storer = Storer(self.sink, self.losses, interval, on_open)
+        self._storer = Storer(self.sink, self.losses, interval, on_open, self._on_taken)
         self._pause = min(interval, _TURN_SECONDS)
         self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
         """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
@@ -269,6 +269,10 @@ class Recorder:
     def _on_encoded(self) -> None:
         if self._storer.is_awaited() or not self._may_batch:
             self._waiter.wake()
+
+    def _on_taken(self) -> None:
+        # Room that was granted on top of a long inbox would let callers fill it a second time.
+        self._room = min(self._room, _BURST_SLOTS)
 
     def _turn(self) -> float | None:
         """Take the store thread's turn, and return the seconds until the next."""

@@ -23,14 +23,23 @@ class Storer:
     """All that the store thread owns. Other threads only read from it, and add to `inbox`."""
 
     def __init__(
-        self, sink: Sink, losses: Losses, interval: float, on_open: Callable[[], None]
+        self,
+        sink: Sink,
+        losses: Losses,
+        interval: float,
+        on_open: Callable[[], None],
+        on_taken: Callable[[], None],
     ) -> None:
-        """`interval` is the longest that data waits to be written."""
+        """`interval` is the longest that data waits to be written.
+
+        `on_taken` is called each time that the inbox has been emptied, before any write.
+        """
         self.inbox, self.sequencer, self.outbox = Inbox(losses), Sequencer(), Outbox(sink)
         self.heartbeat, self.hiding = Heartbeat(), Hiding(losses.hidden)
         self.is_open = False
         """Whether anything has been logged since the last close."""
         self._sink, self._losses, self._interval, self._on_open = sink, losses, interval, on_open
+        self._on_taken = on_taken
         self._flushes: list[Flush] = []
         self._declared: list[Note] = []
         self._identity, self._format = sink.identity, PLAIN_FORMAT
@@ -82,6 +91,7 @@ class Storer:
             self.sequencer.extend(chunk)
             if not self.outbox.failure:
                 self.outbox.made_progress()
+        self._on_taken()
         if (tag := self.sequencer.overdue()) is not None:
             self._losses.slow_encoder(tag)
         for entry in self.sequencer.ready():

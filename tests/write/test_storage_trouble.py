@@ -1,6 +1,7 @@
 """Storage that is full, slow, hung or gone never raises, and never holds training for long."""
 
 import errno
+import itertools
 import logging
 import os
 import threading
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._record import limits
+from tbmux._record import limits, recorder
 from tbmux._storage import local
 from tests.support import streams
 from tests.support.disks import filled
@@ -29,6 +30,14 @@ def writes(monkeypatch):
         monkeypatch.setattr(local.Appender, "write", lambda file, data: real(file, before(data)))
 
     return intercept
+
+
+@pytest.fixture
+def small_queue(monkeypatch):
+    """Shrinks the queue 32 times, and with it the run of scalars between two checks of its size."""
+    monkeypatch.setattr(limits, "MEDIA_BYTES", limits.MEDIA_BYTES // 32)
+    monkeypatch.setattr(limits, "RESERVE_BYTES", limits.RESERVE_BYTES // 32)
+    monkeypatch.setattr(recorder, "_BURST_SLOTS", recorder._BURST_SLOTS // 32)
 
 
 def test_a_full_disk_warns_once_and_logging_resumes(small_disk, caplog):
@@ -95,9 +104,7 @@ def test_a_full_queue_waits_for_slow_storage_and_drops_nothing(run, writes, monk
 
 
 @pytest.mark.parametrize("kind", ["text", "line", "scalar"])
-def test_the_bound_holds_for_what_needs_no_encoder(run, writes, monkeypatch, caplog, kind):
-    monkeypatch.setattr(limits, "MEDIA_BYTES", 2**22)
-    monkeypatch.setattr(limits, "RESERVE_BYTES", 2**20)
+def test_the_bound_holds_for_what_needs_no_encoder(run, writes, small_queue, caplog, kind):
     written = [0]
     writes(lambda data: time.sleep(0.03) or written.append(written[-1] + len(data)) or data)
     writer, handler = tbmux.SummaryWriter(run, auto_merge=False), tbmux.LogHandler(run)
@@ -115,6 +122,37 @@ def test_the_bound_holds_for_what_needs_no_encoder(run, writes, monkeypatch, cap
     assert most <= (limits.MEDIA_BYTES + limits.RESERVE_BYTES) * (2 if kind == "scalar" else 1)
     assert len(saved(run) if kind == "line" else streams.logged_tags(run)) == count
     assert caplog.messages == []
+
+
+def test_the_bound_holds_when_storage_hangs_again_on_a_backlog_of_scalars(
+    run, writes, small_queue, monkeypatch
+):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
+    hangs, answers = threading.Semaphore(0), threading.Semaphore(0)
+    writer, steps = tbmux.SummaryWriter(run, auto_merge=False), itertools.count()
+    writer.add_scalar("first", 1.0, 0)
+    writer.flush()
+    writes(lambda data: hangs.release() or (answers.acquire(timeout=60) and data))
+
+    class LogsWhileTheBacklogIsPacked:
+        def __float__(self):
+            writer.add_scalar("meanwhile", 1.0, 0)
+            return 1.0
+
+    def nearly_fill_the_queue_once_storage_hangs():
+        assert hangs.acquire(timeout=60)
+        for step in itertools.islice(steps, 30_000):
+            writer.add_scalar("x" * 80, 1.0, step)
+
+    writer.add_scalar("first", 1.0, 1)
+    nearly_fill_the_queue_once_storage_hangs()
+    writer._outlet.open().add_scalar("last", LogsWhileTheBacklogIsPacked(), 0, 0.0)
+    answers.release()
+    nearly_fill_the_queue_once_storage_hangs()
+    held = writer._outlet.open()._storer.size()
+    answers.release(1000)
+    writer.close()
+    assert limits.MEDIA_BYTES < held <= limits.MEDIA_BYTES + limits.RESERVE_BYTES + 2**12
 
 
 def test_hung_storage_has_a_deadline_and_what_is_dropped_is_counted(
