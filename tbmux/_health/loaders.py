@@ -72,7 +72,7 @@ def _parents_board() -> int | None:
 
 def _fetching() -> list[Frame]:
     """Return the worker's own calls, or none while it is idle."""
-    stack = stacks.stack_of(stacks.main_frame())
+    stack = stacks.described(stacks.main_frames())
     start = max(
         (at for at, frame in enumerate(stack) if frame.function == "_worker_loop"), default=0
     )

@@ -99,12 +99,12 @@ class Sampler:
     def _turn(self) -> float | None:
         if not self._users:
             return None
-        if (frame := stacks.main_frame()) is not None:
-            self._take(frame)
+        if frames := stacks.main_frames():
+            self._take(frames[-1], stacks.described(frames))
         return SAMPLE_SECONDS * self._dice.uniform(0.5, 1.5)
 
-    def _take(self, frame: FrameType) -> None:
-        stack, latest, now = stacks.stack_of(frame), self._latest, time.monotonic()
+    def _take(self, frame: FrameType, stack: list[Frame]) -> None:
+        latest, now = self._latest, time.monotonic()
         place = stacks.place_of(stack)
         is_another_call, has_logged, self.has_logged = False, self.has_logged, False
         if place.wait in ("collective", "exchange"):

@@ -47,29 +47,41 @@ class Frame(NamedTuple):
         return f"{self.line} in {self.function[:_MAX_NAME]}"
 
 
-def main_frame() -> FrameType | None:
-    """Return the frame that the main thread is running."""
-    # Before Python 3.11.9, a collection inside this call can deadlock the process.
-    guard = (3, 11) <= sys.version_info < (3, 11, 9) and gc.isenabled()
+def main_frames() -> list[FrameType]:
+    """Return the frames that the main thread is in, the outermost first.
+
+    Do not follow their `f_back`. Python 3.11 makes a frame's object on demand, which can start a
+    collection. If a finaliser then lets the main thread return from that call, the object points
+    at freed memory and the process crashes. Before 3.11.9, a collection inside `_current_frames`
+    can also deadlock. So the collector is off until all the objects are made.
+    """
+    guard = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if guard:
         gc.disable()
     try:
-        frames = sys._current_frames()  # noqa: SLF001
+        # The dictionary gets no name: it holds this function's frame, which would make a cycle.
+        return _frames_to(sys._current_frames().get(threading.main_thread().ident or 0))  # noqa: SLF001
     finally:
         if guard:
             gc.enable()
-    frame = frames.get(threading.main_thread().ident or 0)
-    frames.clear()  # it holds this function's own frame, and so would be a cycle
-    return frame
+
+
+def _frames_to(frame: FrameType | None) -> list[FrameType]:
+    frames: list[FrameType] = []
+    while frame is not None and len(frames) < _MAX_DEPTH:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def described(frames: Sequence[FrameType]) -> list[Frame]:
+    """Return the file, line and function of each frame."""
+    return [Frame(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames]
 
 
 def stack_of(frame: FrameType | None) -> list[Frame]:
-    """Return the calls that have led to a frame, the outermost first."""
-    stack: list[Frame] = []
-    while frame is not None and len(stack) < _MAX_DEPTH:
-        stack.append(Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
-        frame = frame.f_back
-    return stack[::-1]
+    """Return the calls that have led to a frame of the calling thread, the outermost first."""
+    return described(_frames_to(frame))
 
 
 @functools.lru_cache(4096)

@@ -133,6 +133,28 @@ def test_an_exception_that_cannot_be_put_into_words():
     assert ending(source, status=1)[0]["error"]["type"] == "Mute"
 
 
+def test_a_collection_that_lets_the_main_thread_go_on_does_not_crash_the_sampler():
+    source = """
+        import gc
+        def let_go_of_the_gil(*_):  # as the finaliser of a file or a tensor does
+            if threading.current_thread().name == "tbmux-health":
+                time.sleep(0.001)
+        def forward(depth):
+            return forward(depth - 1) if depth else time.sleep(0.0005)
+        def backward(depth, a=1, b=2, c=3):
+            return backward(depth - 1) if depth else time.sleep(0.0005)
+        begin()
+        gc.callbacks.append(let_go_of_the_gil)
+        gc.set_threshold(10)
+        for step in range(1500):
+            forward(300)
+            backward(5)
+        assert gc.isenabled()
+    """
+    rank, _, result = ending(source, status=0)
+    assert (rank["state"], "health thread" in result.stderr) == ("finished", False)
+
+
 def test_no_frame_is_kept_alive():
     source = """
         import gc, weakref
