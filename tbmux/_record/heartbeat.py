@@ -6,6 +6,7 @@ from tbmux import _health
 from tbmux._format.notes import HEARTBEAT_SECONDS, Note
 from tbmux._health.sampler import Sampler, sampler
 from tbmux._process import forks
+from tbmux._process.snapshots import snapshot
 
 HEALTH_SECONDS = 15.0
 
@@ -55,7 +56,7 @@ class Heartbeat:
     def note(self) -> Note | None:
         """Return a note if one is due: every few seconds, or when a timer has run for long."""
         now = time.monotonic()
-        running = self.open_timers.copy().values()
+        running = snapshot(self.open_timers).values()
         timers = [name for name, start in running if now - start >= _LONG_TIMER_SECONDS]
         health = self._health_if_due(now)
         if (

@@ -16,6 +16,7 @@ from tbmux import _storage as storage
 from tbmux._format.health import Error
 from tbmux._health import errors, exits, loaders
 from tbmux._job.identity import Identity
+from tbmux._process.snapshots import snapshot
 from tbmux._record.recorder import Recorder
 from tbmux._record.run import Run
 
@@ -135,7 +136,7 @@ def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
 
 
 def _recorders() -> list[Recorder]:
-    return [recorder for run in _process.runs.copy().values() for recorder in run.recorders()]
+    return [recorder for run in snapshot(_process.runs).values() for recorder in run.recorders()]
 
 
 def _upload() -> None:
@@ -152,7 +153,7 @@ def _at_exit() -> None:
         recorder.after_exit = reason
         if recorder.is_open():  # another thread is still logging
             recorder.ensure_stored()
-    for run in _process.runs.copy().values():
+    for run in snapshot(_process.runs).values():
         complete = all(stored.get(recorder, True) for recorder in run.recorders())
         run.finish(stored=complete, failed=reason == "crashed")
     for recorder in recorders:

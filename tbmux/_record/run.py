@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tbmux import _storage as storage
 from tbmux._job.identity import Identity
 from tbmux._process import forks, threads
+from tbmux._process.snapshots import snapshot
 from tbmux._record import automerge
 from tbmux._record.automerge import AutoMerge
 from tbmux._record.limits import STALL_SECONDS
@@ -56,7 +57,7 @@ class Run:
 
     def recorders(self) -> list[Recorder]:
         """Return the recorders that there are now."""
-        return list(self._recorders.copy().values())
+        return list(snapshot(self._recorders).values())
 
     def recorder_for(self, identity: Identity, flush_secs: float) -> Recorder:
         """Return the recorder that all who log under an identity share, making it if need be."""

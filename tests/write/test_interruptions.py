@@ -1,5 +1,6 @@
 """Signal handlers, exceptions, finalisers and forks that come in the middle of a call."""
 
+import gc
 import io
 import itertools
 import logging
@@ -17,6 +18,7 @@ import soundfile
 import tbmux
 from tbmux._kinds.media import Media
 from tbmux._process import forks
+from tbmux._process.snapshots import snapshot
 from tbmux._record import limits
 from tbmux._record.encoder import Encoder
 from tests.support import streams
@@ -133,6 +135,23 @@ def test_a_clip_that_a_close_overtakes_counts_as_logged_after_it(run, monkeypatc
     eventually(lambda: streams.logged_tags(run) == ["before", "overtaken"])
     writer.close()
     assert (len(streams.rank_files(run)), caplog.messages) == (2, [])
+
+
+def test_a_snapshot_is_whole_even_if_a_collection_changes_the_dictionary():
+    shared, thresholds = {"always": 0}, gc.get_threshold()
+
+    def change(phase, _):
+        if phase == "start" and not shared.pop("at times", None):
+            shared["at times"] = 1
+
+    gc.callbacks.append(change)
+    gc.set_threshold(7, 10**6, 10**6)
+    try:
+        copies = [snapshot(shared) for _ in range(5000)]
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(change)
+    assert {(len(copy), len([*copy])) for copy in copies} == {(1, 1), (2, 2)}
 
 
 def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(run):
