@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import struct
+import traceback
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,12 @@ def _pcm(samples: Array, trouble: Trouble) -> Array:
 
 def _encode(samples: Array, rate: int, file_format: str, tag: str, trouble: Trouble) -> list[bytes]:
     pcm = _pcm(samples, trouble)
-    file = _wav(pcm, rate) if file_format == "wav" else _flac(pcm, rate)
+    try:
+        file = _wav(pcm, rate) if file_format == "wav" else _flac(pcm, rate)
+    except Exception as error:  # noqa: BLE001 - as for 88,201 Hz, which FLAC's encoder refuses
+        file, file_format = _wav(pcm, rate), "wav"
+        cause = traceback.format_exception_only(error)[-1].strip()
+        trouble(f"could not be encoded as FLAC at {rate} Hz, and is kept as WAV ({cause})")
     frames, channels = pcm.shape
     facts = summary_pb2.Summary.Audio(
         sample_rate=rate,

@@ -59,6 +59,26 @@ def test_audio_keeps_its_samples(run, sound, expected, audio_format, magic, capl
     assert (clip[:4], samples(clip), caplog.messages) == (magic, expected, [])
 
 
+def test_a_clip_that_flac_fails_on_is_kept_as_wav(run, monkeypatch, caplog):
+    def refuse(*_):
+        raise RuntimeError("no such rate")
+
+    monkeypatch.setattr(soundfile.SoundFile, "write", refuse)
+    with tbmux.SummaryWriter(run, audio_format="flac") as writer:
+        writer.add_audio("tag", np.full(2, 0.5), sample_rate=16000)
+    [(_, clip)] = streams.shown(run)["tag"]
+    assert (clip[:4], samples(clip)) == (b"RIFF", [16383, 16383])
+    assert ["kept as WAV (RuntimeError: no such rate)" in m for m in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("rate", [1, 65_536, 88_201, 655_350])
+def test_no_sample_rate_costs_a_flac_clip(run, rate):
+    with tbmux.SummaryWriter(run, audio_format="flac") as writer:
+        writer.add_audio("tag", np.full(2, 0.5), sample_rate=rate)
+    [(_, clip)] = streams.shown(run)["tag"]
+    assert (samples(clip), soundfile.info(io.BytesIO(clip)).samplerate) == ([16383, 16383], rate)
+
+
 @pytest.mark.parametrize("channels", [1, 2])
 def test_a_wav_is_what_soundfile_would_write(writer, logged, channels):
     pcm, file = np.arange(10, dtype=np.int16).reshape(-1, channels), io.BytesIO()
