@@ -131,8 +131,10 @@ def in_a_thread(dice):
         time.sleep(dice.choice([0, 0.001, 0.03]))
 
 
-def on_alarm(*_, dice=random.Random(f"{SEED} alarm")):  # noqa: B008
+def on_alarm(_, frame, dice=random.Random(f"{SEED} alarm")):  # noqa: B008
     global handlers_running  # noqa: PLW0603
+    if frame.f_code is report_unraisable.__code__:  # Python would print an interrupt of that hook
+        return
     if interruptible and dice.random() < 0.5:
         raise KeyboardInterrupt
     if handlers_running < 2:
