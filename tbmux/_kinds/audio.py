@@ -90,12 +90,15 @@ def _pcm(samples: Array, trouble: Trouble) -> Array:
 
 def _encode(samples: Array, rate: int, file_format: str, tag: str, trouble: Trouble) -> list[bytes]:
     pcm = _pcm(samples, trouble)
-    try:
-        file = _wav(pcm, rate) if file_format == "wav" else _flac(pcm, rate)
-    except Exception as error:  # noqa: BLE001 - as for 88,201 Hz, which FLAC's encoder refuses
-        file, file_format = _wav(pcm, rate), "wav"
-        cause = traceback.format_exception_only(error)[-1].strip()
-        trouble(f"could not be encoded as FLAC at {rate} Hz, and is kept as WAV ({cause})")
+    if file_format == "flac":
+        try:
+            file = _flac(pcm, rate)
+        except Exception as error:  # noqa: BLE001 - the encoder refuses some rates, like 88,201 Hz
+            file_format = "wav"
+            cause = traceback.format_exception_only(error)[-1].strip()
+            trouble(f"could not be encoded as FLAC at {rate} Hz, and is kept as WAV ({cause})")
+    if file_format == "wav":
+        file = _wav(pcm, rate)
     frames, channels = pcm.shape
     facts = summary_pb2.Summary.Audio(
         sample_rate=rate,
