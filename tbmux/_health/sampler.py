@@ -100,10 +100,11 @@ class Sampler:
         if not self._users:
             return None
         if frames := stacks.main_frames():
-            self._take(frames[-1], stacks.described(frames))
+            self._take(frames)
         return SAMPLE_SECONDS * self._dice.uniform(0.5, 1.5)
 
-    def _take(self, frame: FrameType, stack: list[Frame]) -> None:
+    def _take(self, frames: list[FrameType]) -> None:
+        frame, stack = frames[-1], stacks.described(frames)
         latest, now = self._latest, time.monotonic()
         place = stacks.place_of(stack)
         is_another_call, has_logged, self.has_logged = False, self.has_logged, False
