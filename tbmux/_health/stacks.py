@@ -50,10 +50,11 @@ class Frame(NamedTuple):
 def main_frames() -> list[FrameType]:
     """Return the frames that the main thread is in, the outermost first.
 
-    Do not follow their `f_back`. Python 3.11 makes a frame's object on demand, which can start a
-    collection. If a finaliser then lets the main thread return from that call, the object points
-    at freed memory and the process crashes. Before 3.11.9, a collection inside `_current_frames`
-    can also deadlock. So the collector is off until all the objects are made.
+    The whole stack is returned because another thread cannot safely follow `f_back` later. Python
+    3.11 makes a frame's object on demand, which can start a garbage collection. If a finaliser
+    then lets the main thread return from that call, the object points at freed memory and the
+    process crashes. Before 3.11.9, a collection inside `_current_frames` can also deadlock. So
+    the collector is off until all the objects are made.
     """
     guard = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if guard:

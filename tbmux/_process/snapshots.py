@@ -11,6 +11,7 @@ def snapshot(shared: dict[K, V]) -> dict[K, V]:
 
     Before Python 3.12, neither `shared.copy()` nor `list(shared.items())` is one step. A collection
     can start halfway, and its finalisers let other threads run. The copy then has the wrong length,
-    and iterating over it can raise RuntimeError. Sets and deques do copy themselves in one step.
+    and iterating over it can raise RuntimeError. `dict(shared)` does not have this fault, and nor
+    does the `copy()` of a set or a deque.
     """
     return dict(shared)

@@ -271,7 +271,8 @@ class Recorder:
             self._waiter.wake()
 
     def _on_taken(self) -> None:
-        # Room that was granted on top of a long inbox would let callers fill it a second time.
+        # `_room` counts the slots that were in the inbox when it was set. Those have now moved on,
+        # but still take memory. If the next write hung, callers could add as many again unchecked.
         self._room = min(self._room, _BURST_SLOTS)
 
     def _turn(self) -> float | None:
