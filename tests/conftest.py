@@ -6,10 +6,11 @@ import pytest
 from hypothesis import settings
 
 from tests.support import tensorboard
-from tests.support.quick import QUICK
+from tests.support.quick import LONG, QUICK, by_length
 
+EXAMPLES = by_length(quick=20, usual=50, long=100)
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=20 if QUICK else 100
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=EXAMPLES
 )
 settings.load_profile("seeded")
 
@@ -19,11 +20,18 @@ SERVERS = {"serve", "s3", "slurm"}
 """A test that uses one of these fixtures needs no mark to count as slow."""
 
 
+def is_left_out(item):
+    is_slow, is_long = (bool(item.get_closest_marker(name)) for name in ("slow", "long"))
+    return (QUICK and is_slow) or (is_long and not LONG)
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture(autouse=True)

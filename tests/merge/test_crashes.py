@@ -20,10 +20,10 @@ from tests.support import streams
 from tests.support.disks import filled
 from tests.support.model import Watcher
 from tests.support.processes import background, cli, eventually, script
-from tests.support.quick import QUICK, STRIDE
+from tests.support.quick import STRIDE, by_length
 from tests.support.ranks import RankFile
 
-KILLS = int(os.environ.get("KILLS", "6" if QUICK else "20"))
+KILLS = int(os.environ.get("KILLS") or by_length(quick=6, usual=10, long=20))
 CALLS = (
     "stat",
     "peek",

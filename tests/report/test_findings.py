@@ -14,7 +14,7 @@ from tbmux._format import events
 from tbmux._report.findings import grids
 from tbmux._report.status import take_status
 from tbmux._store import RunReader
-from tests.support.quick import QUICK
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 from tests.support.simulated_jobs import (
     BACKWARD,
@@ -58,7 +58,7 @@ def noise(steps, ranks):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_the_one_finding(tmp_path, fault):
     missed = 0
-    for seed in range(2 if QUICK else 4):
+    for seed in range(by_length(quick=2, usual=2, long=4)):
         planted = simulate(tmp_path / str(seed), seed, fault)
         findings = found(tmp_path / str(seed))
         assert findings in ([planted], [])
@@ -66,7 +66,7 @@ def test_a_planted_fault_is_the_one_finding(tmp_path, fault):
     assert missed <= (fault == "spike")  # under the heaviest tails, one can pass for noise
 
 
-@pytest.mark.parametrize("seed", range(3 if QUICK else 20))
+@pytest.mark.parametrize("seed", range(by_length(quick=3, usual=8, long=20)))
 def test_a_healthy_job_has_none(run, seed):
     simulate(run, seed)
     assert found(run) == []
