@@ -1,4 +1,7 @@
-"""A run in S3: moto on loopback, behind a proxy that can fail."""
+"""A run in S3: moto on loopback, behind a proxy that can fail.
+
+Each command gets a process of its own, since fsspec reads its settings once and keeps its clients.
+"""
 
 import contextlib
 import http.client
@@ -13,7 +16,15 @@ from pathlib import Path
 import pytest
 
 from tests.support import streams
-from tests.support.processes import TBMUX, background, cli, eventually, free_port, python, script
+from tests.support.processes import (
+    TBMUX,
+    background,
+    cli_process,
+    eventually,
+    free_port,
+    python,
+    script,
+)
 from tests.support.ranks import curve
 
 URL = "s3://bucket/run"
@@ -133,13 +144,12 @@ def test_two_ranks_come_whole_through_an_outage_and_throttling(s3, run, serve):
     [server] = serve(run, ["rust"])
     for number, count in enumerate(counts):
         eventually(lambda: server.scalars(f"workers/x/rank{number}") == curve(range(count)))
-    assert "replaced" not in cli("merge", URL, "--out", run).stdout
-    assert len(cli("export", URL).stdout.splitlines()) == 1 + sum(counts)
-    assert cli("logs", URL).stdout.count("INFO logged") == 2
-    assert [r["state"] for r in json.loads(cli("status", URL, "--json").stdout)["ranks"]] == [
-        "finished"
-    ] * 2
-    assert "--out DIR" in cli("merge", URL, status=1).stderr
+    assert "replaced" not in cli_process("merge", URL, "--out", run).stdout
+    assert len(cli_process("export", URL).stdout.splitlines()) == 1 + sum(counts)
+    assert cli_process("logs", URL).stdout.count("INFO logged") == 2
+    report = json.loads(cli_process("status", URL, "--json").stdout)
+    assert [rank["state"] for rank in report["ranks"]] == ["finished"] * 2
+    assert "--out DIR" in cli_process("merge", URL, status=1).stderr
 
 
 def test_a_resume_replaces_the_overlap(s3, run):
@@ -152,7 +162,7 @@ def test_a_resume_replaces_the_overlap(s3, run):
     """
     python(source, URL, 0, 2, 4, 6, 8)
     python(source, URL, 3)
-    cli("merge", URL, "--out", run)
+    cli_process("merge", URL, "--out", run)
     assert streams.shown(run) == {"x": curve([0, 2, 3])}
 
 
@@ -171,26 +181,26 @@ def test_a_merge_asks_for_what_is_new_and_not_for_every_upload(s3, run):
     with background(*script(source), URL, **pipes) as job:
         while job.stdout.readline():
             s3.requests.clear()
-            cli("merge", URL, "--out", run)
+            cli_process("merge", URL, "--out", run)
             counts.append(len(s3.requests))
             print(file=job.stdin, flush=True)
     assert counts[3] < 2 * counts[1] < 60  # at three names to a page, listing all takes 68
-    cli("merge", URL, "--out", run)
+    cli_process("merge", URL, "--out", run)
     assert streams.shown(run) == {"x": curve(range(206))}
 
 
 def test_an_exit_without_close_uploads_the_rest(s3):
     source = f"import tbmux\ntbmux.capture_console({URL!r})\nprint('unfinished', end='')\n1 / 0"
     python(source, status=1)
-    saved = cli("logs", URL).stdout
+    saved = cli_process("logs", URL).stdout
     assert ("ZeroDivisionError" in saved, "unfinished" in saved) == (True, True)
 
 
 def test_refused_credentials_and_an_empty_prefix_are_named(s3, run):
-    assert "looked for" in cli("merge", URL, "--out", run, status=1).stderr
+    assert "looked for" in cli_process("merge", URL, "--out", run, status=1).stderr
     s3.mood = "refused"
     for command in (["merge", URL, "--out", run], ["status", URL]):
-        assert "Check the credentials" in cli(*command, status=1).stderr
+        assert "Check the credentials" in cli_process(*command, status=1).stderr
     source = f"import tbmux\ntbmux.get_logger({URL!r}).info('training goes on')"
     assert python(source).stderr.count("Check the credentials") == 1
 
@@ -198,4 +208,4 @@ def test_refused_credentials_and_an_empty_prefix_are_named(s3, run):
 def test_a_missing_driver_is_named(s3):
     source = "import sys, tbmux; sys.modules['s3fs'] = None; tbmux.get_logger(sys.argv[1])"
     assert "pip install s3fs" in python(source, URL, status=1).stderr
-    assert "knows no storage" in cli("status", "nope://run", status=1).stderr
+    assert "knows no storage" in cli_process("status", "nope://run", status=1).stderr

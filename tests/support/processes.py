@@ -14,7 +14,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from tbmux._cli.main import main
-from tests.support.quick import QUICK
+from tests.support.quick import LONG
 
 ROOT = Path(__file__).parents[2]
 JOBS, EXAMPLES = ROOT / "tests" / "jobs", ROOT / "examples"
@@ -91,10 +91,15 @@ def torchrun(ranks, *options):
 
 
 def cli(*arguments, status=0, **options):
-    if QUICK and not options:  # without starting Python
-        done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert status in (None, done.exit_code), done.output
-        return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
+    """Run a `tbmux` command. Unless it needs a process or the run is long, do so in this one."""
+    if LONG or options:
+        return cli_process(*arguments, status=status, **options)
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert status in (None, done.exit_code), done.output
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
+
+
+def cli_process(*arguments, status=0, **options):
     result = execute(*TBMUX, *arguments, status=status, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
