@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 
 LAUNCHER_VARIABLES = ("TBMUX_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MV2_", "MASTER_")
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK")
+SITE = Path(__file__).parent / "support" / "site"
 SERVERS = {"serve", "s3", "slurm"}
 """A test that uses one of these fixtures needs no mark to count as slow."""
 
@@ -34,14 +36,20 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not is_left_out(item)]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # no collection has to walk the imported modules again
+
+
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch, tmp_path):
+def clean_environment(request, monkeypatch, tmp_path):
     """Each test starts in its own directory, outside any job, with Python's usual buffering."""
     for name in list(os.environ):
         if name.startswith(LAUNCHER_VARIABLES) or name in (*RANK_VARIABLES, "PYTHONUNBUFFERED"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/proc") else "lo0")
+    if not LONG and not request.node.get_closest_marker("usual_gc"):
+        monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
 
 

@@ -9,7 +9,7 @@ from tbmux._health import stacks
 from tests.support import streams
 from tests.support.processes import cli, python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usual_gc]
 
 START = """
 import atexit, os, signal, sys, threading, time, tbmux

@@ -25,6 +25,8 @@ from tests.support import streams
 from tests.support.processes import eventually, python
 from tests.support.quick import STRIDE
 
+pytestmark = pytest.mark.usual_gc
+
 CORE = tuple(str(Path(tbmux.__file__).with_name(name)) for name in ("_record", "_process"))
 CALLS = {
     "scalar": lambda writer: writer.add_scalar("call", 1.0, 1),

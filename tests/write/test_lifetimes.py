@@ -194,6 +194,7 @@ def test_data_loader_workers_join_their_rank(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usual_gc
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("raise KeyError", 1), ("sys.exit(3)", 3)])
 def test_an_exit_without_close_loses_nothing(run, ending, status):
     python(

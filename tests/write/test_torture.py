@@ -39,6 +39,7 @@ def stored_calls(run):
 
 
 @pytest.mark.slow
+@pytest.mark.usual_gc
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_torture(run, seed):
     command = sys.executable, "-W", "ignore", JOBS / "torture.py", run, seed, ROUND_SECONDS
