@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tbmux
-from tests.support.processes import EXAMPLES, cli, eventually, execute, torchrun
+from tests.support.processes import EXAMPLES, cli, eventually, execute, forking_torchrun
 
 
 def example(name, *arguments, **options):
@@ -50,7 +50,7 @@ def test_output_that_arrives_late_or_never(run):
 
 def test_the_mean_epoch_time(tmp_path, serve):
     for name, flags in [("stock", ["--stock"]), ("ours", [])]:
-        execute(*torchrun(4), EXAMPLES / "epoch_time.py", tmp_path / "runs" / name, *flags)
+        execute(*forking_torchrun(4), EXAMPLES / "epoch_time.py", tmp_path / "runs" / name, *flags)
     assert len(list(tmp_path.glob("runs/stock/*tfevents*"))) == 4
     means = tbmux.read_scalars(tmp_path / "runs" / "ours").groupby("step").value.mean()
     [server] = serve(tmp_path / "runs", ["rust"])

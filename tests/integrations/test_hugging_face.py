@@ -7,12 +7,19 @@ from pathlib import Path
 import pytest
 
 from tests.support import streams
-from tests.support.processes import eventually, execute, free_port, script, torchrun
+from tests.support.processes import (
+    eventually,
+    execute,
+    forking_torchrun,
+    free_port,
+    script,
+)
 from tests.support.ranks import curve
 from tests.support.versions import is_before
 
 COUNTS_ALL_TOKENS = not is_before("transformers", 4, 57)
 """Whether the Trainer is known to divide a rank's loss by the tokens of all ranks, by default."""
+TRAINER_MODULES = ["transformers.trainer", "transformers.models.gpt2.modeling_gpt2"]
 
 
 def test_accelerate_launch(run, serve):
@@ -96,7 +103,7 @@ TRAINER = """
 
 
 def test_the_transformers_trainer(serve):
-    execute(*torchrun(2), script(TRAINER)[1])
+    execute(*forking_torchrun(2, imports=TRAINER_MODULES), script(TRAINER)[1])
     [run] = Path("out/runs").iterdir()
     stock = {
         v.tag
@@ -167,7 +174,10 @@ UNEQUAL = """
 @pytest.mark.slow
 @pytest.mark.skipif(not COUNTS_ALL_TOKENS, reason="an old Trainer averages no tokens over ranks")
 def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
-    assert "tbmux:" not in execute(*torchrun(2), script(UNEQUAL)[1]).stderr
+    assert (
+        "tbmux:"
+        not in execute(*forking_torchrun(2, imports=TRAINER_MODULES), script(UNEQUAL)[1]).stderr
+    )
     for name in ("stock", "accumulating", "unscaled", "own mean", "gpt2"):
         shown = streams.shown(f"out/runs/{name}")
         # The Trainer's own loss for GPT-2 is a little low: it counts each row's first label.

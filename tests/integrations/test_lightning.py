@@ -8,7 +8,15 @@ import sys
 import pytest
 
 from tests.support import streams
-from tests.support.processes import EXAMPLES, JOBS, cli, eventually, execute, python, torchrun
+from tests.support.processes import (
+    EXAMPLES,
+    JOBS,
+    cli,
+    eventually,
+    execute,
+    forking_torchrun,
+    python,
+)
 from tests.support.ranks import curve
 
 JOB = JOBS / "lightning_job.py"
@@ -26,7 +34,7 @@ JOB = JOBS / "lightning_job.py"
 def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun):
     root = tmp_path / "logs" / "lightning_logs"
     (root / "version_0").mkdir(parents=True)
-    launcher = torchrun(2) if under_torchrun else [sys.executable]
+    launcher = forking_torchrun(2, imports=[package]) if under_torchrun else [sys.executable]
     result = execute(*launcher, JOB, package, strategy, tmp_path / "logs")
     run = root / "version_1"
     assert sorted(os.listdir(root)) == ["version_0", "version_1"]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import streams
-from tests.support.processes import cli, execute, python, script, torchrun
+from tests.support.processes import cli, execute, forking_torchrun, python, script
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +33,8 @@ accelerator.end_training()
 
 
 def test_the_keyword_reaches_the_writer(tmp_path):
-    execute(*torchrun(2), script(EVERY_INTEGRATION)[1])
+    frameworks = ["lightning", "pytorch_lightning", "transformers.trainer"]
+    execute(*forking_torchrun(2, imports=frameworks), script(EVERY_INTEGRATION)[1])
     runs = list((tmp_path / "runs").iterdir())
     assert len(runs) == 6
     for run in runs:

@@ -15,7 +15,7 @@ from PIL import Image
 import tbmux
 from tbmux.integrations.tensorboardx import SummaryWriter
 from tests.support import streams
-from tests.support.processes import execute, script, torchrun
+from tests.support.processes import execute, forking_torchrun, script
 
 STOCK = tensorboardX.SummaryWriter
 METHODS = [name for name, _ in inspect.getmembers(STOCK, inspect.isfunction) if name[0] != "_"]
@@ -48,7 +48,7 @@ def test_two_ranks_log_with_tbmuxs_keywords_and_without_tensorboardx(run):
             writer.add_mesh("bunny", torch.rand(1, 3, 3))
             writer.add_audio("a clip", torch.zeros(99))
     """
-    execute(*torchrun(2), script(source)[1], run)
+    execute(*forking_torchrun(2), script(source)[1], run)
     shown = streams.shown(run)
     assert (shown["top_1"], shown["workers/top_1/rank1"]) == ([(5, 0.75)], [(5, 1)])
     assert streams.shown(run / "a b" / "c")["a_b"] == [(5, 0.5)]

@@ -6,12 +6,19 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PLAY, new_page
-from tests.support.processes import EXAMPLES, eventually, execute, torchrun
+from tests.support.processes import (
+    EXAMPLES,
+    TRAINING,
+    eventually,
+    execute,
+    forking_torchrun,
+)
 from tests.support.ranks_tab import ranks_tab
 
 
 def test_the_demo_names_its_two_faults_and_plays_the_clips_of_all_four_ranks(run, serve):
-    execute(*torchrun(4), EXAMPLES / "speech_ddp.py", "--log-dir", run, "--faults", "--steps", 200)
+    launcher = forking_torchrun(4, imports=TRAINING)
+    execute(*launcher, EXAMPLES / "speech_ddp.py", "--log-dir", run, "--faults", "--steps", 200)
     [server] = serve(run, ["rust"])
     eventually(lambda: len(server.tags("audio")) == 8)
 

@@ -20,6 +20,7 @@ from tests.support.processes import (
     cli,
     eventually,
     execute,
+    forking_torchrun,
     free_port,
     script,
     torchrun,
@@ -58,11 +59,11 @@ def assert_one_run(serve, ranks, run=None):
     return run
 
 
-def two_nodes(first, directories, skews=(0, 0)):
+def two_nodes(first, directories, skews=(0, 0), launcher=forking_torchrun):
     program, port = script(JOB)[1], free_port()
     commands = [
         [
-            *torchrun(
+            *launcher(
                 2,
                 "--nnodes=2",
                 f"--node-rank={node}",
@@ -81,7 +82,7 @@ def two_nodes(first, directories, skews=(0, 0)):
 
 
 def test_two_torchrun_nodes(serve):
-    two_nodes(0, [])
+    two_nodes(0, [], launcher=torchrun)
     assert_one_run(serve, 4)
 
 
@@ -157,7 +158,8 @@ def slurm(tmp_path_factory):
     ids=["srun", "a lone process", "torchrun inside srun"],
 )
 def test_sbatch(slurm, serve, tasks, launcher, ranks):
-    node = shlex.join(torchrun(2, "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29400"))
+    options = "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29400"
+    node = shlex.join(map(str, forking_torchrun(2, *options)))
     command = launcher.format(python=sys.executable, torchrun=f"{node} --node-rank=$SLURM_PROCID")
     wrapped = f"--wrap={command} {script(JOB)[1]} 0"
     job = slurm("sbatch", "--parsable", f"--ntasks={tasks}", wrapped)

@@ -14,7 +14,7 @@ from PIL import Image
 from tensorboard.compat.proto import graph_pb2
 
 import tbmux
-from tests.support.processes import JOBS, cli, eventually, execute, torchrun
+from tests.support.processes import JOBS, cli, eventually, execute, forking_torchrun
 
 JOB = JOBS / "every_method.py"
 STOCK = torch.utils.tensorboard.SummaryWriter
@@ -144,7 +144,8 @@ def assert_every_rank_shows(server, ranks):
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
 def test_every_kind_from_every_rank_reaches_both_loaders(launcher, run, serve):
     if launcher == "torchrun":
-        execute(*torchrun(3), JOB, "tbmux", run, env={"TBMUX_AUTO_MERGE": 0})
+        start = forking_torchrun(3, imports=["matplotlib.figure", "onnx"])
+        execute(*start, JOB, "tbmux", run, env={"TBMUX_AUTO_MERGE": 0})
         assert not list(run.glob("*tfevents*"))
         assert "3 ranks" in cli("merge", run).stdout
     else:

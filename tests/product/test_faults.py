@@ -17,14 +17,15 @@ from tbmux._report.status import take_status
 from tbmux._store import RunReader
 from tests.support.processes import (
     JOBS,
+    TRAINING,
     background,
     cli,
     eventually,
     execute,
+    forking_torchrun,
     free_port,
     script,
     side_by_side,
-    torchrun,
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -72,7 +73,7 @@ def running(launcher, workers, culprit, faults):
     home = Path(f"{launcher}-{workers}-{culprit}").absolute()
     home.mkdir()
     (home / "fault").write_text(faults)
-    start = torchrun(3) if launcher == "torchrun" else [sys.executable]
+    start = forking_torchrun(3, imports=TRAINING) if launcher == "torchrun" else [sys.executable]
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()} if launcher == "spawn" else {}
     with open(home / "output", "w") as output:
         options = {"cwd": home, "env": env, "stdout": output, "stderr": subprocess.STDOUT}
@@ -163,7 +164,7 @@ def test_a_hand_written_overlap_has_a_slow_rank_and_a_pipeline_has_none():
     job = script(UNEQUAL)[1]
 
     def story(name, expected):
-        execute(*torchrun(2), job, name)
+        execute(*forking_torchrun(2), job, name)
         assert [finding[:2] for finding in take_status(RunReader.open(name)).findings] == expected
 
     side_by_side(

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import tbmux
 from tests.support import streams
 from tests.support.browser import new_page
-from tests.support.processes import JOBS, cli, eventually, execute, torchrun
+from tests.support.processes import JOBS, cli, eventually, execute, forking_torchrun
 
 STEPS = [100, 200, 300, 400, 500]
 
@@ -16,7 +16,7 @@ STEPS = [100, 200, 300, 400, 500]
 def test_each_utterance_has_one_slider_beside_that_of_a_stock_run(tmp_path, serve):
     runs, job = tmp_path / "runs", JOBS / "validation_job.py"
     execute(sys.executable, job, "torch", runs / "one_gpu")
-    assert "tbmux:" not in execute(*torchrun(4), job, "tbmux", runs / "four_gpus").stderr
+    assert "tbmux:" not in execute(*forking_torchrun(4), job, "tbmux", runs / "four_gpus").stderr
 
     def check(server):
         found = server.everything()
@@ -45,7 +45,8 @@ def test_each_utterance_has_one_slider_beside_that_of_a_stock_run(tmp_path, serv
 def test_every_kind_has_the_tags_of_one_process_and_those_of_what_differs(tmp_path, serve):
     job = JOBS / "every_method.py"
     execute(sys.executable, job, "torch", tmp_path / "runs" / "one")
-    execute(*torchrun(2), job, "tbmux", tmp_path / "runs" / "two", env={"TBMUX_PLAIN_TAGS": 1})
+    launcher = forking_torchrun(2, imports=["matplotlib.figure", "onnx"])
+    execute(*launcher, job, "tbmux", tmp_path / "runs" / "two", env={"TBMUX_PLAIN_TAGS": 1})
 
     def check(server):
         found = server.everything()

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import tbmux
 from tests.support.browser import PLAY
-from tests.support.processes import background, eventually, script, torchrun
+from tests.support.processes import background, eventually, forking_torchrun, script
 from tests.support.ranks import RankFile, stock
 from tests.support.ranks_tab import ranks_tab
 from tests.support.simulated_jobs import simulate
@@ -130,7 +130,7 @@ JOB = """
 def test_a_live_job_advances_without_moving_the_user(tmp_path, serve):
     [server] = serve(tmp_path, ["rust"])
     (tmp_path / "go0").touch()
-    with background(*torchrun(2), script(JOB)[1], stderr=subprocess.DEVNULL):
+    with background(*forking_torchrun(2), script(JOB)[1], stderr=subprocess.DEVNULL):
         eventually(lambda: server.get("ranks/api/runs")["runs"] == ["run"], seconds=120)
         with ranks_tab(server) as tab:
             tab.says("2 running")

@@ -10,7 +10,7 @@ import pytest
 
 import tbmux
 from tests.support.model import comparable, launches, model
-from tests.support.processes import cli, eventually, execute, script, torchrun
+from tests.support.processes import cli, eventually, execute, forking_torchrun, script
 from tests.support.ranks import RankFile
 
 COLUMNS = ["tag", "step", "wall_time", "value", "min", "min_rank", "max", "max_rank", "ranks"]
@@ -32,8 +32,8 @@ with tbmux.SummaryWriter(sys.argv[1]) as writer:
 
 def test_a_weighted_summed_accumulated_and_resumed_run_in_both_loaders(run, serve):
     job = script(JOB)[1]
-    execute(*torchrun(3), job, run, 0)
-    execute(*torchrun(2), job, run, 4)
+    execute(*forking_torchrun(3), job, run, 0)
+    execute(*forking_torchrun(2), job, run, 4)
     text = cli("export", run, "--reduced").stdout
     table = pd.read_csv(io.StringIO(text))
     assert list(table.columns) == COLUMNS

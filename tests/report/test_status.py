@@ -10,7 +10,16 @@ import pytest
 
 import tbmux
 from tests.support import streams
-from tests.support.processes import TBMUX, background, cli, eventually, python, script, torchrun
+from tests.support.processes import (
+    TBMUX,
+    TRAINING,
+    background,
+    cli,
+    eventually,
+    forking_torchrun,
+    python,
+    script,
+)
 from tests.support.ranks import RankFile
 
 
@@ -43,7 +52,7 @@ DDP = """
 
 @pytest.mark.slow
 def test_a_real_job_with_a_slow_loader_a_nan_a_hang_and_a_kill(run):
-    with background(*torchrun(4), script(DDP)[1], run):
+    with background(*forking_torchrun(4, imports=TRAINING), script(DDP)[1], run):
         eventually(lambda: len(streams.rank_files(run)) == 4, 120)
         eventually(lambda: (status(run)["step"] or 0) > 40)
         report = status(run)

@@ -19,6 +19,8 @@ from tests.support.quick import LONG
 ROOT = Path(__file__).parents[2]
 JOBS, EXAMPLES = ROOT / "tests" / "jobs", ROOT / "examples"
 TBMUX = [sys.executable, "-m", "tbmux"]
+TRAINING = ["torch._dynamo"]
+"""What torch imports for the first optimizer or DistributedDataParallel."""
 
 
 def free_port():
@@ -88,6 +90,17 @@ def python(source, *arguments, **options):
 def torchrun(ranks, *options):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     return [*launcher, *(options or ["--master-addr=127.0.0.1", f"--master-port={free_port()}"])]
+
+
+def forking_torchrun(ranks, *options, imports=()):
+    """Like `torchrun`, but torch and `imports` are imported once, and not by each rank.
+
+    This is for tests that need ranks and are not about how those start. Under `--long` it is the
+    usual torchrun.
+    """
+    usual = torchrun(ranks, *options)
+    modules = ",".join(["torch.utils.tensorboard", *imports])
+    return usual if LONG else [sys.executable, JOBS / "forking_torchrun.py", modules, *usual[3:]]
 
 
 def cli(*arguments, status=0, **options):

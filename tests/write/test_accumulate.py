@@ -10,7 +10,7 @@ import tbmux
 from tbmux._merge.merger import Merger
 from tbmux.integrations._values import log_values
 from tests.support import streams
-from tests.support.processes import cli, eventually, execute, script, torchrun
+from tests.support.processes import cli, eventually, execute, forking_torchrun, script
 from tests.support.ranks import RankFile
 
 
@@ -92,7 +92,8 @@ def test_micro_batches_under_torchrun_with_a_resume(run, serve):
                     writer.add_scalar("loss", offset + micro + rank, step, accumulate=True)
     """
     for first, offset in [(0, 0), (20, 100)]:
-        assert "tbmux:" not in execute(*torchrun(2), script(source)[1], run, first, offset).stderr
+        result = execute(*forking_torchrun(2), script(source)[1], run, first, offset)
+        assert "tbmux:" not in result.stderr
     expected = [(step, 2 + 100 * (step >= 20)) for step in range(30)]
     for server in serve(run):
         eventually(lambda: server.scalars("loss") == expected)

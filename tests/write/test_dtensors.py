@@ -6,7 +6,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import streams
-from tests.support.processes import eventually, execute, script, torchrun
+from tests.support.processes import (
+    TRAINING,
+    eventually,
+    execute,
+    forking_torchrun,
+    script,
+)
 from tests.support.versions import needs_fsdp2
 
 FSDP2 = """
@@ -66,7 +72,8 @@ FSDP2 = """
 
 @needs_fsdp2
 def test_an_fsdp2_job_logs_its_loss_its_gradient_norm_and_its_shards(run, serve):
-    assert "tbmux:" not in execute(*torchrun(2), script(FSDP2)[1], run).stderr
+    launcher = forking_torchrun(2, imports=[*TRAINING, "torch.distributed.fsdp"])
+    assert "tbmux:" not in execute(*launcher, script(FSDP2)[1], run).stderr
     facts = [json.loads(Path(f"facts{rank}.json").read_text()) for rank in range(2)]
     losses = [(a + b) / 2 for a, b in zip(*(own["loss"] for own in facts), strict=True)]
 

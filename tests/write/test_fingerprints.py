@@ -8,7 +8,7 @@ import torch
 import tbmux
 from tbmux._write.fingerprints import fingerprint
 from tests.support import streams
-from tests.support.processes import cli, execute, script, torchrun
+from tests.support.processes import TRAINING, cli, execute, forking_torchrun, script
 from tests.support.versions import needs_fsdp2
 
 
@@ -130,7 +130,7 @@ torch.distributed.destroy_process_group()
 @pytest.mark.slow
 @needs_fsdp2
 def test_a_shard_is_compared_only_with_its_replicas():
-    execute(*torchrun(4), script(HYBRID)[1])
+    execute(*forking_torchrun(4, imports=[*TRAINING, "torch.distributed.fsdp"]), script(HYBRID)[1])
     assert json.loads(cli("status", "healthy", "--json", "--check").stdout)["findings"] == []
     [finding] = json.loads(cli("status", "faulty", "--json").stdout)["findings"]
     assert (
