@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import background, eventually, python, saved, script
+from tests.support.quick import only_long
 
 BOTH = pytest.mark.parametrize("native", ["", "native"])
 START = """
@@ -68,7 +69,7 @@ def test_an_uncaught_exception_is_shown_and_saved_once(run, native, statement):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", only_long("spawn")])
 def test_a_spawned_ranks_exception_is_saved_under_its_rank(run, method):
     source = """
         import sys, torch, tbmux

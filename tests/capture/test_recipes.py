@@ -16,10 +16,14 @@ def example(name, *arguments, **options):
 
 
 @pytest.mark.slow
-def test_a_logger_passed_through_spawn(run):
+@pytest.mark.long
+def test_a_stock_logger_passed_through_spawn(run):
     stock = example("logger_through_spawn", run, "--stock")
     assert stock.stdout == Path(f"{run}.log").read_text() == "starting\n"
 
+
+@pytest.mark.slow
+def test_a_logger_passed_through_spawn(run):
     printed = example("logger_through_spawn", run).stdout.splitlines()
     expected = [
         f"[rank {r}] INFO worker {r} finished epoch {e}" for r in range(2) for e in range(2)

@@ -21,6 +21,7 @@ from tests.support.processes import (
     script,
     torchrun,
 )
+from tests.support.quick import only_long
 
 pytestmark = pytest.mark.slow
 
@@ -68,8 +69,10 @@ def status():
     return json.loads(cli("status", "run", "--json").stdout)
 
 
-@pytest.mark.parametrize("culprit", [None, 1])
-@pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
+@pytest.mark.parametrize(
+    ("launcher", "culprit"),
+    [("torchrun", None), only_long("torchrun", 1), only_long("spawn", None), ("spawn", 1)],
+)
 def test_a_framework_that_logs_on_rank_0_alone(launcher, culprit):
     start = torchrun(2) if launcher == "torchrun" else [sys.executable]
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "CULPRIT": culprit}

@@ -17,6 +17,7 @@ from tests.support.processes import (
     forking_torchrun,
     python,
 )
+from tests.support.quick import only_long
 from tests.support.ranks import curve
 
 JOB = JOBS / "lightning_job.py"
@@ -26,7 +27,7 @@ JOB = JOBS / "lightning_job.py"
     ("package", "strategy", "under_torchrun"),
     [
         ("lightning.pytorch", "ddp", False),
-        ("lightning.pytorch", "ddp_spawn", False),
+        only_long("lightning.pytorch", "ddp_spawn", False),
         ("pytorch_lightning", "ddp_fork", False),
         ("lightning.pytorch", "ddp", True),
     ],
@@ -68,7 +69,7 @@ def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_fork"])
+@pytest.mark.parametrize("strategy", [only_long("ddp"), "ddp_spawn", only_long("ddp_fork")])
 def test_the_run_is_merged_after_an_exception(tmp_path, strategy):
     result = execute(
         sys.executable, JOB, "lightning.pytorch", strategy, tmp_path, "fail", status=None
@@ -79,22 +80,24 @@ def test_the_run_is_merged_after_an_exception(tmp_path, strategy):
     assert "dead" in cli("status", run, "--check", status=1).stdout
 
 
-def test_the_speech_example_keeps_the_clips_that_the_stock_logger_loses(tmp_path, serve):
-    for flags in (["--stock"], []):
-        execute(sys.executable, EXAMPLES / "lightning_speech.py", "--epochs", 1, *flags)
-    [server] = serve(tmp_path / "runs" / "lightning_logs", ["rust"])
+def speech_example(tmp_path, serve, *flags):
+    execute(sys.executable, EXAMPLES / "lightning_speech.py", "--epochs", 1, *flags)
+    return serve(tmp_path / "runs" / "lightning_logs" / "version_0", ["rust"])[0]
+
+
+@pytest.mark.long
+def test_the_speech_example_loses_clips_with_the_stock_logger(tmp_path, serve):
+    server = speech_example(tmp_path, serve, "--stock")
+    eventually(lambda: server.tags("audio") == {f"Speaker_{s}/utt0_generated" for s in (0, 1, 3)})
+
+
+def test_the_speech_example_keeps_the_clips_of_both_ranks(tmp_path, serve):
+    server = speech_example(tmp_path, serve)
     clips = [(0, 0), (1, 0), (3, 0), (0, 1), (2, 1), (4, 1)]
 
     def check():
-        assert server.tags("audio", "version_0") == {
-            f"Speaker_{s}/utt0_generated" for s in (0, 1, 3)
-        }
-        assert server.tags("audio", "version_1") == {
-            f"Speaker_{s}/utt0_generated/rank{r}" for s, r in clips
-        }
-        shared = [
-            server.media("audio", f"Speaker_0/utt0_generated/rank{r}", "version_1") for r in (0, 1)
-        ]
+        assert server.tags("audio") == {f"Speaker_{s}/utt0_generated/rank{r}" for s, r in clips}
+        shared = [server.media("audio", f"Speaker_0/utt0_generated/rank{r}") for r in (0, 1)]
         assert [[step for step, _ in clip] for clip in shared] == [[40], [40]]
 
     eventually(check)
@@ -103,7 +106,8 @@ def test_the_speech_example_keeps_the_clips_that_the_stock_logger_loses(tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "epochs"),
-    [("lightning.pytorch", 24), ("pytorch_lightning", 3)],  # 20 hidden points would be a warning
+    # 20 hidden points would be a warning.
+    [("lightning.pytorch", 24), only_long("pytorch_lightning", 3)],
 )
 def test_self_log_shows_what_sync_dist_would(package, epochs):
     result = execute(sys.executable, JOBS / "reductions_job.py", package, epochs)
@@ -171,8 +175,8 @@ def test_each_logger_is_a_stock_one_with_the_same_arguments(module, stock):
     ("module", "package"),
     [
         ("lightning", "lightning"),
-        ("fabric", "lightning"),
-        ("pytorch_lightning", "pytorch_lightning"),
+        only_long("fabric", "lightning"),
+        only_long("pytorch_lightning", "pytorch_lightning"),
         ("accelerate", "accelerate"),
         ("transformers", "transformers"),
     ],

@@ -1,7 +1,4 @@
-"""Faults that are planted in real jobs with no timers, and what status says of them.
-
-A hang takes half a minute to count as one, so each test runs its jobs side by side.
-"""
+"""Faults that are planted in real jobs with no timers, and what status says of them."""
 
 import contextlib
 import json
@@ -27,6 +24,7 @@ from tests.support.processes import (
     script,
     side_by_side,
 )
+from tests.support.quick import only_long
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -81,55 +79,58 @@ def running(launcher, workers, culprit, faults):
             yield Job(home, process)
 
 
-@pytest.mark.parametrize(("launcher", "first"), [("torchrun", 0), ("spawn", 1), ("lightning", 2)])
-def test_each_kind_of_fault_with_workers_and_without(launcher, first):
-    def story(workers, culprit):
-        with running(launcher, workers, culprit, "slow drift spike same_data") as job:
-            job.finding("slow", [culprit], "__getitem__", line("slow"))
-            job.finding("outlier", [(culprit - 1) % 3], "'loss'", "step 20")
-            job.finding("same_data", [0, 1, 2], "All ranks", "since step 0")
-            job.finding("diverged", [culprit], "'decoder'", "since step 30")
-            job.plant("nan")
-            job.finding("nonfinite", [culprit], "'loss'")
-            job.plant("hang")
-            job.finding("stuck", [culprit], "wait", f"has been in __getitem__ {line('hang')}")
-            job.plant("raise")
-            assert job.process.wait(90)
-            job.finding("crashed", [culprit], "failed first: ValueError: sample", line("raise"))
-            report = json.loads(
-                cli("status", job.home / "run", "--json", "--check", status=1).stdout
-            )
-            assert [*report["findings"][0]] == ["kind", "ranks", "tag", "step", "message"]
-            assert report["findings"][0]["kind"] == "crashed"
-            assert "is corrupt" in report["ranks"][culprit]["error"]["traceback"]
-            assert report["ranks"][culprit]["machine"]["memory_bytes"] > 10**8
+@pytest.mark.parametrize(
+    ("launcher", "workers", "culprit"),
+    [
+        only_long("torchrun", 0, 0),
+        ("torchrun", 1, 1),
+        only_long("spawn", 0, 1),
+        only_long("spawn", 1, 2),
+        ("lightning", 0, 2),
+        only_long("lightning", 1, 0),
+    ],
+)
+def test_each_kind_of_fault(launcher, workers, culprit):
+    with running(launcher, workers, culprit, "slow drift spike same_data") as job:
+        job.finding("slow", [culprit], "__getitem__", line("slow"))
+        job.finding("outlier", [(culprit - 1) % 3], "'loss'", "step 20")
+        job.finding("same_data", [0, 1, 2], "All ranks", "since step 0")
+        job.finding("diverged", [culprit], "'decoder'", "since step 30")
+        job.plant("nan")
+        job.finding("nonfinite", [culprit], "'loss'")
+        job.plant("hang")
+        job.finding("stuck", [culprit], "wait", f"has been in __getitem__ {line('hang')}")
+        job.plant("raise")
+        assert job.process.wait(90)
+        job.finding("crashed", [culprit], "failed first: ValueError: sample", line("raise"))
+        report = json.loads(cli("status", job.home / "run", "--json", "--check", status=1).stdout)
+        assert [*report["findings"][0]] == ["kind", "ranks", "tag", "step", "message"]
+        assert report["findings"][0]["kind"] == "crashed"
+        assert "is corrupt" in report["ranks"][culprit]["error"]["traceback"]
+        assert report["ranks"][culprit]["machine"]["memory_bytes"] > 10**8
 
-    side_by_side(lambda: story(0, first), lambda: story(1, (first + 1) % 3))
 
+@pytest.mark.parametrize(("culprit", "fault"), [(1, "freeze"), (2, "kill")])
+def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held(culprit, fault):
+    with running("torchrun", culprit % 2, culprit, "") as job:
 
-def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held():
-    def story(culprit, fault):
-        with running("torchrun", culprit % 2, culprit, "") as job:
+        def has_trained():
+            status = job.status()
+            if status.findings:
+                raise RuntimeError(status.findings)
+            return all(rank.health and rank.health["samples"] > 120 for rank in status.ranks)
 
-            def has_trained():
-                status = job.status()
-                if status.findings:
-                    raise RuntimeError(status.findings)
-                return all(rank.health and rank.health["samples"] > 120 for rank in status.ranks)
-
-            eventually(has_trained, 150, pause=1)
-            job.plant(fault)
-            if fault == "freeze":
-                job.finding("stuck", [culprit], "GIL held", "it was in ", "faulty_job.py:")
-                return
-            assert job.process.wait(90)
-            [finding] = job.status().findings
-            # A victim that the launcher stops before it can speak looks as if it was killed.
-            victims = [rank.rank for rank in job.status().ranks if rank.error]
-            assert finding.ranks == sorted({0, 1, 2} - {*victims})
-            assert (culprit in finding.ranks, "killed" in finding.message) == (True, True)
-
-    side_by_side(lambda: story(1, "freeze"), lambda: story(2, "kill"))
+        eventually(has_trained, 150, pause=1)
+        job.plant(fault)
+        if fault == "freeze":
+            job.finding("stuck", [culprit], "GIL held", "it was in ", "faulty_job.py:")
+            return
+        assert job.process.wait(90)
+        [finding] = job.status().findings
+        # A victim that the launcher stops before it can speak looks as if it was killed.
+        victims = [rank.rank for rank in job.status().ranks if rank.error]
+        assert finding.ranks == sorted({0, 1, 2} - {*victims})
+        assert (culprit in finding.ranks, "killed" in finding.message) == (True, True)
 
 
 UNEQUAL = """

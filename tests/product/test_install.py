@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import streams
 from tests.support.processes import ROOT, execute, python
+from tests.support.quick import only_long
 
 USE = """
     import pathlib, sys, tbmux
@@ -21,7 +22,7 @@ USE = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", only_long("git")])
 def test_it_writes_and_merges_a_run(tmp_path, source):
     if source == "wheel":
         execute(sys.executable, "-m", "build", "--outdir", "dist", ROOT)

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import tbmux
 from tests.support.browser import PLAY
 from tests.support.processes import background, eventually, forking_torchrun, script
+from tests.support.quick import only_long
 from tests.support.ranks import RankFile, stock
 from tests.support.ranks_tab import ranks_tab
 from tests.support.simulated_jobs import simulate
@@ -28,7 +29,9 @@ SEEK = """async (audio) => {
 }"""
 
 
-@pytest.mark.parametrize("setup", ["rust", "python", "logdir_spec", "path_prefix"])
+@pytest.mark.parametrize(
+    "setup", [only_long("rust"), only_long("python"), "logdir_spec", "path_prefix"]
+)
 def test_the_three_culprits_are_found_and_a_dropped_clip_is_heard(tmp_path, run, serve, setup):
     who = troubled_job(run, 8)
     tbmux.merge(run, ranks="none")

@@ -17,6 +17,7 @@ from tbmux._store import RunReader
 from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, python, script, torchrun
+from tests.support.quick import only_long
 from tests.support.ranks import curve
 from tests.support.versions import needs_the_agents_store
 
@@ -51,7 +52,9 @@ SPAWN = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("early", [0, 1], ids=["after the group starts", "before it too"])
+@pytest.mark.parametrize(
+    "early", [only_long(0), 1], ids=["after the group starts", "before it too"]
+)
 def test_mp_spawn_on_two_nodes_is_one_launch(run, early):
     job = script(SPAWN)
     together([*job, 0, 2, 0, 10, early], [*job, 1, 2, 0, 10, early])

@@ -13,6 +13,7 @@ import tbmux
 from tbmux._merge.merger import Merger
 from tests.support import streams
 from tests.support.processes import background, eventually, python, script
+from tests.support.quick import only_long
 from tests.support.ranks import curve
 
 OFF = {"TBMUX_AUTO_MERGE": "0"}
@@ -112,7 +113,7 @@ def test_a_relative_directory_stays_where_it_was(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "spawn", only_long("forkserver")])
 def test_a_child_saves_all_its_calls_and_none_of_its_parents(run, method):
     result = python(
         """
