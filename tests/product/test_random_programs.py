@@ -16,8 +16,9 @@ from PIL import Image
 import tbmux
 from tbmux.integrations import tensorboardx
 from tests.support.processes import eventually
+from tests.support.quick import by_length
 
-PROGRAMS, CALLS = 8, 50
+PROGRAMS, CALLS = by_length(usual=3, long=8), 50
 NAMES = ["a", "train/b", "top 1 (val)", "/größe", "a.b-c"]
 
 

@@ -10,6 +10,7 @@ from tbmux._merge.merger import Merger
 from tests.support import streams
 from tests.support.model import comparable, launches, model, scalars_of
 from tests.support.processes import eventually
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile, curve
 
 
@@ -18,7 +19,8 @@ def test_real_loaders_show_what_the_model_predicts(tmp_path, serve):
     root = tmp_path / "runs"
     root.mkdir()
     running, expected = serve(root), {}
-    jobs = {str(seed): launches(random.Random(seed), root / str(seed)) for seed in range(12)}
+    seeds = range(by_length(usual=5, long=12))
+    jobs = {str(seed): launches(random.Random(seed), root / str(seed)) for seed in seeds}
     everyone = {name: [] for name in jobs}
 
     def check(server):

@@ -58,7 +58,7 @@ def noise(steps, ranks):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_the_one_finding(tmp_path, fault):
     missed = 0
-    for seed in range(by_length(quick=2, usual=2, long=4)):
+    for seed in range(by_length(usual=2, long=4)):
         planted = simulate(tmp_path / str(seed), seed, fault)
         findings = found(tmp_path / str(seed))
         assert findings in ([planted], [])

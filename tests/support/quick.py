@@ -7,9 +7,9 @@ import pytest
 QUICK, LONG = bool(os.environ.get("QUICK_TESTS")), bool(os.environ.get("LONG_TESTS"))
 
 
-def by_length(*, quick, usual, long):
+def by_length(*, usual, long, quick=None):
     """Choose a number of seeds, examples or rounds."""
-    return quick if QUICK else long if LONG else usual
+    return (quick or usual) if QUICK else long if LONG else usual
 
 
 def only_long(*values, **options):

@@ -23,7 +23,7 @@ from tbmux._record import limits
 from tbmux._record.encoder import Encoder
 from tests.support import streams
 from tests.support.processes import eventually, python
-from tests.support.quick import STRIDE
+from tests.support.quick import STRIDE, by_length
 
 pytestmark = pytest.mark.usual_gc
 
@@ -329,13 +329,14 @@ def test_data_loader_workers_read_audio_while_clips_are_being_encoded(run):
 
         soundfile.write("a.wav", numpy.zeros(1600), 16000)
         writer = tbmux.SummaryWriter(sys.argv[1], audio_format="flac")
-        for epoch in range(60):
+        for epoch in range(int(sys.argv[2])):
             list(torch.utils.data.DataLoader(Speech(), sampler=[0, 1], num_workers=2, timeout=30))
             for number in range(16):
                 writer.add_audio(f"val/{number}", torch.zeros(999), epoch)
     """
-    assert python(source, run).stderr == ""
-    assert streams.steps(run, "val/15") == list(range(60))
+    epochs = by_length(usual=20, long=60)
+    assert python(source, run, epochs).stderr == ""
+    assert streams.steps(run, "val/15") == list(range(epochs))
 
 
 @pytest.mark.slow

@@ -15,9 +15,10 @@ from tensorboard.compat.proto import event_pb2
 
 from tests.support import streams
 from tests.support.processes import JOBS, background
+from tests.support.quick import by_length
 
 ROUND_SECONDS, WATCHDOG_SECONDS = 6, 90
-ROUNDS = int(os.environ.get("TORTURE_SECONDS", "18")) // ROUND_SECONDS
+ROUNDS = int(os.environ.get("TORTURE_SECONDS") or by_length(usual=12, long=18)) // ROUND_SECONDS
 # The failures of storage, threads that overtake each other's steps, and what a merge says of files
 # that others are writing.
 EXPECTED = re.compile(
