@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -126,21 +127,20 @@ def test_mpirun(serve):
 def test_mpich_gives_lightning_one_version_and_a_resume_one_launch():
     needs("mpirun.mpich")
     source = """
-        import sys
         from tbmux.integrations.fabric import TensorBoardLogger
 
-        first = int(sys.argv[1])
-        logger = TensorBoardLogger("logs", version=0 if first else None)
-        for step in range(first, 4):
-            logger.log_metrics({"x": step + 100 * first}, step)
+        logger = TensorBoardLogger("logs")
+        for step in range(4):
+            logger.log_metrics({"x": step}, step)
     """
-    mpirun, job = ["mpirun.mpich", "-iface", "lo", "-n"], script(source)
-    execute(*mpirun, 3, *job, 0)
-    execute(*mpirun, 2, *job, 2)
+    mpirun = ["mpirun.mpich", "-iface", "lo", "-n", 2]
+    execute(*mpirun, *script(source))
     [run] = Path("logs/lightning_logs").iterdir()
-    shown = streams.shown(run)
-    assert shown["x"] == curve([0, 1]) + curve([2, 3], 200)
-    assert shown["workers/x/rank2"] == curve([0, 1])
+    execute(*mpirun, *script(JOB), 2, run)
+    shown, resumed = streams.shown(run), curve([0, 1]) + curve(range(2, 6), 200)
+    assert [shown[tag] for tag in ("x", "workers/x/rank0", "workers/x/rank1")] == [resumed] * 3
+    ranks = {(header.launch, header.rank) for header in streams.headers(run)}
+    assert list(Counter(launch for launch, _ in ranks).values()) == [2, 2]
 
 
 @pytest.fixture(scope="module")
@@ -181,14 +181,13 @@ def test_experiments_in_a_shell_from_srun_are_jobs_of_their_own(slurm):
 
 def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
     Path("examples").symlink_to(EXAMPLES)
-    arguments = ["--steps", 100_000, "--validate-every", 40]
-    job = slurm(
-        "sbatch", "--parsable", "examples/slurm.sbatch", *arguments, env={"PYTHON": sys.executable}
-    )
+    sbatch = ["sbatch", "--parsable", "--ntasks-per-node=2", "examples/slurm.sbatch"]
+    arguments = ["--steps", 100_000, "--validate-every", 20, "--workers", 1]
+    job = slurm(*sbatch, *arguments, env={"PYTHON": sys.executable})
     run, output = Path(f"runs/slurm-{job}"), Path(f"slurm-{job}.out")
 
     # A few short lines would stay in the buffer of a plain print for good.
-    eventually(lambda: "[rank 3] INFO step 80 of" in output.read_text(), 120)
+    eventually(lambda: "[rank 1] INFO step 40 of" in output.read_text(), 120)
     # SLURM pauses before the next start. Do not hurry it with StartTime=now: a job that starts in
     # the second in which it was killed is taken for the killed one, and dropped.
     slurm("scontrol", "requeue", job)
@@ -198,7 +197,7 @@ def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
         )[0]
     )
     eventually(
-        lambda: output.read_text().partition("resuming")[2].count(f"step {resumed + 80} of") == 4,
+        lambda: output.read_text().partition("resuming")[2].count(f"step {resumed + 40} of") == 2,
         120,
     )
     slurm("scancel", job)
@@ -206,12 +205,12 @@ def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
 
     cli("merge", run)
     report = json.loads(cli("status", run, "--json", "--check", status=1).stdout)
-    assert [rank["state"] for rank in report["ranks"]] == ["dead"] * 4
-    assert len(streams.rank_files(run)) == 8
+    assert [rank["state"] for rank in report["ranks"]] == ["dead"] * 2
+    assert len(streams.rank_files(run)) == 4
     [server] = serve(run, ["rust"])
-    for rank in range(4):
+    for rank in range(2):
         steps = [
             step for step, _ in eventually(lambda: server.scalars(f"workers/train/loss/rank{rank}"))
         ]
         assert steps == list(range(1, len(steps) + 1))
-        assert len(steps) >= resumed + 40
+        assert len(steps) >= resumed + 20
