@@ -18,7 +18,9 @@ from tests.support.ranks_tab import ranks_tab
 
 def test_the_demo_names_its_two_faults_and_plays_the_clips_of_all_four_ranks(run, serve):
     launcher = forking_torchrun(4, imports=TRAINING)
-    execute(*launcher, EXAMPLES / "speech_ddp.py", "--log-dir", run, "--faults", "--steps", 200)
+    # On a busy machine the steps are so slow that workers would keep up with the slow disk.
+    options = "--faults", "--steps", 60, "--validate-every", 30, "--workers", 0
+    execute(*launcher, EXAMPLES / "speech_ddp.py", "--log-dir", run, *options)
     [server] = serve(run, ["rust"])
     eventually(lambda: len(server.tags("audio")) == 8)
 
