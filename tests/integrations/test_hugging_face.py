@@ -14,6 +14,7 @@ from tests.support.processes import (
     free_port,
     script,
 )
+from tests.support.quick import by_length
 from tests.support.ranks import curve
 from tests.support.versions import is_before
 
@@ -136,7 +137,11 @@ def test_the_transformers_trainer(serve):
 
 UNEQUAL = """
     import os, sys, torch, transformers
+    from tbmux._record import hiding
     from tbmux.integrations.transformers import TensorBoardCallback
+
+    logs = int(sys.argv[1])
+    hiding.WARN_AT = logs - 2  # so that a point hidden at each log warns
 
     class OwnMean(transformers.Trainer):
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
@@ -162,9 +167,9 @@ UNEQUAL = """
         torch.nn.init.zeros_(model.lm_head.weight)  # so every token costs ln 16
         os.environ["TENSORBOARD_LOGGING_DIR"] = f"out/runs/{name}"
         arguments = transformers.TrainingArguments(
-            "out", use_cpu=True, ddp_backend="gloo", max_steps=44, logging_steps=2, eval_steps=2,
+            "out", use_cpu=True, ddp_backend="gloo", max_steps=2 * logs, logging_steps=2,
             learning_rate=0, per_device_train_batch_size=1, save_strategy="no", report_to="none",
-            eval_strategy="steps", include_num_input_tokens_seen="all", **options,
+            eval_strategy="steps", eval_steps=2, include_num_input_tokens_seen="all", **options,
         )
         data, callbacks = [{"input_ids": [0]}] * 12, [TensorBoardCallback()]
         kind(model, arguments, collate, data, data[:2], callbacks=callbacks).train()
@@ -174,10 +179,8 @@ UNEQUAL = """
 @pytest.mark.slow
 @pytest.mark.skipif(not COUNTS_ALL_TOKENS, reason="an old Trainer averages no tokens over ranks")
 def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
-    assert (
-        "tbmux:"
-        not in execute(*forking_torchrun(2, imports=TRAINER_MODULES), script(UNEQUAL)[1]).stderr
-    )
+    launcher, logs = forking_torchrun(2, imports=TRAINER_MODULES), by_length(usual=6, long=22)
+    assert "tbmux:" not in execute(*launcher, script(UNEQUAL)[1], logs).stderr
     for name in ("stock", "accumulating", "unscaled", "own mean", "gpt2"):
         shown = streams.shown(f"out/runs/{name}")
         # The Trainer's own loss for GPT-2 is a little low: it counts each row's first label.
@@ -185,7 +188,7 @@ def test_a_rank_with_four_times_the_tokens_has_the_same_local_loss():
         ranks = [f"workers/train/local_loss/rank{rank}" for rank in (0, 1)]
         for tag in ("train/loss", "train/local_loss", *ranks):
             values = [value for _, value in shown[tag]]
-            assert values == pytest.approx([right] * 22, abs=1e-3), (name, tag)
+            assert values == pytest.approx([right] * logs, abs=1e-3), (name, tag)
 
 
 BUSY_RUN = """

@@ -17,7 +17,7 @@ from tests.support.processes import (
     forking_torchrun,
     python,
 )
-from tests.support.quick import only_long
+from tests.support.quick import by_length, only_long
 from tests.support.ranks import curve
 
 JOB = JOBS / "lightning_job.py"
@@ -106,8 +106,7 @@ def test_the_speech_example_keeps_the_clips_of_both_ranks(tmp_path, serve):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "epochs"),
-    # 20 hidden points would be a warning.
-    [("lightning.pytorch", 24), only_long("pytorch_lightning", 3)],
+    [("lightning.pytorch", by_length(usual=5, long=24)), only_long("pytorch_lightning", 5)],
 )
 def test_self_log_shows_what_sync_dist_would(package, epochs):
     result = execute(sys.executable, JOBS / "reductions_job.py", package, epochs)

@@ -10,8 +10,12 @@ import torch
 import torchmetrics
 from torch.utils.data import DataLoader
 
+from tbmux._record import hiding
+
 pl = importlib.import_module(sys.argv[1])
 ours = importlib.import_module(f"tbmux.integrations.{sys.argv[1].partition('.')[0]}")
+EPOCHS = int(sys.argv[2])
+hiding.WARN_AT = min(hiding.WARN_AT, EPOCHS - 1)  # so that a point hidden in each epoch warns
 REDUCTIONS = ["mean", "sum", "min", "max", "avg", torch.sum, torch.max]
 
 
@@ -77,7 +81,7 @@ if __name__ == "__main__":
         devices=2,
         logger=ours.TensorBoardLogger("logs"),
         callbacks=[*monitors, ours.TimingCallback()],
-        max_epochs=int(sys.argv[2]),
+        max_epochs=EPOCHS,
         use_distributed_sampler=False,
         accumulate_grad_batches=2,
         log_every_n_steps=1,
