@@ -3,6 +3,7 @@ import pytest
 
 from tbmux._board import logs
 from tbmux._format import events
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 from tests.support.troubled_job import print_line
 
@@ -19,7 +20,7 @@ def pages(tab, **query):
     return found
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(by_length(usual=1, long=3)))
 def test_paging_back_gives_every_line_once_and_in_order(run, tab, seed):
     dice, files = np.random.default_rng(seed), [RankFile(run, r, world_size=3) for r in range(3)]
     pauses = dice.choice([0.01, 1, 45, 500_000], 900, p=[0.6, 0.3, 0.09, 0.01])

@@ -1,5 +1,6 @@
 """The heat map and the curves show real points, and never lose the odd one."""
 
+import itertools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from tbmux._board import scalars
 from tbmux._board.distance import distances
 from tbmux._kinds.scalars import ScalarEncoder
 from tbmux._store import Selection
+from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 
 
@@ -37,8 +39,10 @@ def furthest(answer):
     return [cells(answer)[index] for index in answer["furthest"]]
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 8, 1024])
-@pytest.mark.parametrize("spike", [50.0, -50.0])
+@pytest.mark.parametrize(
+    ("ranks", "spike"),
+    [*itertools.product([2, 3, 8], [50.0, -50.0]), (1024, 50.0), only_long(1024, -50.0)],
+)
 def test_a_spike_of_one_step_on_one_rank_keeps_its_cell_and_is_named(run, tab, ranks, spike):
     values = noise(600, ranks)
     values[401, ranks - 1] = spike
@@ -135,7 +139,7 @@ def test_a_ranks_curve_keeps_its_highest_and_lowest_points(run, tab):
     assert tab.ask("curve", tag="x", rank=7) == {"step": [], "value": []}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(by_length(usual=2, long=5)))
 def test_a_refresh_equals_a_fresh_look_through_late_ranks_rewinds_and_resumes(run, new_tab, seed):
     dice, watching, files, done = np.random.default_rng(seed), new_tab(), {}, [0, 0, 0]
     for turn in range(25):

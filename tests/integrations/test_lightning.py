@@ -14,8 +14,8 @@ from tests.support.processes import (
     cli,
     eventually,
     execute,
-    forking_torchrun,
     python,
+    torchrun,
 )
 from tests.support.quick import by_length, only_long
 from tests.support.ranks import curve
@@ -29,13 +29,13 @@ JOB = JOBS / "lightning_job.py"
         ("lightning.pytorch", "ddp", False),
         only_long("lightning.pytorch", "ddp_spawn", False),
         ("pytorch_lightning", "ddp_fork", False),
-        ("lightning.pytorch", "ddp", True),
+        only_long("lightning.pytorch", "ddp", True),
     ],
 )
 def test_fit_test_and_resume(tmp_path, serve, package, strategy, under_torchrun):
     root = tmp_path / "logs" / "lightning_logs"
     (root / "version_0").mkdir(parents=True)
-    launcher = forking_torchrun(2, imports=[package]) if under_torchrun else [sys.executable]
+    launcher = torchrun(2) if under_torchrun else [sys.executable]
     result = execute(*launcher, JOB, package, strategy, tmp_path / "logs")
     run = root / "version_1"
     assert sorted(os.listdir(root)) == ["version_0", "version_1"]

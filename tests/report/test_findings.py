@@ -14,7 +14,7 @@ from tbmux._format import events
 from tbmux._report.findings import grids
 from tbmux._report.status import take_status
 from tbmux._store import RunReader
-from tests.support.quick import by_length
+from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 from tests.support.simulated_jobs import (
     BACKWARD,
@@ -73,7 +73,7 @@ def test_a_healthy_job_has_none(run, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [None, "stuck"])
+@pytest.mark.parametrize("fault", [only_long(None), "stuck"])
 def test_1024_ranks_read_well_at_80_columns(run, fault):
     planted = simulate(run, 0, fault, ranks=1024, steps=100)
     report = status(run)

@@ -81,6 +81,7 @@ def test_status_sees_a_nan_that_is_not_the_last_of_its_step(run):
     assert rank["first_nonfinite"] == {"tag": "x", "step": 4}
 
 
+@pytest.mark.long  # test_reduced.py has such a job too
 def test_micro_batches_under_torchrun_with_a_resume(run, serve):
     source = """
         import os, sys, tbmux
