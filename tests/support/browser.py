@@ -7,6 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser"]  # the lightest first
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync", "--disable-3d-apis"]
 
@@ -19,9 +20,7 @@ PLAY = """async (audio) => {
 
 @contextlib.contextmanager
 def new_page(**options):
-    chromium = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
+    chromium = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, PROGRAMS)), None)
     if not chromium:
         pytest.skip("chromium is not on PATH, and CHROMIUM does not name one")
     with sync_playwright() as playwright:
