@@ -34,6 +34,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.slow)
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so all workers end together
 
 
 def pytest_collection_finish():
