@@ -12,15 +12,27 @@ from tests.support.processes import (
     eventually,
     execute,
     forking_torchrun,
+    script,
 )
 from tests.support.ranks_tab import ranks_tab
+
+# On a busy machine every rank loads as slowly as the example's slow one, and workers would hide
+# the rest. So here its disk is four times as slow, and there are no workers.
+DEMO = f"""
+    import sys, time, types
+
+    sys.path.insert(0, {str(EXAMPLES)!r})
+    import speech_ddp, voices
+
+    voices.time = types.SimpleNamespace(sleep=lambda seconds: time.sleep(4 * seconds))
+    speech_ddp.main()
+"""
 
 
 def test_the_demo_names_its_two_faults_and_plays_the_clips_of_all_four_ranks(run, serve):
     launcher = forking_torchrun(4, imports=TRAINING)
-    # On a busy machine the steps are so slow that workers would keep up with the slow disk.
-    options = "--faults", "--steps", 60, "--validate-every", 30, "--workers", 0
-    execute(*launcher, EXAMPLES / "speech_ddp.py", "--log-dir", run, *options)
+    options = "--faults", "--steps", 40, "--validate-every", 20, "--workers", 0
+    execute(*launcher, script(DEMO)[1], "--log-dir", run, *options)
     [server] = serve(run, ["rust"])
     eventually(lambda: len(server.tags("audio")) == 8)
 
