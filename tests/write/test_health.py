@@ -6,6 +6,8 @@ import textwrap
 import pytest
 
 from tbmux._health import stacks
+from tbmux._report.status import take_status
+from tbmux._store import RunReader
 from tests.support import streams
 from tests.support.processes import cli, python
 
@@ -105,7 +107,9 @@ faulthandler.dump_traceback_later(1)
     rank, message, result = ending(source, status=4, start=start + START)
     assert ("own exit" in result.stdout, "Timeout (0:00:01)" in result.stderr) == (True, True)
     assert "exit status 4" in message
-    assert rank["stack"][0].startswith("script0.py:")
+    # The last sample, which is the stack that status shows, may have come during the exit.
+    places = take_status(RunReader.open("run")).ranks[0].health["places"]
+    assert any(place.line.startswith("script0.py:") for place, _ in places)
     assert 0 <= rank["machine"]["cpu_percent"] < 300
 
 
