@@ -1,6 +1,7 @@
 """Start real programs, and wait for what they do."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -23,10 +24,16 @@ TRAINING = ["torch._dynamo"]
 """What torch imports for the first optimizer or DistributedDataParallel."""
 
 
+# A port may be bound only seconds after it was chosen. So these lie below the ones that the system
+# hands out, and each of pytest's workers has its own.
+_ports = itertools.count(10_000 + os.getpid() % 100 * 200)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", next(_ports)))
+            return probe.getsockname()[1]
 
 
 def eventually(check, seconds=45, pause=0.1):
