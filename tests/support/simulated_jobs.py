@@ -118,6 +118,7 @@ def simulate(run, seed, fault=None, ranks=None, steps=None):
     plant(dice, tags, fault, culprit, since)
     healths = list(sampled(dice, ranks, culprit if fault == "slow" else None))
     first, encoder = int(dice.choice([0, 5000])), ScalarEncoder()
+    paths = []
     for rank in range(ranks):
         before = []
         if first:  # a resume, after a launch that went wrong
@@ -141,6 +142,9 @@ def simulate(run, seed, fault=None, ranks=None, steps=None):
             ]
             file.data += encoder.encode([field for point in points for field in point]).data
         ending(dice, file, fault, healths[rank], is_culprit=rank == culprit)
+        paths.append(file.path)
+    for path in paths:  # or on a busy machine the first would seem to have fallen silent
+        path.touch()
     guilty = list(range(ranks)) if fault == "same_data" else [culprit]
     return fault and Planted(KINDS.get(fault, fault), guilty)
 
