@@ -10,10 +10,8 @@ from msgspec import Meta
 from tbmux._format import events, wire
 from tbmux._format.health import Count, Error, Fingerprint, Health
 
-PLAIN_FORMAT, ACCUMULATING_FORMAT = 1, 2
-"""A file gets the lowest format that can hold it, so that earlier releases read what they can."""
-FORMAT_VERSION = ACCUMULATING_FORMAT
-"""The highest that this release reads."""
+FORMAT_VERSION = 2
+"""The format that this release writes, and the highest that it reads."""
 HEARTBEAT_SECONDS = 5.0
 MAX_RANK = 2**30
 SCRIPT_LAUNCH = "script-"
@@ -68,9 +66,9 @@ class Header(msgspec.Struct, gc=False):
     seen: dict[str, tuple[Count, Count]] = {}
     """For the latest of those sources: their end then, and 1 if their process was alive."""
 
-    def records(self, wall_time: float, version: int = PLAIN_FORMAT) -> bytes:
+    def records(self, wall_time: float) -> bytes:
         """Return a rank file's first records. The header is there twice, to survive damage."""
-        content = {"format": version, **msgspec.structs.asdict(self)}
+        content = {"format": FORMAT_VERSION, **msgspec.structs.asdict(self)}
         note = events.note_record(wall_time, {"header": content})
         return events.version_record(wall_time, 2) + note + note
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tbmux._format import events, notes, scalars
+from tbmux._format import events, scalars
 from tbmux._format.arrays import Array, changes, ramps, run_lengths
 from tbmux._kinds.kind import Kind, Logged
 
@@ -71,8 +71,6 @@ class Packed(NamedTuple):
     """Some scalars as framed events."""
 
     data: bytearray
-    format: int
-    """The lowest format of a file that may hold them."""
     logged: Logged
 
 
@@ -109,15 +107,12 @@ class ScalarEncoder:
         stored = [k if isinstance(k, str) else events.stored_tag(k.run, k.tag) for k in keys]
         names = [(SCALARS.name, tag) for tag in stored]
         logged = Logged(names, picks, steps, values, joins=np.zeros(count, bool))
-        version = notes.PLAIN_FORMAT
         if all(isinstance(key, str) for key in keys):
             endings, ending, begins = {b"": 0}, np.zeros(count, np.int64), changes(steps)
         else:
             full = [Key(key) if isinstance(key, str) else key for key in keys]
             for at in np.flatnonzero(np.array([key.timer for key in full])[picks]).tolist():
                 values[at] = self._timer_total(tags[at].tag, int(steps[at]), float(values[at]))
-            if any(key.accumulate for key in full):
-                version = notes.ACCUMULATING_FORMAT
             endings = {}
             ending = np.array([endings.setdefault(k.extras(), len(endings)) for k in full])[picks]
             own_time = np.array([key.own_time for key in full])[picks]
@@ -140,4 +135,4 @@ class ScalarEncoder:
             values=values,
             added=(scalars.Pieces(list(endings)), ending[first]),
         )
-        return Packed(encoded.data, version, logged)
+        return Packed(encoded.data, logged)

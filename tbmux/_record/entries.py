@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tbmux._format.health import Error
-from tbmux._format.notes import PLAIN_FORMAT, Line, Note
+from tbmux._format.notes import Line, Note
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._process.threads import Bell
@@ -24,8 +24,6 @@ class Record(Entry):
     """How many things the user logged; none for a heartbeat."""
     has_scalars: bool = False
     """Whether it has to stay behind the scalars that were logged before it."""
-    format: int = PLAIN_FORMAT
-    """The lowest format of a file that may hold it."""
     logged: Logged | None = None
     """Its points, if a later one can hide them."""
 

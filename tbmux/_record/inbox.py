@@ -97,8 +97,8 @@ class Inbox:
                 self._losses.drop_unencodable(f"a batch of {what}", error, count)
 
     def _scalar_record(self, scalars: list[Any]) -> Record:
-        data, version, logged = self._scalar_encoder.encode(scalars)
-        return Record(data, len(scalars) // FIELDS, format=version, logged=logged)
+        data, logged = self._scalar_encoder.encode(scalars)
+        return Record(data, len(scalars) // FIELDS, logged=logged)
 
     def _line_record(self, lines: list[Any]) -> Record:
         return Record(self._line_encoder.encode(lines), len(lines))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from tbmux import _storage as storage
 from tbmux._format import events, frames, names
-from tbmux._format.notes import PLAIN_FORMAT, Header
+from tbmux._format.notes import Header
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record.losses import Losses
@@ -32,7 +32,6 @@ class Sink(abc.ABC):
     def __init__(self, identity: Identity, losses: Losses) -> None:
         self.identity, self._run, self._losses = identity, identity.request.run, losses
         self._headers = Headers(self._run)
-        self._format = PLAIN_FORMAT
         self.latest_file = ""
         """The path or URL of the last file that was begun. Any thread may read it."""
         self.moves: deque[str] = deque()
@@ -47,10 +46,6 @@ class Sink(abc.ABC):
         return (
             bool(self.latest_file) and not self.is_remote and not os.path.exists(self.latest_file)
         )
-
-    def use_format(self, version: int) -> None:
-        """Put what comes next into files of a later format."""
-        self._format = version
 
     @abc.abstractmethod
     def is_open(self) -> bool:
@@ -92,12 +87,6 @@ class FileSink(Sink):
                 self.abandon()
         return self._file is not None
 
-    def use_format(self, version: int) -> None:
-        super().use_format(version)
-        if self._file:
-            self._end_file()
-            self._paused = False
-
     def write(self, records: bytes) -> None:
         file = self._file or self._begin_file(records)
         try:
@@ -124,7 +113,7 @@ class FileSink(Sink):
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._file = self._create(header)
         self.latest_file = self._file.path
-        self._unwritten_header = header.records(time.time(), self._format)
+        self._unwritten_header = header.records(time.time())
         self._headers.latest = header
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
@@ -218,7 +207,7 @@ class UploadSink(Sink):
             # An upload that seemed to fail may have worked, so a retry sends the same again.
             if self._pending is None:
                 header = self._headers.next(self.identity, after_a_pause=not self._open)
-                self._pending = header, header.records(time.time(), self._format)
+                self._pending = header, header.records(time.time())
             header, start = self._pending
             url = f"{self._run}/{names.uploaded_file(header.rank, header.id, header.part)}"
             remote.upload(url, start + records)

@@ -1,11 +1,10 @@
 """The store thread: moves what is in a recorder's inbox to its sink, one turn at a time."""
 
-import functools
 import time
 from collections.abc import Callable
 
 from tbmux._format import events
-from tbmux._format.notes import PLAIN_FORMAT, Note
+from tbmux._format.notes import Note
 from tbmux._job.identity import Identity
 from tbmux._process import forks
 from tbmux._record import limits
@@ -42,7 +41,7 @@ class Storer:
         self._on_taken = on_taken
         self._flushes: list[Flush] = []
         self._declared: list[Note] = []
-        self._identity, self._format = sink.identity, PLAIN_FORMAT
+        self._identity = sink.identity
         self._holds_anything = False
         self._write_at = 0.0
 
@@ -105,9 +104,6 @@ class Storer:
         if isinstance(entry, Record):
             self._open()
             self.heartbeat.has_logged()
-            if entry.format > self._format:
-                self._format = entry.format
-                self.outbox.then(functools.partial(self._sink.use_format, entry.format))
             self.outbox.add(entry)
             if (logged := entry.logged) is not None:
                 entry.logged = None

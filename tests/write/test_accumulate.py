@@ -53,12 +53,12 @@ def test_a_writer_that_is_opened_again_goes_on_with_the_step(run):
     assert streams.shown(run) == {"x": [(7, 3)]}
 
 
-def test_only_a_file_that_accumulates_has_the_higher_format(run):
+def test_accumulating_goes_on_in_the_same_file(run):
     with tbmux.SummaryWriter(run) as writer:
         for accumulate in (False, True, False):
             writer.add_scalar("x", 1, 1, accumulate=accumulate)
             writer.flush()
-    assert sorted((h.part, h.format) for h in streams.headers(run)) == [(0, 1), (1, 2)]
+    assert sorted((h.part, h.format) for h in streams.headers(run)) == [(0, 2)]
 
 
 def test_a_live_reduction_waits_until_the_ranks_have_finished_the_step(run):
