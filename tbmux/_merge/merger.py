@@ -139,9 +139,7 @@ class Merger:
 
     def _acquire(self) -> None:
         local.make_directories(self.out)
-        place = publish.workplace(self.out)
-        local.make_inside(self.out, place.staging)
-        self._lock.path = f"{self.out}/{place.lock}"
+        local.make_inside(self.out, names.STAGING)
         while not self._lock.try_acquire():
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)

@@ -10,7 +10,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tbmux import _storage as storage
 from tbmux._format import events, names
@@ -26,22 +26,8 @@ def is_run(directory: str) -> bool:
     return any(local.stat(f"{directory}/{name}") for name in (names.RANKS, names.STATE))
 
 
-class Workplace(NamedTuple):
-    """Where a run's merges take turns and stage their files, relative to the run."""
-
-    lock: str
-    staging: str
-
-
-def workplace(out: str) -> Workplace:
-    """Keep to the first release's places in a run that it has merged: its job may still run."""
-    if local.stat(f"{out}/{names.FIRST_RELEASE_STAGING}"):
-        return Workplace(names.FIRST_RELEASE_MERGE_LOCK, names.FIRST_RELEASE_STAGING)
-    return Workplace(names.MERGE_LOCK, names.STAGING)
-
-
 def _staging(out: str) -> str:
-    return f"{out}/{workplace(out).staging}"
+    return f"{out}/{names.STAGING}"
 
 
 class Batch:

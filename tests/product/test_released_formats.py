@@ -18,7 +18,6 @@ import pytest
 import tbmux
 from tbmux._format.notes import Note, extras_of
 from tbmux._merge.merger import Merger
-from tbmux._storage.lock import Lock
 from tests.support import streams
 from tests.support.processes import ROOT, cli
 from tests.support.ranks import curve
@@ -173,22 +172,4 @@ def test_a_first_releases_state_with_another_field_does_no_harm(run, where):
     opening = b'"sources": [{' if where == "sources" else b'"owner": {'
     state.write_bytes(start + zlib.compress(body.replace(opening, opening + b'"another": 1, ')))
     assert tbmux.merge(run)[0].warnings == ()
-    assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
-
-
-def test_a_merge_waits_for_one_of_the_first_release(run):
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
-    (run / ".tbmux" / "staging").mkdir()
-    (run / ".tbmux" / "staging" / "uncommitted-0").touch()
-    theirs, told = Lock(str(run / ".tbmux" / "merge.lock")), []
-    assert theirs.try_acquire()
-
-    def progress(doing, *_):
-        told.append(doing)
-        if doing.startswith("Waiting"):
-            theirs.release()
-
-    Merger(str(run), progress=progress).merge()
-    assert "Waiting for another merge" in told
-    assert not list((run / ".tbmux" / "staging").iterdir())
     assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
