@@ -4,13 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from tbmux._format import first_state, packing
+from tbmux._format import packing
 from tbmux._merge import publish
 from tbmux._merge.naming import Naming
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
-from tbmux._merge.upgrade import upgraded_state
 from tbmux._storage.journal import Commit, Journal
 from tbmux._store import Inventory, Options, RunReader
 
@@ -18,8 +17,6 @@ _SAVE_NOTES_SECONDS = 60.0
 
 
 def _state_in(saved: list[Commit]) -> StreamState:
-    if saved and saved[0].published.startswith(first_state.MAGIC):
-        return upgraded_state(saved[0].published)
     return StreamState.restore([entry.published for entry in saved])
 
 

@@ -3,7 +3,7 @@
 So a pass saves only what is new. An entry counts once all its bytes are there, which makes adding
 one a commit. When the changes have piled up, the file is replaced by a new snapshot.
 
-It is only a cache. One that is damaged, or from a later version, reads as no file at all.
+It is only a cache. One that is damaged, or from another version, reads as no file at all.
 """
 
 import itertools
@@ -11,10 +11,10 @@ import os
 import secrets
 from typing import NamedTuple
 
-from tbmux._format import first_state, frames, names
+from tbmux._format import frames, names
 from tbmux._storage import local
 
-_MAGIC = b"tbmux state 3\n"
+_MAGIC = b"tbmux state 4\n"
 _HEADING_BYTES = len(_MAGIC) + 16
 _MAX_ENTRIES = 100
 _MIN_BYTES = 2**20
@@ -54,7 +54,7 @@ class Journal:
         self._seen = None
 
     def read(self) -> list[Commit]:
-        """Return the entries that are whole. The first release's file is both halves of one."""
+        """Return the entries that are whole."""
         content = local.read_all(self._path) or b""
         body = content[_HEADING_BYTES:] if content.startswith(_MAGIC) else b""
         bounds = itertools.pairwise(frames.intact_records(body).tolist())
@@ -62,7 +62,7 @@ class Journal:
         entries = list(map(Commit, halves[0::2], halves[1::2]))
         self._seen = content[:_HEADING_BYTES], len(content)
         self._sizes = [sum(map(len, e)) + 2 * (frames.HEAD + frames.TAIL) for e in entries]
-        return [Commit(content, content)] if content.startswith(first_state.MAGIC) else entries
+        return entries
 
     def can_append(self) -> bool:
         """Tell whether the next entry may hold just the changes."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tbmux._format import first_state, packing
+from tbmux._format import packing
 from tbmux._format.table import Columns
 from tbmux._store.index import Index, Unsaved
 from tbmux._store.launches import Order, Places
@@ -12,7 +12,6 @@ from tbmux._store.seek import Span
 from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Series
 from tbmux._store.sources import Source
-from tbmux._store.upgrade import upgraded_index
 
 
 class _Changes(msgspec.Struct, forbid_unknown_fields=True):
@@ -77,8 +76,6 @@ def _pack(
 
 def restore(saved: Sequence[bytes]) -> Index:
     """Return the index that a snapshot and the changes after it make. Raises ValueError."""
-    if saved and saved[0].startswith(first_state.MAGIC):
-        return upgraded_index(saved[0])
     index, segments = Index(), []
     sources: dict[int, Source] = {}
     for entry in (packing.unpack(data, _Changes) for data in saved):

@@ -11,13 +11,11 @@ ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 import json
 import math
 import shutil
-import zlib
 
 import pytest
 
 import tbmux
 from tbmux._format.notes import Note, extras_of
-from tbmux._merge.merger import Merger
 from tests.support import streams
 from tests.support.processes import ROOT, cli
 from tests.support.ranks import curve
@@ -33,10 +31,9 @@ def findings(report):
     return [(f["kind"], f["ranks"], f["tag"], f["step"]) for f in report["findings"]]
 
 
-@pytest.mark.parametrize("rebuild", [False, True])
-def test_format_1(run, rebuild):
+def test_format_1(run):
     shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
-    [summary] = tbmux.merge(run, rebuild=rebuild)
+    [summary] = tbmux.merge(run)
     assert (summary.ranks, summary.clips, summary.images, summary.warnings) == ((0, 1, 2), 5, 5, ())
 
     shown = streams.shown(run)
@@ -59,10 +56,9 @@ def test_format_1(run, rebuild):
     assert (report["world_size"], report["step"], report["total_steps"]) == (2, 4, 10)
 
 
-@pytest.mark.parametrize("rebuild", [False, True])
-def test_format_2(run, rebuild):
+def test_format_2(run):
     shutil.copytree(ROOT / "tests" / "fixtures" / "format-2", run)
-    [summary] = tbmux.merge(run, rebuild=rebuild)
+    [summary] = tbmux.merge(run)
     assert (summary.ranks, summary.warnings) == ((0, 1), ())
 
     shown = streams.shown(run)  # two micro-batches a step, of weights 1 and 2
@@ -78,10 +74,9 @@ def test_the_fixtures_have_every_note():
     assert keys == Note.__annotations__.keys() - {"inputs", "cut"}  # which only a stream has
 
 
-@pytest.mark.parametrize("rebuild", [False, True])
-def test_format_2_with_faults_merges(run, rebuild):
+def test_format_2_with_faults_merges(run):
     shutil.copytree(FAULTS, run)
-    [summary] = tbmux.merge(run, rebuild=rebuild)
+    [summary] = tbmux.merge(run)
     assert (summary.ranks, summary.clips, summary.images) == ((0, 1, 2), 3, 3)
     [warning] = summary.warnings
     assert warning.startswith("rank 0 dropped 1 item")
@@ -98,17 +93,6 @@ def test_format_2_with_faults_merges(run, rebuild):
     assert streams.shown(run / "split_a")["split"] == [(1, 1)]
     assert streams.shown(run / "session")["score"] == [(0, 1)]
     assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 3
-
-
-def test_the_state_of_format_2_is_carried_over_even_if_a_rebuild_is_impossible(run):
-    shutil.copytree(FAULTS, run)
-    for path in run.glob("ranks/0000/rank2-0000*"):
-        path.unlink()
-    published = streams.stream(run).read_bytes()
-    Merger(str(run)).merge(live=True)
-    [stream] = streams.streams(run)
-    assert stream.read_bytes().startswith(published)
-    assert streams.shown(run)["loss"] == [(step, 3.5 if step < 3 else 13.5) for step in range(6)]
 
 
 def test_format_2_with_faults_has_its_status(run):
@@ -151,25 +135,32 @@ def test_format_2_with_faults_exports(run, tmp_path):
     assert cli("logs", run).stdout.count(" launch\n") == 6
 
 
-def test_the_first_releases_state_is_carried_over_even_if_a_rebuild_is_impossible(run):
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
-    for path in run.glob("ranks/0000/rank2-*"):
+@pytest.mark.parametrize(
+    ("fixture", "deleted"),
+    [
+        ("format-1", "rank2-*"),
+        ("format-1", "*"),
+        ("format-2", "rank1-0000*"),
+        ("format-2-faults", "rank2-0000*"),
+        ("format-2-faults", "*"),
+    ],
+)
+def test_an_old_state_is_not_rebuilt_if_that_would_lose_points(run, fixture, deleted):
+    shutil.copytree(FAULTS.with_name(fixture), run)
+    for path in run.glob(f"ranks/0000/{deleted}"):
         path.unlink()
-    published, merger = streams.stream(run).read_bytes(), Merger(str(run))
-    merger.merge(live=True)
-    [stream] = streams.streams(run)
-    assert stream.read_bytes().startswith(published)
-    assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
-    assert (run / "projector_config.pbtxt").read_text().count("tensor_name") == 3
-    assert Merger(str(run)).merge(live=True) is False  # its own state loads too
+    before = streams.snapshot(run)
+    result = cli("merge", run, status=1)
+    assert "are gone" in result.stderr or deleted == "*"
+    assert streams.snapshot(run) == before
 
 
-@pytest.mark.parametrize("where", ["sources", "owner"])
-def test_a_first_releases_state_with_another_field_does_no_harm(run, where):
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", run)
-    state = run / ".tbmux" / "state"
-    start, body = state.read_bytes()[:30], zlib.decompress(state.read_bytes()[30:])
-    opening = b'"sources": [{' if where == "sources" else b'"owner": {'
-    state.write_bytes(start + zlib.compress(body.replace(opening, opening + b'"another": 1, ')))
-    assert tbmux.merge(run)[0].warnings == ()
-    assert streams.shown(run)["loss"] == curve(range(3), 1) + curve([3, 4], 30.5)
+@pytest.mark.parametrize("fixture", ["format-1", "format-2", "format-2-faults"])
+def test_an_old_archive_stays_as_it_is_when_its_job_resumes(run, fixture):
+    shutil.copytree(FAULTS.with_name(fixture), run, ignore=shutil.ignore_patterns("ranks"))
+    archive, shown = streams.stream(run), streams.shown(run)
+    content = archive.read_bytes()
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("loss", 1.0, 100)
+    assert archive.read_bytes() == content
+    assert streams.shown(run) == shown | {"loss": [*shown["loss"], (100, 1)]}
