@@ -154,6 +154,6 @@ def sub_run(parent: str, name: str) -> str:
 
 
 def natural_key(name: str) -> list[tuple[int, str]]:
-    """Sort names so that `x.2` comes before `x.10`."""
-    pieces = re.findall(r"([0-9]+)|([^0-9]+)", name)
-    return [(int(digits), "") if digits else (-1, text) for digits, text in pieces]
+    """Sort names so that `x.2` comes before `x.10`. A number may be too long for `int`."""
+    pieces = re.findall(r"0*([0-9]+)|([^0-9]+)", name)
+    return [(len(digits), digits) if digits else (-1, text) for digits, text in pieces]
