@@ -20,6 +20,7 @@ from tbmux._format.names import SCRATCH
 Buffer = bytes | bytearray | memoryview
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _LARGE_BYTES, _WRITE_BACK_BYTES = 2**16, 2**21
 
 
@@ -67,13 +68,22 @@ def _draft_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
 
 
+@contextlib.contextmanager
+def _unless_missing() -> Iterator[None]:
+    """Leave the block if its path leads nowhere. So does a link to itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NOT_THERE:
+            raise
+
+
 def stat(path: str) -> Entry | None:
     """Describe a file or directory, or return None if there is none."""
-    try:
+    with _unless_missing():
         info = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return Entry(path, info.st_size, info.st_mtime, modes.S_ISDIR(info.st_mode))
+        return Entry(path, info.st_size, info.st_mtime, modes.S_ISDIR(info.st_mode))
+    return None
 
 
 def fresh_stat(path: str) -> Entry:
@@ -92,35 +102,42 @@ def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
 
 def version(directory: str) -> tuple[int, int, int] | None:
     """Return the device, inode and time of change of a directory, or None if there is none."""
-    try:
-        with _opened(directory, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
-            info = os.fstat(descriptor)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return info.st_dev, info.st_ino, info.st_mtime_ns
+    with _unless_missing(), _opened(directory, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
+        info = os.fstat(descriptor)
+        return info.st_dev, info.st_ino, info.st_mtime_ns
+    return None
 
 
 def listing(directory: str) -> Listing:
     """List a directory without asking about each file. A file lists itself. Links come first."""
-    try:
-        with os.scandir(directory) as scan:
-            children = list(scan)
-    except FileNotFoundError:
-        children = []
-    except NotADirectoryError:
-        return Listing({directory: None} if os.path.isfile(directory) else {}, [])
-    files: dict[str, Entry | None] = {child.path: None for child in children if child.is_file()}
-    inner = [child for child in children if child.path not in files and child.is_dir()]
-    inner.sort(key=lambda child: (not child.is_symlink(), child.name))
-    return Listing(files, [child.path for child in inner])
+    children = []
+    with _unless_missing(), os.scandir(directory) as scan:
+        children = sorted(scan, key=lambda child: (not child.is_symlink(), child.name))
+    if not children and os.path.isfile(directory):
+        return Listing({directory: None}, [])
+    found = Listing({}, [])
+    for child in children:
+        try:
+            if child.is_file():
+                found.files[child.path] = None
+            elif child.is_dir():
+                found.directories.append(child.path)
+        except OSError:
+            if not child.is_symlink():  # a link may loop, or lead to a mount that is gone
+                raise
+    return found
 
 
 def names(directory: str) -> list[str]:
     """List a directory. One that does not exist is empty."""
-    try:
+    with _unless_missing():
         return os.listdir(directory)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    return []
+
+
+def is_out_of_reach(error: OSError) -> bool:
+    """Tell whether a directory is closed to this user, or is a mount whose server has gone."""
+    return isinstance(error, PermissionError) or error.errno in (errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
@@ -128,12 +145,16 @@ def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
     pending, seen = [root], set()
     while pending:
         directory = pending.pop()
-        with contextlib.suppress(PermissionError):
-            if (found := version(directory)) and found[:2] not in seen:
+        try:
+            found = version(directory) if directory == root or enter(directory) else None
+            if found and found[:2] not in seen:
                 seen.add(found[:2])
                 files, inner = listing(directory)
                 yield from filter(None, map(stat, sorted(files)))
-                pending += filter(enter, inner)
+                pending += inner
+        except OSError as error:
+            if not is_out_of_reach(error):
+                raise
 
 
 def read(path: str, offset: int, size: int) -> bytes:
@@ -144,11 +165,9 @@ def read(path: str, offset: int, size: int) -> bytes:
 
 def read_all(path: str) -> bytes | None:
     """Read a whole file, or return None if there is none."""
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    with _unless_missing(), open(path, "rb") as file:
+        return file.read()
+    return None
 
 
 def make_directories(path: str) -> None:

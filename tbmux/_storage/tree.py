@@ -55,8 +55,8 @@ class Tree:
                     continue
                 seen.add(version and version[:2])
                 new[directory] = _look(directory, version, None if thorough else old.get(directory))
-            except PermissionError:
-                if directory == self._root:
+            except OSError as error:
+                if directory == self._root or not local.is_out_of_reach(error):
                     raise
                 self.forbidden.append(directory)
             else:

@@ -1,5 +1,6 @@
 """Find the runs in a directory."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -79,7 +80,9 @@ def find_runs(path: str) -> Found:
     if not storage.is_url(path):
         # A run that was made with --out has no stream at its top if all its data is in sub-runs.
         above = {d[:at] for d in merged for at in range(len(path), len(d)) if d[at] == "/"}
-        runs.update(directory for directory in merged | above if Options.load(directory).inputs)
+        for directory in merged | above:
+            with contextlib.suppress(PermissionError):  # a colleague's private `.tbmux`
+                runs.update([directory] if Options.load(directory).inputs else [])
     archives = outermost(merged - runs, merged | runs)  # the others are sub-runs
     return Found(outermost(runs, ()), archives, outermost(stock, ()))
 

@@ -22,3 +22,67 @@ def test_no_tag_stops_a_merge(run, tag, plain_tags):
     assert streams.shown(run)[tag] == [(1, 1.5)]
     for command in (["status"], ["export", "--reduced"], ["export", "--media", "media"]):
         cli(*command, run)
+
+
+def loop(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(path.name)
+
+
+def too_deep(path):
+    os.chdir(path)
+    for _ in range(20):
+        os.mkdir("d" * 250)
+        os.chdir("d" * 250)
+
+
+ODD_THINGS = {
+    "a link to itself": lambda run: loop(run / "checkpoints" / "last.ckpt"),
+    "one among the rank files": lambda run: loop(run / "ranks" / "0000" / "best"),
+    "one named like ours": lambda run: loop(run / "checkpoints" / "ranks"),
+    "one named like events": lambda run: loop(run / "events.out.tfevents.1.host"),
+    "a link to the parent": lambda run: (run / "up").symlink_to(".."),
+    "a link to nothing": lambda run: (run / "latest").symlink_to("gone"),
+    "a pipe": lambda run: os.mkfifo(run / "ranks" / "pipe.tbmux"),
+    "a path that is too long": too_deep,
+}
+
+
+def check_both_runs(logs):
+    assert len(tbmux.merge(logs, rebuild=True)) == 2
+    assert streams.shown(logs / "a")["x"] == streams.shown(logs / "b")["x"] == curve([1])
+    assert list(tbmux.read_scalars(logs).run) == ["a", "b"]
+    for command in ("merge", "status", "export"):
+        assert cli(command, logs / "a").stderr == ""
+    assert Logdir([Root(str(logs))]).search(30).runs.keys() == {"a", "b"}
+
+
+@pytest.fixture
+def logs(tmp_path):
+    for name in "ab":
+        RankFile(tmp_path / "logs" / name, 0, world_size=1).curve("x", [1]).close()
+    return tmp_path / "logs"
+
+
+@pytest.mark.parametrize("thing", ODD_THINGS)
+def test_an_odd_thing_in_a_run(logs, thing):
+    ODD_THINGS[thing](logs / "a")
+    os.chdir(logs)
+    check_both_runs(logs)
+
+
+@pytest.mark.parametrize("number", [errno.EACCES, errno.ENOTCONN])
+def test_a_directory_that_cannot_be_entered(logs, monkeypatch, number):
+    (logs / "a" / "data").mkdir()
+
+    def refusing(real):
+        def call(path, *arguments, **options):
+            if "/a/data" in str(path):
+                raise OSError(number, os.strerror(number), path)
+            return real(path, *arguments, **options)
+
+        return call
+
+    for name in ("open", "stat", "scandir"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    check_both_runs(logs)
