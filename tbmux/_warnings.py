@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 log = logging.getLogger("tbmux")
 
@@ -14,6 +14,17 @@ def warn(message: str) -> None:
     # A handler can fail, as when a signal handler warns in the middle of a write to stderr.
     with contextlib.suppress(Exception):
         log.warning("tbmux: %s", message)
+
+
+def about_files(faults: Iterable[tuple[str, str]]) -> list[str]:
+    """Word one warning for each fault, given the path of each file and what is wrong with it."""
+    paths: dict[str, list[str]] = {}
+    for path, fault in faults:
+        paths.setdefault(fault, []).append(path)
+    return [
+        f"{first} {fault}" + (f" The same goes for {len(more):,} more." if more else "")
+        for fault, (first, *more) in paths.items()
+    ]
 
 
 class Warnings:

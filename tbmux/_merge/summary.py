@@ -8,6 +8,7 @@ import numpy as np
 from tbmux._merge.state import StreamState
 from tbmux._merge.warnings import missing_ranks, stock_files
 from tbmux._store import RunReader
+from tbmux._warnings import about_files
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,11 @@ def summarise(reader: RunReader, state: StreamState, warnings: list[str]) -> Mer
             if number not in reader.catalog.timers:  # each running total replaces the one before
                 counts["replaced"] += int(logged[number] - valid[number])
     notes = [f"rank {rank}: {path}" for rank, path in dict.fromkeys(reader.inventory.mapping)]
-    notes += [
-        f"{path} is a stock writer's file, left for TensorBoard to read"
-        for path, warning in stock_files(reader, state)
-        if not warning
-    ]
+    notes += about_files(
+        (path, "is a stock writer's file, left for TensorBoard to read.")
+        for path, fault in stock_files(reader, state)
+        if not fault
+    )
     if state.published.has_late_corrections:
         notes.append(
             "late ranks have left corrected steps in the stream twice. TensorBoard shows them "

@@ -13,6 +13,7 @@ from tbmux._merge.sessions import split_sessions
 from tbmux._merge.state import StreamState
 from tbmux._storage import Entry, local
 from tbmux._store import MAX_WORLD_SIZE, Inventory, RunReader, Source, describe_ranks, read_header
+from tbmux._warnings import about_files
 
 _MAX_SIBLINGS = 256
 
@@ -35,7 +36,7 @@ def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
     if missing := missing_ranks(sources):
         latest = max(sources, key=Source.recency).header
         found += _split_run(reader.run, reader.inventory, latest, set(missing))
-    return found + [warning for _, warning in stock_files(reader, state) if warning]
+    return found + about_files((path, fault) for path, fault in stock_files(reader, state) if fault)
 
 
 def missing_ranks(sources: list[Source]) -> list[int]:
@@ -63,7 +64,7 @@ def _unknown_ranks(reader: RunReader) -> list[str]:
 
 
 def stock_files(reader: RunReader, state: StreamState) -> list[tuple[str, str | None]]:
-    """Return the path of each stock writer's file beside the streams, with any warning about it."""
+    """Return the path of each stock writer's file beside the streams, and any fault with it."""
     directories = (os.path.join(reader.run, directory) for directory in state.published.files.sizes)
     paths = [os.path.join(d, name) for d in directories for name in sorted(local.names(d))]
     entries = (local.stat(path) for path in paths if names.is_stock_file(os.path.basename(path)))
@@ -73,12 +74,12 @@ def stock_files(reader: RunReader, state: StreamState) -> list[tuple[str, str | 
 def _about_stock_file(entry: Entry, reader: RunReader) -> str | None:
     if names.is_leftover(entry.name):
         return (
-            f"{entry.path} was skipped: it looks like an editor's or a copying tool's leftover. "
+            "was skipped: it looks like an editor's or a copying tool's leftover. "
             "TensorBoard will read it as events, so delete it."
         )
     if entry.mtime > min((s.header.started for s in reader.sources() if not s.foreign), default=0):
         return (
-            f"{entry.path} is a stock writer's file that has grown since tbmux began writing here. "
+            "is a stock writer's file that has grown since tbmux began writing here. "
             "While it grows, it can erase or hide merged points in TensorBoard. Use tbmux's "
             "SummaryWriter there too, or another directory."
         )

@@ -23,7 +23,7 @@ def _from_name(entry: Entry) -> Verdict:
     if name is None:
         return Verdict(
             None,
-            f"{entry.path} has no tbmux header and was skipped. If another writer made it, give it "
+            "has no tbmux header and was skipped. If another writer made it, give it "
             'a name with "tfevents" in it and merge with --out.',
         )
     header = Header(name.id, name.rank, name.part, sequence=name.sequence, started=entry.mtime)
@@ -42,7 +42,7 @@ def read_header(entry: Entry) -> Verdict:
             except NewerFormatError as error:
                 return Verdict(
                     None,
-                    f"{entry.path} is in format {error}, newer than format {FORMAT_VERSION}, which "
+                    f"is in format {error}, newer than format {FORMAT_VERSION}, which "
                     "this tbmux reads. It was skipped: upgrade tbmux to merge it.",
                 )
             except ValueError:
@@ -50,7 +50,7 @@ def read_header(entry: Entry) -> Verdict:
             if not event.HasField("file_version"):
                 return _from_name(entry)
         if isinstance(found, slices.Gap) and found.reason == slices.LFS_POINTER:
-            return Verdict(None, f"{entry.path} was skipped: {found.reason}. {slices.LFS_ADVICE}")
+            return Verdict(None, f"was skipped: {found.reason}. {slices.LFS_ADVICE}")
         cut_off = isinstance(found, slices.Slice) or found.reason == slices.TORN
     if cut_off:
         problem = f"is {'cut off in its header' if entry.size else 'empty'} and was skipped"
@@ -58,4 +58,4 @@ def read_header(entry: Entry) -> Verdict:
     else:
         problem = "has no readable header at offset 0 and was skipped"
         advice = "If it is not an event file, move it away."
-    return Verdict(None, f"{entry.path} {problem}. {advice}", may_heal=True)
+    return Verdict(None, f"{problem}. {advice}", may_heal=True)

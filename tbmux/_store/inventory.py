@@ -16,6 +16,12 @@ from tbmux._store.discover import is_open_to_search, run_of
 from tbmux._store.options import Options
 from tbmux._store.sources import STREAM
 
+FORBIDDEN = "was skipped: it cannot be read. Mend its permissions, or its mount."
+_LEFTOVER = (
+    "was skipped: its name is that of an editor's or a copying tool's leftover. TensorBoard would "
+    "read it, so delete it, or rename it if it is real."
+)
+
 
 class Input(NamedTuple):
     """What is known of a file before it is opened."""
@@ -35,11 +41,6 @@ class Projector(NamedTuple):
     entry: Entry
     sub_run: str
     header: Header
-
-
-def forbidden(path: str) -> str:
-    """Word the warning for a file or directory that this user may not read."""
-    return f"{path} was skipped: permission denied. Make it readable."
 
 
 class _Root:
@@ -98,7 +99,8 @@ class Inventory:
         self.mapping: list[tuple[int, str]] = []
         """The rank that each directory or file of other writers was given."""
         self.projectors: list[Projector] = []
-        self.problems: list[str] = []
+        self.problems: list[tuple[str, str]] = []
+        """The path of each file that is left out, and why."""
         self.changes = 0
         """Rises whenever `inputs` may have changed."""
 
@@ -107,7 +109,7 @@ class Inventory:
         self.problems, self.projectors = [], []
         for root in self._roots:
             self.changes += root.refresh(self.inputs, thorough=thorough)
-            self.problems += map(forbidden, root.tree.forbidden)
+            self.problems += ((path, FORBIDDEN) for path in root.tree.forbidden)
         found = dict(self._foreign_inputs())
         if found != self.foreign:
             for path in self.foreign:
@@ -170,12 +172,9 @@ class Inventory:
         for path, listed in sorted(files.items()):
             entry = listed or local.stat(path)
             if entry and names.is_leftover(entry.name):
-                self.problems.append(
-                    f"{path} was skipped: its name is that of an editor's or a copying tool's "
-                    "leftover. TensorBoard would read it, so delete it, or rename it if it is real."
-                )
+                self.problems.append((path, _LEFTOVER))
             elif entry and not (entry.size or (not listed and local.read(path, 0, 1))):
-                self.problems.append(f"{path} is empty and was skipped; you can delete it.")
+                self.problems.append((path, "is empty and was skipped; you can delete it."))
             elif entry:
                 usable.append(entry)
         return usable

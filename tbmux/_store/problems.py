@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from tbmux._store import slices
 from tbmux._store.index import Index
 from tbmux._store.sources import File
+from tbmux._warnings import about_files
 
+_GONE = "is gone. What was merged from it stays, but a rebuild needs it back."
 _PUT_BACK = "If you have a good copy of the file, put it back and merge again."
 
 
@@ -18,9 +20,10 @@ def problems_of(index: Index) -> Iterator[str]:
             f"{b.files[0].path}). Their points are joined, and only one counts at each step. If "
             "they are different ranks, give each its own with rank= or TBMUX_RANK."
         )
+    yield from about_files((file.path, _GONE) for file in index.gone_files())
     for source in index.sources:
         for file in source.files:
-            if file.holes or file.gone or file.tail_fault:
+            if file.holes or file.tail_fault:
                 yield from _of_file(file)
         if source.dropped:
             yield (
@@ -31,7 +34,7 @@ def problems_of(index: Index) -> Iterator[str]:
 
 def is_routine(problem: str) -> bool:
     """Tell whether a problem is only that a file is being written, or was when its job died."""
-    return problem.endswith(slices.TORN_ADVICE)
+    return slices.TORN_ADVICE in problem
 
 
 def _of_file(file: File) -> Iterator[str]:
@@ -40,9 +43,7 @@ def _of_file(file: File) -> Iterator[str]:
             f"{file.path}: skipped {hole.end - hole.start:,} damaged bytes at offset {hole.start}: "
             f"{hole.reason}. The records after them are kept. {_PUT_BACK}"
         )
-    if file.gone:
-        yield f"{file.path} is gone. What was merged from it stays, but a rebuild needs it back."
-    elif file.tail_fault:
+    if file.tail_fault and not file.gone:
         if file.tail_fault == slices.TORN:
             advice = slices.TORN_ADVICE
         elif file.tail_fault == slices.LFS_POINTER:

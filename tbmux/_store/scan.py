@@ -13,6 +13,7 @@ from tbmux._store.inventory import Inventory
 from tbmux._store.problems import problems_of
 from tbmux._store.sources import File, Hole
 from tbmux._store.tracker import FINGERPRINT_BYTES, Tracker, fingerprint_at
+from tbmux._warnings import about_files
 
 HEAL_SECONDS = 10.0
 """How long a patient scan waits for damage to heal. NFS can show NULs that it fills in later."""
@@ -54,7 +55,7 @@ class Scanner:
         """Return what the user should know about the inputs, as of the last refresh."""
         if self._problems[0] != self.index.troubles:
             self._problems = self.index.troubles, list(problems_of(self.index))
-        return self.inventory.problems + self.tracker.problems + self._problems[1]
+        return about_files(self.inventory.problems + self.tracker.problems) + self._problems[1]
 
     def _has_waited(self, path: str, offset: int) -> bool:
         """Tell whether damage has had its time to heal. If it stays, the wait starts again."""

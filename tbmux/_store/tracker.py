@@ -16,7 +16,7 @@ from tbmux._format.notes import Header
 from tbmux._storage import Entry, local
 from tbmux._store import headers, slices
 from tbmux._store.index import Index, OutdatedError
-from tbmux._store.inventory import Input, Inventory, forbidden
+from tbmux._store.inventory import FORBIDDEN, Input, Inventory
 from tbmux._store.sources import File, Source
 
 FINGERPRINT_BYTES = 16  # a record is never shorter, and ends in a checksum of its content
@@ -46,7 +46,8 @@ class Tracker:
         self._changes_seen = -1
         self._unchecked: list[File] = []
         self._next_hole_check = 0.0
-        self.problems: list[str] = []
+        self.problems: list[tuple[str, str]] = []
+        """The path of each file that is left out, and why."""
 
     def unread(self, *, thorough: bool) -> dict[File, bytes]:
         """Return the files that have more to read, each with the first of it if that is at hand."""
@@ -87,7 +88,7 @@ class Tracker:
     def cannot_read(self, path: str, error: OSError) -> None:
         """Report a file that cannot be opened. The next listing shows one that has gone."""
         if isinstance(error, PermissionError):
-            self.problems.append(forbidden(path))
+            self.problems.append((path, FORBIDDEN))
 
     def _is_finished(self, file: File) -> bool:
         source = self._index.sources[file.source]
@@ -199,7 +200,7 @@ class Tracker:
         if verdict.may_heal and not self._has_waited(path, -1):
             return None
         if verdict.problem:
-            self.problems.append(verdict.problem)
+            self.problems.append((path, verdict.problem))
         return verdict.header
 
     def _source(self, header: Header, found: Input) -> Source:

@@ -214,7 +214,9 @@ def test_files_that_cannot_be_merged_are_named_and_the_rest_is_kept(run):
     (good.path.parent / "rank2-text.tbmux").write_text("not an event file\n" * 9)
     (good.path.parent / "rank3-stock.tbmux").write_bytes(events.summary_record(1.0, 1, b""))
     newer = RankFile(run, 4)
-    newer.data = newer.header.records(0.0, notes.FORMAT_VERSION + 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(notes, "FORMAT_VERSION", notes.FORMAT_VERSION + 1)
+        newer.data = newer.header.records(0.0)
     newer.curve("x", [1], 50).write()
     before = streams.snapshot(run / "ranks")
     warnings = sorted(tbmux.merge(run)[0].warnings)

@@ -41,7 +41,7 @@ ODD_THINGS = {
     "one among the rank files": lambda run: loop(run / "ranks" / "0000" / "best"),
     "one named like ours": lambda run: loop(run / "checkpoints" / "ranks"),
     "one named like events": lambda run: loop(run / "events.out.tfevents.1.host"),
-    "a link to the parent": lambda run: (run / "up").symlink_to(".."),
+    "a link to the run": lambda run: (run / "here").symlink_to("."),
     "a link to nothing": lambda run: (run / "latest").symlink_to("gone"),
     "a pipe": lambda run: os.mkfifo(run / "ranks" / "pipe.tbmux"),
     "a path that is too long": too_deep,
@@ -86,3 +86,16 @@ def test_a_directory_that_cannot_be_entered(logs, monkeypatch, number):
     for name in ("open", "stat", "scandir"):
         monkeypatch.setattr(os, name, refusing(getattr(os, name)))
     check_both_runs(logs)
+
+
+@pytest.mark.parametrize(
+    "name", ["old/events.out.tfevents.{}.host", "old/.tfevents.{}.swp", "run/ranks/{}.tbmux"]
+)
+def test_hundreds_of_files_with_one_fault_are_one_warning(tmp_path, run, name):
+    stock(tmp_path / "old", [1])
+    (run / "ranks").mkdir(parents=True)
+    for number in range(380):
+        (tmp_path / name.format(number)).touch()
+    for command in (["merge", "old", "--out"], ["export"]):
+        [warning] = cli(*command, run).stderr.splitlines()
+        assert warning.endswith("The same goes for 379 more.")
