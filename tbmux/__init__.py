@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tbmux._errors import TbmuxError
-from tbmux._health import exits as _exits
 
 if TYPE_CHECKING:
     from tbmux._capture.console import capture_console
@@ -42,8 +41,6 @@ _HOMES = {
     "read_hparams": "_report.hparams",
     "read_scalars": "_report.scalars",
 }
-
-_exits.watch()
 
 if not TYPE_CHECKING:
 

@@ -5,12 +5,17 @@ program catches the exception, some Python function is running at that moment. I
 the process, none is, and the witness then saves the status.
 """
 
+import copyreg
 import functools
 import os
+import pkgutil
 import sys
 from typing import Any, NoReturn
 
+import wrapt
+
 from tbmux import _health
+from tbmux._health import errors, stacks
 
 _endings: dict[int, Any] = {}
 """By process id, the `Error` of the exit that nobody has caught."""
@@ -34,13 +39,6 @@ def failure() -> Any:
 
 
 def _witness_for(request: SystemExit) -> _Witness | None:
-    if not sys.modules.keys() & {
-        "tbmux._record.lifetime",
-        "tbmux._run.startup",
-    }:  # nothing is recorded
-        return None
-    from tbmux._health import errors, stacks
-
     if (cause := errors.cause_of(request)) is None:
         return None
     error = errors.describe(cause)
@@ -50,20 +48,37 @@ def _witness_for(request: SystemExit) -> _Witness | None:
     return _Witness(error)
 
 
-@functools.cache
-def watch() -> None:
-    """Wrap `sys.exit`. This has to be early: `sys.exit(main())` looks it up before `main` runs."""
-    previous = sys.exit
+class _Exit(wrapt.CallableObjectProxy):  # type: ignore[misc]
+    """Passes for the builtin. A function in its place would bind as a method, for one thing."""
 
-    @functools.wraps(previous)
-    def exit(*arguments: Any) -> NoReturn:  # noqa: A001
+    def __call__(self, *arguments: Any) -> NoReturn:  # type: ignore[misc]
         try:
-            previous(*arguments)
+            self.__wrapped__(*arguments)
         except SystemExit as request:
             if witness := _witness_for(request):
                 vars(request)["_tbmux_witness"] = witness
             del witness  # the traceback keeps this frame
             raise
 
-    if _health.is_on():
-        sys.exit = exit
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce_ex__(self, _: object) -> Any:
+        return pkgutil.resolve_name, ("sys:exit",)
+
+    def __copy__(self, *_: object) -> "_Exit":
+        return self
+
+    __deepcopy__ = __copy__
+
+
+@functools.cache
+def watch() -> None:
+    """Wrap `sys.exit`. This has to be early: `sys.exit(main())` looks it up before `main` runs."""
+    if not _health.is_on():
+        return
+    previous = sys.exit
+    wrapper = sys.exit = _Exit(previous)
+    # Pickle finds a builtin by its name, and would now refuse one that was imported earlier.
+    usual = copyreg.dispatch_table.get(type(len), type(len).__reduce__)
+    copyreg.pickle(type(len), lambda f: wrapper.__reduce_ex__(0) if f is previous else usual(f))

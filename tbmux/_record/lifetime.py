@@ -172,6 +172,7 @@ def _after_fork() -> None:
 _process = _Process()
 _users: set[weakref.ref[User]] = set()
 _exit_actions: list[ExitAction] = []
+exits.watch()
 atexit.register(_at_exit)
 with contextlib.suppress(RuntimeError):  # the exit has already begun
     threading._register_atexit(_save_failure)  # type: ignore[attr-defined]  # noqa: SLF001

@@ -25,6 +25,7 @@ from typing import Any
 import wrapt
 
 import tbmux
+from tbmux._health import exits
 from tbmux._run import A_RANK, BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
 from tbmux._run.backlog import Backlog
 from tbmux._warnings import warn_once
@@ -132,6 +133,7 @@ def begin() -> None:
     is_a_helper |= program.startswith("from multiprocessing")
     process = _Process(run, is_the_script=not is_a_helper)
 
+    exits.watch()
     tbmux.patch()
     wrapt.register_post_import_hook(_watch_workers, "torch.utils.data")
     # Each of these modules takes the name from the one before, and so gets it wrapped.

@@ -15,9 +15,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usual_gc]
 
 START = """
 import atexit, os, signal, sys, threading, time, tbmux
-
+from tbmux import get_logger
 def begin():
-    tbmux.get_logger("run").info("hello")
+    get_logger("run").info("hello")
 
 def fail(secret="swordfish"[::-1]):
     raise KeyError("lost")  # planted
