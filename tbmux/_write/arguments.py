@@ -88,9 +88,10 @@ def _from_tensor(tensor: torch.Tensor, *, wide: bool) -> Array:
         dtype = torch.float64
     elif tensor.is_floating_point() and tensor.element_size() < 4:
         dtype = torch.float32
-    if tensor.device.type == "cpu" and tensor.dtype == dtype:
-        return tensor.numpy(force=True).copy(order="K")
-    return tensor.cpu().to(dtype).numpy(force=True)
+    is_copied = tensor.device.type != "cpu" or tensor.dtype != dtype
+    # A subclass may have a `numpy` of its own, which takes no `force`.
+    values = tensor.cpu().to(dtype).resolve_neg().numpy()
+    return values if is_copied else values.copy(order="K")
 
 
 def scalar(value: Any) -> float:

@@ -1,7 +1,11 @@
 """A script of one process that changes only its import notices nothing else."""
 
 import pytest
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
+import tbmux
+from tests.support import streams
 from tests.support.processes import python
 
 
@@ -26,3 +30,35 @@ def test_importing_changes_nothing_and_the_wrapped_exit_passes_for_the_builtin()
         App().quit(7)
     """
     assert python(source, status=7).stderr == ""
+
+
+class OwnNumpy(torch.Tensor):
+    def numpy(self):
+        return self.as_subclass(torch.Tensor).numpy()
+
+
+@pytest.mark.filterwarnings("ignore:wait_tensor")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("wrap", [AsyncCollectiveTensor, lambda t: t.as_subclass(OwnNumpy)])
+def test_a_tensor_subclass_logs_what_a_plain_tensor_does(tmp_path, caplog, wrap, dtype):
+    for name, made in {"plain": lambda tensor: tensor, "subclass": wrap}.items():
+
+        def half(*shape):
+            return made(torch.full(shape, 0.5, dtype=dtype))
+
+        with tbmux.SummaryWriter(tmp_path / name) as writer:
+            writer.add_scalar("scalar", half(), made(torch.tensor(3)), weight=half())
+            writer.add_scalars("scalars", {"a": half(1)})
+            writer.add_audio("audio", half(9))
+            writer.add_image("image", half(3, 2, 2))
+            writer.add_video("video", half(1, 2, 3, 2, 2))
+            writer.add_histogram("histogram", half(9))
+            writer.add_pr_curve("pr", made(torch.ones(3)), half(3))
+            writer.add_mesh("mesh", half(1, 3, 3))
+            writer.add_embedding(half(2, 2))
+            writer.add_tensor("tensor", half(2))
+            writer.add_hparams({"lr": half()}, {"score": half()}, run_name="session")
+            writer.add_fingerprint("weights", half(4))
+    assert streams.shown(tmp_path / "subclass") == streams.shown(tmp_path / "plain")
+    assert streams.shown(tmp_path / "subclass")["scalar"] == [(3, 0.5)]
+    assert caplog.messages == []
