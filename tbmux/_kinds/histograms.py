@@ -17,6 +17,8 @@ from tbmux._kinds.media import Media, Trouble
 
 
 class _Histograms(Kind):
+    is_combined = True
+
     def summand(self, item: Item) -> Summand | None:
         with contextlib.suppress(ValueError):
             return Summand(buckets.Buckets.of(item.value))

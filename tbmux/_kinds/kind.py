@@ -80,6 +80,8 @@ class Kind:
     """Whether that is the first one logged, and not the last."""
     replaceable = True
     """Whether it follows the steps of training, so that going back or a resume replaces it."""
+    is_combined = False
+    """Whether the ranks' points of a step can become one, as a mean or a sum."""
     keeps_all = False
     """Whether all its points at one step are shown together. Otherwise the last one counts."""
     can_be_cut = False

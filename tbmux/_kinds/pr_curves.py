@@ -16,6 +16,8 @@ _LEAST_COUNT = 1e-7  # what torch divides by where there are no examples
 
 
 class _Curves(Kind):
+    is_combined = True
+
     def summand(self, item: Item) -> Summand | None:
         """Counts can be added only if the curves have the same number of thresholds."""
         with contextlib.suppress(ValueError):

@@ -23,7 +23,7 @@ class _Scalars(Kind):
     """The merge also reduces these across ranks, and encodes them many at a time."""
 
     counted_as = "points"
-    can_be_cut = True
+    is_combined = can_be_cut = True
 
     def for_rank(self, text: str, rank: int) -> str:
         return f"workers/{text}/rank{rank}"

@@ -26,9 +26,9 @@ from tbmux._store.ranks import DEAD, FINISHED, MAX_WORLD_SIZE, MISSING, RUNNING,
 from tbmux._store.reader import Changes, RunReader
 from tbmux._store.reduce import Reduced, reduce_ranks
 from tbmux._store.segments import Segments
-from tbmux._store.selection import SOLO, Selection
+from tbmux._store.selection import Selection
 from tbmux._store.series import Catalog, Series, kind_of
-from tbmux._store.sources import File, Source
+from tbmux._store.sources import SOLO, File, Source
 from tbmux._store.streams import Survey, survey
 
 __all__ = [

@@ -16,22 +16,16 @@ from tbmux._store import launches, resumes, seek, series
 from tbmux._store.decode import Decoder, Purge
 from tbmux._store.points import ACCUMULATE, ALWAYS, NEVER, Points
 from tbmux._store.seek import Span
-from tbmux._store.segments import Preemptions, Segments
+from tbmux._store.segments import Preemptions, Segments, are_valid
 from tbmux._store.series import Catalog
 from tbmux._store.sources import File, Source
 
 _WARM_UP_POINTS, _LARGEST_PEAK = 20, 3.4e38
+_NO_STEPS = Preemptions().overwritten
 
 
 class OutdatedError(Exception):
     """What was read before no longer holds, so the index has to be built again."""
-
-
-def _are_valid(steps: Array, replace_from: Array) -> Array:
-    """Mark the points that no later one replaces, given from which step on each does so."""
-    later = np.append(np.minimum.accumulate(replace_from[::-1])[::-1][1:], NEVER)
-    valid: Array = steps < later
-    return valid
 
 
 def _is_replaceable(logged: series.Series) -> bool:
@@ -49,7 +43,7 @@ class Unsaved:
         self.segments = Segments()
         """The segments that have changed since, with the values that they had then."""
         self.preemptions: dict[int, Preemptions] = {}
-        """Likewise their preemptions. The entry of a segment that had none then is never read."""
+        """Likewise their preemptions."""
 
         self.files: set[File] = set()
         """The files that are new or have changed. A source changes only with one of its files."""
@@ -78,7 +72,7 @@ class Index:
         # Since `end_round` and `end_refresh`:
         self._round: list[Span] = []
         self._order_is_stale = self._has_new_purge = False
-        self._begin_lower: list[Array] = []  # series in which a segment has a new lowest step
+        self._begin_lower: list[Array] = []  # series with new points before where they resume
         self._end_lower: list[Array] = []  # series that have lost points
 
     def decoder(self) -> Decoder:
@@ -165,12 +159,11 @@ class Index:
         segments.since_time[rows[new]] = points.wall_time[head[new]]
         self._note_peaks(rows, first, points.value[order], step)
         segments.count[rows] += counts
-        self._pass_over_placeholders(
-            rows, new & (points.value[head] == -1) & (step[first] == 0), first, step
-        )
-        self._begin_lower.append(segments.series[rows[low < segments.min_step[rows]]])
+        early = low < np.maximum(segments.third_step[rows], segments.replaces_from[rows])
+        self._begin_lower.append(segments.series[rows[early]])
+        if (low < segments.third_step[rows]).any():
+            self._note_lowest_steps(rows, first, step)
         for column, values in [
-            (segments.min_step, low),
             (segments.changed_from, low),
             (segments.new_from, np.minimum(replaced_low, previous[first] + 1)),
             (segments.first_position, points.position[head]),
@@ -200,19 +193,16 @@ class Index:
         for number, position in zip(present.tolist(), latest.tolist(), strict=True):
             self._reach(self.sources[number], position)
 
-    def _pass_over_placeholders(self, rows: Array, maybe: Array, first: Array, step: Array) -> None:
-        """Keep `after_placeholder` current. Each row's points begin at its `first`."""
-        segments = self.segments
-        if maybe.any():
-            is_one = self.catalog.where(
-                segments.series[rows[maybe]], lambda s: s.tag == "hp_metric"
+    def _note_lowest_steps(self, rows: Array, first: Array, step: Array) -> None:
+        """Keep each segment's three lowest steps. Each row's points begin at its `first`."""
+        segments, counts = self.segments, run_lengths(first, len(step))
+        columns = segments.min_step, segments.second_step, segments.third_step
+        known, below = np.array([column[rows] for column in columns]), np.full(len(rows), ALWAYS)
+        for column in columns:
+            new = np.minimum.reduceat(np.where(step > np.repeat(below, counts), step, NEVER), first)
+            column[rows] = below = np.minimum(
+                new, np.where(known > below, known, NEVER).min(axis=0)
             )
-            segments.after_placeholder[rows[maybe][is_one]] = NEVER
-        if (segments.after_placeholder[rows] != ALWAYS).any():
-            low = np.minimum.reduceat(np.where(step == 0, NEVER, step), first)
-            falls = low < segments.after_placeholder[rows]
-            segments.after_placeholder[rows[falls]] = low[falls]
-            self._begin_lower.append(segments.series[rows[falls]])
 
     def _note_peaks(self, rows: Array, first: Array, values: Array, steps: Array) -> None:
         """Keep what lets status find an old spike. Each row's points begin at its `first`."""
@@ -242,22 +232,28 @@ class Index:
             segments.since_step[row] = preempting.step[-1]
             segments.since_time[row] = preempting.wall_time[-1]
             if not self.catalog.series[segments.series[row]].kind.keeps_all:
-                self._preempt(row, Preemptions(preempting.position, preempting.step))
-        bad = np.flatnonzero(~np.isfinite(points.value) & _are_valid(points.step, replace_from))
+                self._preempt(row, preempting.position, preempting.step)
+        bad = np.flatnonzero(~np.isfinite(points.value) & are_valid(points.step, replace_from))
         if len(bad) and segments.nonfinite_step[row] == NEVER:
             segments.nonfinite_step[row] = points.step[bad[0]]
             segments.nonfinite_time[row] = points.wall_time[bad[0]]
 
-    def _preempt(self, row: int, new: Preemptions) -> None:
-        segments = self.segments
-        key = int(pair(segments.source[row], segments.series[row]))
-        old = self.preemptions.get(key)
-        self.unsaved.preemptions.setdefault(key, old or new)
-        positions, steps = map(np.concatenate, zip(old, new, strict=True)) if old else new
-        valid = _are_valid(steps, steps)
-        self.preemptions[key] = Preemptions(positions[valid], steps[valid])
-        segments.preempted_at[row] = positions[-1]
-        self._end_lower.append(segments.series[row : row + 1])
+    def _preemptions_of(self, row: int) -> Preemptions:
+        key = int(pair(self.segments.source[row], self.segments.series[row]))
+        return self.preemptions.get(key, Preemptions())
+
+    def _set_preemptions(self, row: int, new: Preemptions) -> None:
+        key = int(pair(self.segments.source[row], self.segments.series[row]))
+        self.unsaved.preemptions.setdefault(key, self._preemptions_of(row))
+        self.preemptions[key], self.segments.has_preemptions[row] = new, True
+
+    def _preempt(self, row: int, positions: Array, steps: Array) -> None:
+        old = self._preemptions_of(row)
+        positions, steps = np.append(old.positions, positions), np.append(old.steps, steps)
+        valid = are_valid(steps, steps)
+        self._set_preemptions(row, old._replace(positions=positions[valid], steps=steps[valid]))
+        self.segments.preempted_at[row] = positions[-1]
+        self._end_lower.append(self.segments.series[row : row + 1])
 
     def purge(self, purge: Purge) -> None:
         """Remove what a source has logged so far, from a step on."""
@@ -270,7 +266,7 @@ class Index:
             rows = rows[self.catalog.where(segments.series[rows], lambda s: s.tag in tags)]
         self._will_change(rows)
         for row in rows.tolist():
-            self._preempt(row, Preemptions(np.array([position]), np.array([step])))
+            self._preempt(row, np.array([position]), np.array([step]))
         segments.last_step[rows], segments.last_value[rows] = step - 1, 0.0
         segments.changed_from[rows] = np.minimum(segments.changed_from[rows], step)
         segments.nonfinite_step[rows[segments.nonfinite_step[rows] >= step]] = NEVER
@@ -280,9 +276,9 @@ class Index:
         if self._round:
             self.spans, self._round = seek.extended(self.spans, seek.joined(self._round)), []
 
-    def end_refresh(self, moved: list[int]) -> None:
+    def end_refresh(self, moved: list[int], read: resumes.Read) -> None:
         """Work out what is replaced now that the `moved` sources have been read further."""
-        self._apply_launches(moved)
+        self._apply_launches(moved, read)
         if self._end_lower:
             segments, count = self.segments, len(self.catalog.series)
             shorter = self._marked(self._end_lower)
@@ -298,7 +294,7 @@ class Index:
             marks[some] = True
         return marks
 
-    def _apply_launches(self, moved: list[int]) -> None:
+    def _apply_launches(self, moved: list[int], read: resumes.Read) -> None:
         """Put the sources in order again if need be, and update `replaced_from` to match."""
         sources, old = self.sources, self.order
         stale = self._order_is_stale or any(sources[number].superseded for number in moved)
@@ -307,36 +303,52 @@ class Index:
             self.order = launches.order_of(sources)
             self.troubles += self.order.rivals != old.rivals
             self.mark_superseded()
-        affected = self._marked(self._begin_lower)
-        affected |= self._has_new_purge or not (self.order is old or self.order.only_adds_to(old))
-        if affected.any() and (self.order.superseded().any() or old.superseded().any()):
-            rows = np.flatnonzero(affected[self.segments.series])
-            self._replace(rows[self.catalog.where(self.segments.series[rows], _is_replaceable)])
+        segments, superseded = self.segments, self.order.superseded()
+        if not (superseded.any() or old.superseded().any()):
+            return
+        everything = self._has_new_purge or self.order is not old
+        affected = self._marked(self._begin_lower) | everything
+        if not everything and affected.any():
+            affected &= self._marked([segments.series[superseded[segments.source]]])
+        if affected.any():
+            self._replace(affected, read)
 
     def mark_superseded(self) -> None:
         """Set each source's `superseded` from the order."""
         for source, superseded in zip(self.sources, self.order.superseded().tolist(), strict=True):
             source.superseded = superseded
 
-    def _replace(self, rows: Array) -> None:
-        """Work out again what later attempts replace, given all segments of some series."""
+    def _replace(self, affected: Array, read: resumes.Read) -> None:
+        """Work out again what later launches replace, at least in the `affected` series."""
         segments = self.segments
-        purges = {n: s.purge_step for n, s in enumerate(self.sources) if s.purge_step is not None}
-        steps = resumes.replaced_from(
-            self.order,
-            segments.source[rows],
-            segments.series[rows],
-            np.maximum(segments.min_step[rows], segments.after_placeholder[rows]),
-            purges,
+        rows = np.flatnonzero(self.catalog.where(segments.series, _is_replaceable))
+        found = resumes.work_out(
+            self.order, self.sources, self.catalog, segments.take(rows), affected, read
         )
-        differs = steps != segments.replaced_from[rows]
-        rows, steps = rows[differs], steps[differs]
+        rows, steps = rows[found.rows], found.replaced_from
         was = segments.take(rows)
         if ((steps > was.replaced_from) & (was.last_step >= was.replaced_from)).any():
-            raise OutdatedError("a process that seemed to have ended has logged again")
-        self._will_change(rows)
+            raise OutdatedError("points that seemed to be replaced count after all")
+        self._will_change(
+            rows[(steps != was.replaced_from) | (found.replaces_from != was.replaces_from)]
+        )
         loses = steps <= was.max_step()
         segments.changed_from[rows] = np.minimum(was.changed_from, np.where(loses, steps, NEVER))
-        segments.replaced_from[rows] = steps
+        segments.replaced_from[rows], segments.replaces_from[rows] = steps, found.replaces_from
         if loses.any():
             self._end_lower.append(was.series[loses])
+        places = sorted({*np.flatnonzero(was.has_preemptions).tolist(), *found.overwritten})
+        self._overwrite({int(rows[at]): found.overwritten.get(at, _NO_STEPS) for at in places})
+
+    def _overwrite(self, steps_by_row: dict[int, Array]) -> None:
+        """Set the single steps of some segments that later launches have logged again."""
+        differing = {
+            row: (old, steps)
+            for row, steps in steps_by_row.items()
+            if (old := self._preemptions_of(row)).overwritten.tobytes() != steps.tobytes()
+        }
+        self._will_change(np.array([*differing], np.int64))
+        for row, (old, steps) in differing.items():
+            lowest = min({*old.overwritten.tolist()} ^ {*steps.tolist()})
+            self.segments.changed_from[row] = min(self.segments.changed_from[row], lowest)
+            self._set_preemptions(row, old._replace(overwritten=steps))

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tbmux._format.arrays import Array, greatest_by
+from tbmux._format.arrays import Array
 from tbmux._format.table import Table, column
 from tbmux._store.evidence import Evidence, Judge, Launch, job_of, launch_of
 from tbmux._store.sources import Source
@@ -82,20 +82,6 @@ class Order:
             return False
         self.places.update(self.places.columns(np.array([peer])) | {"source": np.array([number])})
         return True
-
-    def only_adds_to(self, old: "Order") -> bool:
-        """Tell whether, of the sources that both know, the same ones replace each other."""
-        was, now = old.places, Places(self.places.columns(slice(len(old.places))))
-        last = greatest_by(was.rank, was.place, len(was), -1)[was.rank]
-        known = set(was.launch.tolist())
-        return (
-            np.array_equal((was.place, was.launch), (now.place, now.launch))
-            and np.array_equal(
-                was.successor, np.where(now.successor > last, NO_PLACE, now.successor)
-            )
-            and np.array_equal(was.next_job, np.where(now.next_job > last, NO_PLACE, now.next_job))
-            and set(old.successions) == {pair for pair in self.successions if pair[1] in known}
-        )
 
 
 def _workers_key(source: Source) -> tuple[str, int, int, str]:

@@ -12,8 +12,9 @@ from tbmux._format.events import stored_tag
 from tbmux._store import points
 from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.reduce import reduce_ranks
-from tbmux._store.selection import SOLO, Selection
+from tbmux._store.selection import Selection
 from tbmux._store.series import Series
+from tbmux._store.sources import SOLO
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Scanner:
         self.index, self.inventory = index, inventory
         self.tracker = Tracker(index, inventory, self._has_waited)
         self._waiting: dict[tuple[str, int], float] = {}
-        self._patient = False
+        self._patient, self._steps = False, streaming.StepReader()
         self._ahead: dict[File, bytes] = {}
         self._problems: tuple[int, list[str]] = -1, []
 
@@ -47,7 +47,8 @@ class Scanner:
         cursors = {number: sources[number].cursor for number in queues}
         self._read(queues, progress)
         moved = [number for number, cursor in cursors.items() if sources[number].cursor != cursor]
-        self.index.end_refresh(moved)
+        decoder = self.index.decoder()
+        self.index.end_refresh(moved, lambda some: self._steps.read(some, sources, decoder))
         self.tracker.drop_finished()
         return bool(moved)
 

@@ -14,14 +14,23 @@ from tbmux._format.table import Table, column
 from tbmux._store.points import ALWAYS, NEVER
 
 
+def are_valid(steps: Array, replace_from: Array) -> Array:
+    """Mark the points that no later one replaces, given from which step on each does so."""
+    later = np.append(np.minimum.accumulate(replace_from[::-1])[::-1][1:], NEVER)
+    valid: Array = steps < later
+    return valid
+
+
 class Preemptions(NamedTuple):
     """Where a segment went back, and to which step. Both rise.
 
     A point is not valid if the first preemption after it is at or below its step.
     """
 
-    positions: Array
-    steps: Array
+    positions: Array = np.zeros(0, np.int64)
+    steps: Array = np.zeros(0, np.int64)
+    overwritten: Array = np.zeros(0, np.int64)
+    """Nor is one at these steps, each of which a later launch has logged again."""
 
 
 class Segments(Table):
@@ -32,16 +41,16 @@ class Segments(Table):
     count: Array = column("i8")
     """How many points were logged, valid or not. Those that accumulate at a step are one."""
     min_step: Array = column("i8", NEVER)
-    """The lowest step that was logged."""
+    second_step: Array = column("i8", NEVER)
+    third_step: Array = column("i8", NEVER)
+    """The three lowest steps that were logged."""
     last_step: Array = column("i8", ALWAYS)
     """The step of the last point, or one below a `purge_step` that came after it."""
     replaced_from: Array = column("i8", NEVER)
     """A later launch has replaced the points from this step on."""
-    after_placeholder: Array = column("i8", ALWAYS)
-    """If it begins with Lightning's `hp_metric` of -1 at step 0, the lowest of its other steps.
-
-    Each launch logs that, wherever it resumes, so it says nothing of what is replaced.
-    """
+    replaces_from: Array = column("i8", NEVER)
+    """Its lowest step from where its launch resumes. Earlier launches end there."""
+    has_preemptions: Array = column("?")
     repeats: Array = column("?")
     """Whether a step was ever logged twice running."""
     accumulates: Array = column("?")

@@ -16,9 +16,6 @@ from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Series
 from tbmux._store.sources import Source
 
-SOLO = -1
-"""Stands for the rank of a one-process job, whose tags are shown as they are."""
-
 Steps = Array | int
 """A step for each segment, or one for all."""
 
@@ -39,7 +36,7 @@ class Selection:
         self.sources: Sequence[Source] = index.sources
         """Likewise."""
         self._index, self._spans = index, spans
-        keys = pair(segments.source, segments.series)[segments.preempted_at >= 0].tolist()
+        keys = pair(segments.source, segments.series)[segments.has_preemptions].tolist()
         self._preemptions = {key: preemptions[key] for key in keys}
 
     def __len__(self) -> int:
@@ -72,7 +69,7 @@ class Selection:
     @functools.cached_property
     def shown_rank(self) -> Array:
         """The same, but SOLO in a one-process job."""
-        return np.where(self.of_source(lambda source: source.header.distributed), self.rank, SOLO)
+        return self.of_source(lambda source: source.shown_rank, "i8")
 
     def changed_since(self, older: "Selection") -> int:
         """Return a step below which the valid points are those of an older selection, or NEVER.
@@ -92,6 +89,10 @@ class Selection:
             np.minimum(last_step, was.last_step)[has_moved],
             np.minimum(replaced_from, was.replaced_from)[replaced_from != was.replaced_from],
         ]
+        for key, (*_, overwritten) in self._preemptions.items():
+            before = older._preemptions.get(key, Preemptions()).overwritten
+            if before is not overwritten:
+                candidates.append(np.setxor1d(before, overwritten))
         return int(np.concatenate(candidates).min(initial=NEVER))
 
     def batches(

@@ -8,6 +8,8 @@ import msgspec
 
 from tbmux._format.notes import Header, Note
 
+SOLO = -1
+"""Stands for the rank of a one-process job, whose tags are shown as they are."""
 STREAM = "stream"
 _PATH_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
@@ -98,6 +100,11 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     def is_stream(self) -> bool:
         """Whether it is a merged stream that is being read for lack of anything else."""
         return self.header.rank_source == STREAM
+
+    @property
+    def shown_rank(self) -> int:
+        """Its rank, or SOLO in a one-process job."""
+        return self.header.rank if self.header.distributed else SOLO
 
     @property
     def precedence(self) -> tuple[int, bool, int, float, str]:

@@ -148,14 +148,16 @@ class _Cursors:
         segments, preempted = self._request.segments, np.zeros(found.size, bool)
         if not self._request.preemptions:
             return preempted
-        doubtful = np.flatnonzero(found.position < segments.preempted_at[found.segment])
+        doubtful = np.flatnonzero(segments.has_preemptions[found.segment])
         doubtful = doubtful[order_by(found.segment[doubtful])]
         for group in groups(doubtful, found.segment[doubtful]):
             row = found.segment[group[0]]
             key = int(pair(segments.source[row], segments.series[row]))
-            positions, steps = self._request.preemptions[key]
+            positions, steps, overwritten = self._request.preemptions[key]
             following = np.searchsorted(positions, found.position[group], side="right")
-            preempted[group] = found.step[group] >= steps[following]
+            preempted[group] = found.step[group] >= np.append(steps, NEVER)[following]
+            if len(overwritten):
+                preempted[group] |= np.isin(found.step[group], overwritten)
         return preempted
 
 
@@ -232,16 +234,47 @@ def in_batches(request: Request, decoder: Decoder, points_wanted: int) -> Iterat
 
 def as_logged(segments: Segments, sources: Sequence[Source], decoder: Decoder) -> Iterator[Points]:
     """Yield all points, valid or not, source after source."""
+    start = least_by(segments.source, segments.first_position, len(sources), NEVER).tolist()
+    last = greatest_by(segments.source, segments.last_position, len(sources), -1).tolist()
 
-    def pieces(source: Source) -> Iterator[Piece]:
-        piece, at = next_piece(source, 0, _ROUND_BYTES, skim=True)
-        while piece:
-            yield piece
-            piece, at = next_piece(source, at, _ROUND_BYTES, skim=True)
+    def pieces(number: int) -> Iterator[Piece]:
+        at = start[number]
+        while at <= last[number]:
+            piece, at = next_piece(sources[number], at, _ROUND_BYTES, skim=True)
+            yield from [piece] if piece else []
 
-    chosen = [sources[number] for number in np.unique(segments.source).tolist()]
-    for source in sorted(chosen, key=lambda source: (source.header.rank, source.precedence)):
-        for decoded in decoder.decode(pieces(source)):
+    numbers = np.unique(segments.source).tolist()
+    for number in sorted(numbers, key=lambda n: (sources[n].header.rank, sources[n].precedence)):
+        for decoded in decoder.decode(pieces(number)):
             row = segments.find(decoded.source, decoded.points.segment)
             known = (row >= 0) & (decoded.points.position <= segments.last_position[row])
             yield decoded.points._replace(segment=row).take(known)
+
+
+class StepReader:
+    """Reads all the steps of a few segments. Asked again, it reads only what is new."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[int, Array]] = {}  # the last position, and the steps
+
+    def read(self, segments: Segments, sources: Sequence[Source], decoder: Decoder) -> list[Array]:
+        """Return each segment's steps, in the order in which they were logged."""
+        keys = pair(segments.source, segments.series).tolist()
+        known = [self._known.get(key, (-1, np.zeros(0, np.int64))) for key in keys]
+        read_to = np.array([position for position, _ in known], np.int64)
+        pieces, rows = (
+            [[steps] for _, steps in known],
+            np.flatnonzero(read_to < segments.last_position),
+        )
+        rest = segments.take(rows)
+        rest.first_position[:] = np.maximum(rest.first_position, read_to[rows])
+        for batch in as_logged(rest, sources, decoder):
+            new = batch.take(batch.position > read_to[rows[batch.segment]])
+            order = order_by(new.segment)
+            for group in groups(order, new.segment[order]):
+                pieces[rows[new.segment[group[0]]]].append(new.step[group])
+        steps = list(map(np.concatenate, pieces))
+        self._known.update(
+            zip(keys, zip(segments.last_position.tolist(), steps, strict=True), strict=True)
+        )
+        return steps

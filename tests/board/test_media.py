@@ -74,13 +74,13 @@ def test_many_ranks_come_in_pages_and_can_be_narrowed(run, tab):
 
 def test_a_resume_replaces_clips_under_a_watching_tab(run, tab):
     first = RankFile(run, 0, world_size=1)
-    for step in (1, 2, 3):
+    for step in (1, 2, 3, 4):
         first.media("audio", "generated", step, clip(step / 10))
     first.close()
     [old] = tab.ask("media", **GENERATED, step=2)["panes"]
     second = RankFile(run, 0, world_size=1, launch="two", after=[first])
-    second.media("audio", "generated", 2, clip(0.5)).close()
-    answer = tab.ask("media", **GENERATED)
+    second.media("audio", "generated", 2, clip(0.5)).media("audio", "generated", 3, b"").close()
+    answer = tab.ask("media", **GENERATED, step=2)
     [new] = answer["panes"]
-    assert (answer["steps"], fetch(tab, new, new["cards"][0]).data) == (2, clip(0.5))
+    assert (answer["steps"], fetch(tab, new, new["cards"][0]).data) == (3, clip(0.5))
     assert fetch(tab, old, old["cards"][0]).status_code == 404

@@ -24,7 +24,7 @@ def archive(request, run, tmp_path):
     for file in old:
         file.close()
     tbmux.merge(run)
-    RankFile(run, 0, launch="two", after=old[:1]).curve("x", [4], 50).close()
+    RankFile(run, 0, launch="two", after=old[:1]).curve("x", [3, 4], 50).close()
     tbmux.merge(run)
     if request.param == "rank files deleted":
         shutil.rmtree(run / "ranks")
@@ -35,7 +35,7 @@ def archive(request, run, tmp_path):
 
 def test_it_exports_under_its_shown_tags(archive, tmp_path):
     scalars = {tag: points for tag, points in streams.shown(archive).items() if "x" in tag}
-    assert scalars["workers/x/rank1"] == curve(range(4), 2)
+    assert scalars["workers/x/rank1"] == curve(range(3), 2)
     inner = {f"sub/{tag}": points for tag, points in streams.shown(archive / "sub").items()}
     assert (table(archive), inner["sub/y"]) == (scalars | inner, [(1, 7)])
     result = cli("export", archive, "--media", tmp_path / "media")

@@ -49,13 +49,13 @@ def test_each_path_replaces_the_overlap_with_those_before_it(run, first, later):
 
 def test_the_last_launch_is_followed_and_a_job_may_go_on_in_the_merged_run(run):
     stock("a", range(5))
-    file = RankFile("b", 0, world_size=1).curve("x", [3], 100).write()
+    file = RankFile("b", 0, world_size=1).curve("x", [2, 3], 100).write()
     [summary] = tbmux.merge("a", "b", out=run, successive=True)
-    assert summary.replaced == 2
+    assert summary.replaced == 3
     file.curve("x", [4, 5], 100).close()
     tbmux.merge(run)
     of_one_process(run, [5], 200)
-    assert streams.shown(run)["x"] == curve(range(3)) + curve([3, 4], 100) + curve([5], 200)
+    assert streams.shown(run)["x"] == curve(range(2)) + curve([2, 3, 4], 100) + curve([5], 200)
     assert len(streams.streams(run)) == 1
 
 

@@ -67,7 +67,7 @@ def test_random_jobs(run, seed):
     table = tbmux.read_scalars(run, reduced=True)
     for column, form in {"value": "{}", "min": "workers/{}/min", "max": "workers/{}/max"}.items():
         curves = {tag: list(zip(t.step, t[column], strict=True)) for tag, t in table.groupby("tag")}
-        tags = {"loss", "acc"} & shown.keys()
+        tags = {"loss", "acc", "val_loss"} & shown.keys()
         assert comparable(curves) == {tag: shown[form.format(tag)] for tag in tags}
 
 

@@ -142,7 +142,7 @@ def test_a_resume_leaves_the_failures_of_the_launch_before_behind(run):
     for file in old:
         age(file, 100)
     assert status(run)["states"] == ["dead"] * 3
-    RankFile(run, 0, launch="two", after=old[:1], started=0.0).curve("loss", [2]).write()
+    RankFile(run, 0, launch="two", after=old[:1], started=0.0).curve("loss", [2, 3]).write()
     report = status(run)
     assert (report["world_size"], report["states"], report["passes"]) == (
         2,

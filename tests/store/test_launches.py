@@ -44,15 +44,15 @@ def test_a_launch_without_a_restarted_rank_erases_nothing(run):
 @pytest.mark.parametrize("launches", [(None, None), ("one", None), (None, "two"), ("one", "one")])
 def test_without_another_launch_id_a_rank_replaces_only_itself(run, launches):
     old = first_launch(run, launch=launches[0])
-    RankFile(run, 0, launch=launches[1], after=old[:1]).curve("loss", [5], 100).write()
-    assert merged(run) == curve(range(5)) + curve([5], 100)
+    RankFile(run, 0, launch=launches[1], after=old[:1]).curve("loss", [5, 6], 100).write()
+    assert merged(run) == curve(range(5)) + curve([5, 6], 100)
     assert merged(run, rank=1) == curve(range(10))
 
 
 def test_two_hosts_clocks_are_no_evidence_against_other_ranks(run):
     first_launch(run)
-    RankFile(run, 0, launch="two", started=1e6).curve("loss", [5], 100).write()
-    assert merged(run) == curve(range(5)) + curve([5], 100)
+    RankFile(run, 0, launch="two", started=1e6).curve("loss", [5, 6], 100).write()
+    assert merged(run) == curve(range(5)) + curve([5, 6], 100)
     assert merged(run, rank=1) == curve(range(10))
 
 
@@ -60,14 +60,14 @@ def test_one_hosts_clock_orders_launches_whose_ranks_changed_hosts(run):
     clocks = {"fast": 5000.0, "slow": 1000.0}
     for rank, host in enumerate(clocks):
         RankFile(run, rank, host=host, started=clocks[host]).curve("loss", range(10)).write()
-    RankFile(run, 0, launch="two", host="slow", started=1060.0).curve("loss", [5], 100).write()
-    assert merged(run) == curve(range(5)) + curve([5], 100)
+    RankFile(run, 0, launch="two", host="slow", started=1060.0).curve("loss", [5, 6], 100).write()
+    assert merged(run) == curve(range(5)) + curve([5, 6], 100)
     assert merged(run, rank=1) == curve(range(5))
 
 
 def test_a_requeue_is_ordered_by_its_restart_count(run):
     first_launch(run, launch="slurm-7.9.0")
-    RankFile(run, 0, launch="slurm-7.10.0", started=0.0).curve("loss", [5], 100).write()
+    RankFile(run, 0, launch="slurm-7.10.0", started=0.0).curve("loss", [5, 6], 100).write()
     assert merged(run, rank=1) == curve(range(5))
 
 
@@ -88,13 +88,13 @@ def test_workers_never_erase_each_other_or_their_parent(run):
         files.append(RankFile(run, 0, after=files, worker=True).curve("loss", steps).close())
     assert merged(run) == curve([1, 2, 4, 5, 8, 10])
     assert tbmux.merge(run)[0].warnings == ()
-    RankFile(run, 0, launch="two", after=files).curve("loss", [3], 100).close()
-    assert merged(run) == curve([1, 2]) + curve([3], 100)
+    RankFile(run, 0, launch="two", after=files).curve("loss", [3, 4], 100).close()
+    assert merged(run) == curve([1, 2]) + curve([3, 4], 100)
 
 
 def test_a_launch_id_that_comes_back_erases_no_other_rank(run):
     old = first_launch(run)
-    between = RankFile(run, 0, launch="two", after=old[:1]).curve("loss", [2], 100).close()
+    between = RankFile(run, 0, launch="two", after=old[:1]).curve("loss", [2, 3], 100).close()
     RankFile(run, 0, after=[old[0], between]).curve("loss", [3, 4], 200).close()
     assert merged(run) == curve(range(2)) + curve([2], 100) + curve([3, 4], 200)
     assert merged(run, rank=1) == curve(range(10))
@@ -122,20 +122,20 @@ def test_a_launch_replaces_all_before_it_on_ranks_that_it_no_longer_has(run):
     files = first_launch(run)[:1]
     for launch in range(30):
         files.append(RankFile(run, 0, launch=f"launch{launch}", after=files[-1:]).write())
-    files[-1].curve("loss", [5], 100).write()
+    files[-1].curve("loss", [5, 6], 100).write()
     assert merged(run, rank=1) == curve(range(5))
 
 
 def test_ranks_that_are_resumed_each_by_a_job_of_its_own_leave_each_other_alone(run):
-    for rank, resumed_at in enumerate([8, 3]):
+    for rank, resumed_at in enumerate([7, 3]):
         old = RankFile(run, rank, launch=f"first{rank}").curve("loss", range(10)).write()
         new = RankFile(run, rank, launch=f"second{rank}", after=[old])
-        new.curve("loss", [resumed_at], 100).write()
-    assert merged(run) == curve(range(8)) + curve([8], 100)
+        new.curve("loss", [resumed_at, resumed_at + 1], 100).write()
+    assert merged(run) == curve(range(7)) + curve([7, 8], 100)
 
 
 def test_ranks_that_contradict_each_other_on_the_order_of_launches_replace_only_themselves(run):
     for rank, (first, second) in enumerate(["ab", "bc", "ca"]):
         old = RankFile(run, rank, launch=first).curve("loss", range(5, 10)).write()
-        RankFile(run, rank, launch=second, after=[old]).curve("loss", [7], 100).write()
-    assert [merged(run, rank=rank) for rank in range(3)] == [curve([5, 6]) + curve([7], 100)] * 3
+        RankFile(run, rank, launch=second, after=[old]).curve("loss", [7, 8], 100).write()
+    assert [merged(run, rank=n) for n in range(3)] == [curve([5, 6]) + curve([7, 8], 100)] * 3

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from tests.support import streams
 from tests.support.ranks import RankFile
 
 KINDS = {"loss": "scalar", "acc": "scalar", "clip": "audio", "plot": "image", "histo": "histogram"}
+KINDS |= {"val_loss": "scalar"}
 LINES = "logs/text_summary"
 MAX_RANKS = 4
 
@@ -58,14 +60,67 @@ class Process:
         return [entry[1:] for entry in self.log if entry[0] <= self.file.written]
 
 
+class Curve(NamedTuple):
+    """What one process has logged of one tag."""
+
+    tag: str
+    steps: list
+    """In rising order, each once."""
+    last: int
+    count: int
+
+    def stride(self):
+        start = self.steps[self.count > 2]
+        return Fraction(max(self.last - start, 0), max(self.count - 2, 1))
+
+
+def curves(launch):
+    for process, tag in itertools.product(launch, KINDS):
+        if log := [(step, value) for name, step, value in process.on_disk() if name == tag]:
+            pairs = itertools.pairwise(log)
+            joins = sum(a == b and getattr(value, "accumulate", 0) for (a, _), (b, value) in pairs)
+            steps, last = sorted({step for step, _ in log}), log[-1][0]
+            yield Curve(tag, steps, last, min(len(log) - joins, last - steps[0] + 1))
+
+
+def resumes(launch, earlier):
+    """Return the step at which a launch resumes, for each tag of the earlier ones."""
+    lowest, highest, usual, frequent = {}, {}, {}, set()
+    for logged in map(list, map(curves, earlier)):
+        for curve in sorted(logged, key=lambda curve: (curve.count, curve.stride()), reverse=True):
+            tag = curve.tag
+            lowest[tag] = min(lowest.get(tag, math.inf), curve.steps[0])
+            highest[tag] = max(highest.get(tag, 0), curve.last)
+            if tag not in usual or curve.count > usual[tag].count:
+                most = max(c.count for c in logged if "val" in tag or "val" not in c.tag)
+                usual[tag] = curve
+                frequent = frequent | {tag} if 2 * curve.count >= most else frequent - {tag}
+    if any(usual[tag].count > 1 for tag in frequent - {"val_loss"}):
+        frequent -= {"val_loss"}
+    progress = []
+    for tag, (first, *more), *_ in curves(launch):
+        if tag in frequent and more:
+            stride = max([usual[tag].stride(), *(step - more[0] for step in more[1:2])])
+            if more[0] - first < 1.5 * stride or len(more) > 1:
+                start = first if more[0] - first < 1.5 * stride else more[0]
+                progress.append(Fraction(start * (start > lowest[tag]), max(highest[tag], 1)))
+    return {
+        tag: min(math.ceil(min(progress) * last), last + 1) if progress else last + 1
+        for tag, last in highest.items()
+    }
+
+
 def model(processes, *, plain_tags=False):
     """Replay the contract on lists. Returns what is shown, and how many points are replaced."""
-    series, logged = defaultdict(dict), 0
+    series, logged, earlier = defaultdict(dict), 0, []
     for launch in sorted({process.launch for process in processes}):
         members = [process for process in processes if process.launch == launch]
+        resume, new = resumes(members, earlier), {}
+        earlier.append(members)
         for tag, step, _ in (entry for process in members for entry in process.on_disk()):
             for key in [key for key in series if tag in (None, key[0])]:
-                series[key] = {s: v for s, v in series[key].items() if s < step}
+                if step >= resume.get(tag, step):
+                    series[key] = {s: v for s, v in series[key].items() if s < step}
         for process in members:
             own = defaultdict(dict)
             for tag, step, value in process.on_disk():
@@ -74,8 +129,11 @@ def model(processes, *, plain_tags=False):
                 elif tag:
                     own[tag] = {**{s: v for s, v in own[tag].items() if s < step}, step: [value]}
                     logged += 1
-            for tag, points in own.items():
-                series[tag, process.rank].update(points)
+            new |= {(tag, process.rank): points for tag, points in own.items()}
+        for ((tag, _), points), key in itertools.product(new.items(), list(series)):
+            series[key] = {s: v for s, v in series[key].items() if key[0] != tag or s not in points}
+        for key, points in new.items():
+            series[key].update(points)
 
     shown, by_step = printed(processes), defaultdict(lambda: defaultdict(list))
     for (tag, rank), points in series.items():
@@ -118,7 +176,7 @@ def made_plain(shown, by_step, processes):
             contents = [item for _, item in (lowest, *others)]
             if tag == "histo":
                 sums = map(sum, itertools.zip_longest(*contents, fillvalue=0))
-                plain.setdefault(tag, []).append((step, bytes(sums)))
+                plain.setdefault(tag, []).append((step, bytes(total % 256 for total in sums)))
                 continue
             plain.setdefault(tag, []).append((step, lowest[1]))
             for place, (rank, item) in enumerate(others, 1):
@@ -152,7 +210,7 @@ def comparable(shown):
 
     def plain(value):
         if hasattr(value, "bucket"):
-            return bytes(map(int, value.bucket))
+            return bytes(int(count) % 256 for count in value.bucket)
         return "NaN" if value != value else value
 
     return {tag: [(step, plain(value)) for step, value in points] for tag, points in shown.items()}
@@ -180,6 +238,33 @@ def scalars_of(shown):
     return {tag: points for tag, points in comparable(scalars).items() if points}
 
 
+def erratic(random):
+    """Yield tags and steps that go anywhere."""
+    step, tags = random.randint(0, 15), random.sample(sorted(KINDS), random.randint(1, 5))
+    for _ in range(random.randint(0, 60)):
+        step = max(step + random.choice([0, 0, 1, 1, 1, 1, 2, 5, -1, -7]), 0)
+        yield random.choice(tags), step
+
+
+def validation(step):
+    """Yield what is logged of a checkpoint. `acc` and `plot` count epochs of four steps."""
+    yield from [("val_loss", step), ("clip", step), ("acc", step // 4), ("plot", step // 4)]
+
+
+def orderly(random):
+    """Return what each rank logs in a launch that trains, or only evaluates checkpoints."""
+    if random.random() < 0.3:
+        steps = random.choices(range(0, 28, 4), k=random.randint(1, 3))
+        return [point for step in steps for point in validation(step)]
+    start = random.choice([0, 4, 8, 12, 16])
+    placeholders = [(tag, 0) for tag in random.sample(sorted(KINDS), random.randint(0, 2))]
+    points = [*placeholders, *validation(random.choice([0, start]))][: random.choice([0, 2, 9])]
+    for step in range(start + 1, start + random.randint(1, 20)):
+        points += [("loss", step), *[("histo", step)] * (step % 3 == 0)]
+        points += validation(step) if step % 4 == 0 else ()
+    return points
+
+
 def launches(random, run, highest=999, wishes=(None,)):
     """Yield each launch's processes, once the launch before has had its time.
 
@@ -190,24 +275,21 @@ def launches(random, run, highest=999, wishes=(None,)):
     def draw():
         return float(random.randint(0, highest) if highest > 1 else random.random() < 0.04)
 
-    files = defaultdict(list)
+    files, share_in_order = defaultdict(list), random.choice([0, 0.5, 1])
     for launch in range(random.randint(1, 4)):
         ranks = random.randint(1, MAX_RANKS)
-        purge_step = random.randint(0, 20) if launch and random.random() < 0.4 else None
+        purge_step = random.randint(0, 20) if launch and random.random() < 0.25 else None
         processes, wish, wishing = [], random.choice(wishes), random.randrange(ranks)
+        script = orderly(random) if random.random() < share_in_order else None
         for rank in range(ranks):
             file = RankFile(run, rank, launch=f"launch{launch}", after=files[rank], started=-launch)
             if says := rank == wishing and wish is not None:
                 file.note(plain_tags=wish)
             files[rank].append(file.write())
-            process = Process(file, launch, purge_step, wish if says else None)
-            step, tags = random.randint(0, 15), random.sample(sorted(KINDS), random.randint(1, 5))
-            block = launch
-            for _ in range(random.randint(0, 60)):
-                step = max(step + random.choice([0, 0, 1, 1, 1, 1, 2, 5, -1, -7]), 0)
+            process, block = Process(file, launch, purge_step, wish if says else None), launch
+            for tag, step in erratic(random) if script is None else script:
                 value = math.nan if random.random() < 0.03 else draw()
-                tag = random.choice(tags)
-                for _ in range(random.choice([1, 1, 1, 3])):
+                for _ in range(random.choice([1, 1, 1, 3 if script is None else 1])):
                     weight = random.choice([1.0, 1.0, 0.0, 2.0, 0.5])
                     accumulate = tag == "acc" and random.random() < 0.8
                     process.add(tag, step, value, weight, accumulate)
