@@ -140,7 +140,7 @@ def replaced_points(reader: RunReader, outputs: Outputs, plan: Plan) -> tuple[Ar
         saved = reader.select_from(steps, as_saved=True)
         own = planning.links(saved, outputs).own
         from_step = np.append(of_a_rank, NEVER)[own]
-        for points in saved.batches(from_step):
+        for points in saved.batches(from_step, repeats=True):
             np.minimum.at(first, own[points.segment], points.step)
             count += np.bincount(own[points.segment], minlength=len(outputs))
         unknown = own[saved.needs_gone_file(from_step)]

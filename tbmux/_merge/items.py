@@ -19,7 +19,7 @@ from tbmux._kinds.kind import Kind
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.naming import Naming, key_of
 from tbmux._merge.plan import Work
-from tbmux._merge.rewinds import Rewinds, Sink, rewind
+from tbmux._merge.rewinds import Rewinds, Sink, rewind, standstill
 from tbmux._merge.state import EXTRA, REDUCED
 from tbmux._store import NEVER, Item, Points
 
@@ -64,6 +64,7 @@ class ItemWriter:
         self._outputs, _, self._selection, self._links = work
         self._naming, self._rewinds, self._embeddings = naming, rewinds, embeddings
         self._sink, self._published_through = sink, work.outputs.last_step.copy()
+        self._keeps_repeats = work.selection.keeps_repeats()
         self.corrected: Counter[int] = Counter()
         """For each series, how many published items were written again because of another rank."""
         self.blocks: list[tuple[int, int, int]] = []
@@ -72,7 +73,20 @@ class ItemWriter:
     def add(self, sub_run: str, points: Points) -> None:
         """Write the points of one step, of one rank or, under plain tags, of all."""
         segments, positions = points.segment.tolist(), points.position.tolist()
-        if (reduced := int(self._links.reduced[segments[0]])) < 0:
+        reduced = int(self._links.reduced[segments[0]])
+        if self._keeps_repeats[segments[0]]:
+            output = int(self._links.own[segments[0]]) if reduced < 0 else reduced
+            own = points.segment == segments[0]
+            if own.all():
+                self._write_repeats(sub_run, output, points)
+                return
+            last = int(own.sum()) - 1  # which meets the ranks' items
+            points, segments, positions = (
+                points.take(slice(last, None)),
+                segments[last:],
+                positions[last:],
+            )
+        if reduced < 0:
             items = list(map(self._selection.item, segments, positions))
             self._write(sub_run, int(self._links.own[segments[0]]), points, _Shown(0, items, []))
             return
@@ -86,6 +100,25 @@ class ItemWriter:
             self._write(
                 sub_run, int(extras[shown.place]) if shown.place else reduced, points, shown
             )
+
+    def _write_repeats(self, sub_run: str, output: int, points: Points) -> None:
+        """Write what one process has logged at one step, and leave those items that are there.
+
+        An image that is logged with no step after each epoch would else be written again each time.
+        """
+        outputs, segment, step = self._outputs, int(points.segment[0]), int(points.step[0])
+        source, positions = int(self._selection.segments.source[segment]), points.position.tolist()
+        names, start = [_checksum(b"%d %d" % (source, at)) for at in positions], 0
+        is_last = (step, NEVER) == (self._published_through[output], outputs.stale_from[output])
+        if is_last and outputs.last_checksum[output] in names and self._rewinds.spare(output, step):
+            start = names.index(outputs.last_checksum[output]) + 1
+            outputs.first_step[output] = min(outputs.first_step[output], step)
+            outputs.last_step[output] = step
+            self._sink(sub_run, standstill(float(points.wall_time[-1]), step))
+        for place in range(start, points.size):
+            item = self._selection.item(segment, positions[place])
+            self._write(sub_run, output, points, _Shown(place, [item], []))
+        outputs.last_checksum[output] = names[-1]
 
     def _write(self, sub_run: str, output: int, points: Points, shown: _Shown) -> None:
         place, items, summands = shown

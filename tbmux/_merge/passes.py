@@ -192,7 +192,7 @@ class Pass:
 
     def _feed(self, composer: Composer, selection: Selection) -> None:
         done, total = 0, int(selection.segments.count[composer.from_step != NEVER].sum())
-        for points in selection.batches(composer.from_step):
+        for points in selection.batches(composer.from_step, repeats=True):
             composer.add(points)
             done += points.size
             self._progress(done, total)

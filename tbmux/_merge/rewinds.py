@@ -30,6 +30,11 @@ def rewind(wall_time: float, step: int) -> bytes:
     return events.summary_record(wall_time, step + 1, b"")
 
 
+def standstill(wall_time: float, step: int) -> bytes:
+    """Return the record that lets the next one add to its tags' points at `step`."""
+    return events.summary_record(wall_time, step, b"")
+
+
 def cut(step: int, tags: Iterable[str]) -> bytes:
     """Return records that drop some tags' points from `step` on. See `Kind.can_be_cut`."""
     values = (

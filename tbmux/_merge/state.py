@@ -53,7 +53,7 @@ class Outputs(Table):
     differs_from: Array = column("i8", NEVER)
     """For a scalar's reduction under plain tags: the first step at which the ranks differ."""
     last_checksum: Array = column("u4")
-    """The checksum of its last record in the stream. Scalars do not keep one."""
+    """Identifies its last record in the stream. Scalars do not keep one."""
 
     def is_pending(self) -> Array:
         """Mark the outputs that a later pass has to come back to."""

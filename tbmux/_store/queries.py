@@ -40,7 +40,7 @@ class Query:
     def batches(self, selection: Selection) -> Iterator[Points]:
         """Yield the wanted points of some segments."""
         if not self.replaced:
-            return selection.batches(self.first_step, self.last_step)
+            return selection.batches(self.first_step, self.last_step, repeats=True)
         logged = selection.as_logged()
         return (p.take((self.first_step <= p.step) & (p.step <= self.last_step)) for p in logged)
 
@@ -48,7 +48,7 @@ class Query:
         """Return them as one batch."""
         if self.replaced:
             return points.concatenate(list(self.batches(selection)))
-        return selection.points(self.first_step, self.last_step)
+        return selection.points(self.first_step, self.last_step, repeats=True)
 
 
 def full_tag(series: Series) -> str:

@@ -48,12 +48,12 @@ def reduce_ranks(points: Points, output: Array, distributed: Array) -> Reduced:
     """Reduce points that are sorted by step, series and rank. The arrays run along the points.
 
     A rank's point of weight 0 is a placeholder, and takes no part. One in a job of one process
-    stays, since the reduction is the only curve that such a job has.
+    stays, since the reduction is the only curve that such a job has. So does each of its repeats.
     """
     if not points.weight.all():
         counts = (points.weight != 0.0) | ~distributed
         points, output, distributed = points.take(counts), output[counts], distributed[counts]
-    first = np.flatnonzero(changes(points.step, output))
+    first = np.flatnonzero(changes(points.step, output) | ~changes(points.segment))
     values, weights = points.value, points.weight
     if len(first) == points.size and (weights == 1.0).all():  # as in a job of one process
         undisputed = np.zeros(points.size, bool)

@@ -2,12 +2,23 @@
 
 The last one counts, unless it was logged with `accumulate=True`. Then it joins those before it,
 back to the latest that was logged without. So `2, 9, +1, +5` has the mean 5 and the weight 3.
+
+A job of one process has no ranks to be compared with at a step, so there the stream and the exports
+have the 2 as well, as torch's file would.
 """
 
 import numpy as np
 
-from tbmux._format.arrays import Array, run_lengths
+from tbmux._format.arrays import Array, changes, run_lengths
 from tbmux._store.points import ACCUMULATE, Points
+
+
+def of_the_last_segment(found: Points, begins: Array) -> Array:
+    """Mark the points with which each group's last segment repeats itself, without accumulating."""
+    last = found.segment[np.roll(begins, -1)][np.cumsum(begins) - 1]
+    marks: Array = (found.segment == last) & ~changes(found.segment)
+    marks &= found.reduction < ACCUMULATE
+    return marks
 
 
 def collapse(found: Points, begins: Array) -> Points:

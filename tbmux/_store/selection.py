@@ -14,7 +14,7 @@ from tbmux._store.points import ALWAYS, NEVER, Points
 from tbmux._store.seek import Span
 from tbmux._store.segments import Preemptions, Segments
 from tbmux._store.series import Series
-from tbmux._store.sources import Source
+from tbmux._store.sources import SOLO, Source
 
 Steps = Array | int
 """A step for each segment, or one for all."""
@@ -96,20 +96,28 @@ class Selection:
         return int(np.concatenate(candidates).min(initial=NEVER))
 
     def batches(
-        self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, size: int = 0
+        self,
+        from_step: Steps = ALWAYS,
+        to_step: Steps = NEVER,
+        *,
+        size: int = 0,
+        repeats: bool = False,
     ) -> Iterator[Points]:
         """Yield the valid points between two steps, both included, in bounded memory.
 
         A batch is sorted by step, series and rank, and has all points of each of its steps and
         series. Where processes share a rank, one point counts at each step. `size` asks
         for batches of about that many points, if the usual ones are smaller. That saves reads.
+        With `repeats`, a job of one process has all that it logged at a step, and not just the last.
         """
-        if request := self._request(from_step, to_step):
+        if request := self._request(from_step, to_step, repeats=repeats):
             yield from streaming.in_batches(request, self._index.decoder(), size)
 
-    def points(self, from_step: Steps = ALWAYS, to_step: Steps = NEVER) -> Points:
+    def points(
+        self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, repeats: bool = False
+    ) -> Points:
         """Return the same as one batch."""
-        request = self._request(from_step, to_step)
+        request = self._request(from_step, to_step, repeats=repeats)
         return (
             streaming.at_once(request, self._index.decoder()) if request else points.concatenate([])
         )
@@ -151,7 +159,21 @@ class Selection:
         needs: Array = (request.from_step != NEVER) & (request.start < end[self.segments.source])
         return needs
 
-    def _request(self, from_step: Steps, to_step: Steps) -> streaming.Request | None:
+    def keeps_repeats(self) -> Array:
+        """Mark the segments for which `repeats` makes a difference."""
+        marks: Array = self.segments.repeats & (self.shown_rank == SOLO)
+        if marks.any():
+            # A timer's total, and a stream's correction, are meant to take the last one's place.
+            marks &= ~np.isin(self.segments.series, [*self._index.catalog.timers])
+            marks &= ~self.of_source(lambda source: source.is_stream)
+            marks &= self.where(
+                lambda logged: logged.kind.replaceable and not logged.kind.in_side_files
+            )
+        return marks
+
+    def _request(
+        self, from_step: Steps, to_step: Steps, *, repeats: bool = False
+    ) -> streaming.Request | None:
         segments = self.segments
         max_step = np.minimum(segments.max_step(), to_step)
         wanted = np.where((from_step <= max_step) & (max_step != ALWAYS), from_step, NEVER)
@@ -169,6 +191,7 @@ class Selection:
             )
             start[rest] = np.maximum(start[rest], found)
         shown_as = pair(segments.series, self.shown_rank)
+        kept = keeps_all, self.keeps_repeats() if repeats else np.zeros(len(self), bool)
         return streaming.Request(
-            segments, self.sources, self._preemptions, wanted, max_step, start, shown_as, keeps_all
+            segments, self.sources, self._preemptions, wanted, max_step, start, shown_as, *kept
         )

@@ -48,6 +48,8 @@ class Request(NamedTuple):
     """The points that share this key and a step become one."""
     keeps_all: Array
     """Marks the segments whose points at one step all stay, as printed lines do."""
+    keeps_repeats: Array
+    """Marks those that keep all their own points at a step, if theirs is the one that counts."""
 
 
 def next_piece(source: Source, at: int, budget: int, *, skim: bool) -> tuple[Piece | None, int]:
@@ -181,6 +183,9 @@ class _Sorter:
         if not self._may_collide:
             return found
         begins = changes(found.step, self._request.shown_as[found.segment])
+        repeated = self._request.keeps_repeats[found.segment]
+        if repeated.any():
+            begins |= repeated & repeats.of_the_last_segment(found, begins)
         return repeats.collapse(found, begins | self._request.keeps_all[found.segment])
 
 
