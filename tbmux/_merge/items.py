@@ -67,6 +67,8 @@ class ItemWriter:
         self._keeps_repeats = work.selection.keeps_repeats()
         self.corrected: Counter[int] = Counter()
         """For each series, how many published items were written again because of another rank."""
+        self.rewritten_bytes = 0
+        """The size of the items that were written again, or in the place of others."""
         self.blocks: list[tuple[int, int, int]] = []
         """The output, the step and the size of each block of printed lines."""
 
@@ -153,5 +155,7 @@ class ItemWriter:
         self._sink(sub_run, record)
         if kind.keeps_all:
             self.blocks.append((output, step, len(record)))
-        elif rank <= REDUCED and step <= self._published_through[output]:
-            self.corrected[series] += 1
+        elif step <= self._published_through[output] and not self._keeps_repeats[points.segment[0]]:
+            self.rewritten_bytes += len(record)
+            if rank <= REDUCED:
+                self.corrected[series] += 1

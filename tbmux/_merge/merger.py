@@ -187,7 +187,7 @@ class Merger:
             return False
         if state.needs_rebuild() and (not live or self._schedule.has_settled()):
             return True
-        if self._has_other_tags(state):
+        if self._has_other_tags(state) or rebuilds.is_bloated(state):
             return True
         only_once = live or self._automatic
         return bool(rebuilds.launch_to_clean_after(self._memory.reader, state, only_once=only_once))

@@ -107,6 +107,7 @@ class Pass:
         batch.seal()
 
         draft.disputed |= composer.disputed
+        draft.rewritten_bytes += composer.items.rewritten_bytes
         for output, step, size in composer.items.blocks:
             draft.provisional_line_bytes += size * (step > int(complete_blocks[output]))
         more_stale = bool((outputs.stale_from < before.stale_from).any())

@@ -14,6 +14,7 @@ log their images again over several passes, and each can take the place of a sta
 RETRY_SECONDS = 60.0
 CLEAN_BYTES = 256 * 10**6
 """A larger stream takes too long to be written again just to be rid of its corrections."""
+BLOAT_BYTES = 16 * 10**6
 
 _MAX_SETTLE_SECONDS, _MAX_RETRY_SECONDS = 600.0, 3600.0
 
@@ -31,6 +32,16 @@ def check_room(out: str, size: int, *, beside_job: bool) -> None:
             f"{' so as to leave room for the job' * beside_job}, and there are "
             f"{free / 1e6:,.0f} MB. Nothing is lost. Make room, and merge again."
         )
+
+
+def is_bloated(state: StreamState) -> bool:
+    """Tell whether most of the streams is media that was written again.
+
+    A new clip at step 0 makes TensorBoard drop all later ones, so those have to follow it once
+    more. A job that begins with a validation does that at each restart.
+    """
+    published = state.published
+    return published.rewritten_bytes > max(sum(published.files.sizes.values()) / 2, BLOAT_BYTES)
 
 
 def launch_to_clean_after(reader: RunReader, state: StreamState, *, only_once: bool) -> str | None:

@@ -149,6 +149,8 @@ class Published(_Typed):
     disputed: set[int] = set()
     """The series on whose reduction the ranks disagree."""
     provisional_line_bytes: int = 0
+    rewritten_bytes: int = 0
+    """About how much of the streams is media that TensorBoard no longer shows."""
     has_hidden_tags: bool = False
     """Whether a retired tag has come back."""
     has_late_corrections: bool = False

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import tbmux
+from tbmux._merge import rebuilds
 from tbmux._merge.merger import Merger
 from tests.support import streams
 from tests.support.ranks import RankFile
@@ -169,3 +170,16 @@ def test_any_series_of_restarts_shows_the_steps_that_count(run, seed):
         val |= dict.fromkeys(steps, number)
         for tag, axis in AXES.items():
             assert job.launches_in(tag) == {axis(step): n for step, n in val.items()}, tag
+
+
+def test_a_validation_at_each_restart_does_not_multiply_the_clips(run, monkeypatch):
+    monkeypatch.setattr(rebuilds, "BLOAT_BYTES", 0)
+    files = [RankFile(run, 0)]
+    for step in range(10):
+        files[0].media("audio", "clip", step, bytes(10_000)).write()
+    for restart in range(8):
+        tbmux.merge(run)
+        assert streams.steps(run, "clip/rank0") == list(range(10))
+        assert streams.stream(run).stat().st_size < 210_000
+        files.append(RankFile(run, 0, launch=f"{restart}", after=files))
+        files[-1].media("audio", "clip", 0, bytes(10_000)).close()
