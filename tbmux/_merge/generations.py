@@ -22,10 +22,11 @@ def _input_key(reader: RunReader, file: File) -> str:
 
 
 def name_inputs(reader: RunReader, files: Iterable[File], batch: Batch) -> None:
-    """Say in the streams that they have points from some files."""
+    """Say in the streams that they have points from some files. The run's own path is left out."""
     inputs: dict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
-        inputs[reader.source(file.source).sub_run][_input_key(reader, file)] = file.path
+        path = file.path.removeprefix(f"{reader.run}/")
+        inputs[reader.source(file.source).sub_run][_input_key(reader, file)] = path
     for sub_run, paths in inputs.items():
         batch.write(sub_run, events.note_record(time.time(), {"inputs": paths}))
 
@@ -65,7 +66,7 @@ class Predecessors:
         in_place = reader.inventory.is_in_place()
 
         def is_lost(key: str, path: str) -> bool:
-            # The path of a run that was copied here names the original, which does not count.
+            # An older stream has whole paths. In a copy they name the original, which is no input.
             elsewhere = in_place and not path.startswith(f"{self._out}/")
             return key not in present and (elsewhere or not storage.stat(path))
 
@@ -74,7 +75,10 @@ class Predecessors:
             generations[stream.name][stream] = survey(stream)
         for surveys in generations.values():
             inputs = {key: path for found in surveys.values() for key, path in found.inputs.items()}
-            lost = [path for key, path in inputs.items() if is_lost(key, path)]
+            paths = (
+                p if storage.is_url(p) else os.path.join(self._out, p) for p in inputs.values()
+            )
+            lost = [path for key, path in zip(inputs, paths, strict=True) if is_lost(key, path)]
             if in_place and 0 < len(lost) == len(inputs):
                 self.streams = [stream for stream in self.streams if stream not in surveys]
                 self.has_archive = True

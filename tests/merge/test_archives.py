@@ -88,3 +88,11 @@ def test_what_the_docs_say_can_be_deleted(run, tmp_path):
     shutil.rmtree(run / ".tbmux")
     tbmux.merge(run)
     assert "a/rank1" in streams.shown(run)
+
+
+def test_a_stream_does_not_say_where_its_run_is(run, tmp_path):
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalars("x", {"a": 1}, 1)
+        writer.add_embedding(torch.ones(2, 2))
+    published = [*run.rglob("*tfevents*"), run / "projector_config.pbtxt"]
+    assert [tmp_path.name.encode() in path.read_bytes() for path in published] == [False] * 3
