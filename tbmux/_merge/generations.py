@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
 from tbmux._format import events, names
-from tbmux._merge import publish, rewinds
+from tbmux._merge import archives, publish, rewinds
 from tbmux._merge.publish import Batch
 from tbmux._storage import Entry, local
 from tbmux._store import NEVER, File, RunReader, Survey, survey
@@ -35,19 +35,21 @@ class Predecessors:
     """What a running TensorBoard may have loaded from a run's directory."""
 
     def __init__(self, out: str) -> None:
-        """List the streams of a run and its sub-runs."""
+        """List the streams of a run and its sub-runs. Call it only under the lock."""
 
         def enter(directory: str) -> bool:
             own = os.path.basename(directory) in (names.RANKS, names.STATE)
             return not own and not os.path.islink(directory) and not publish.is_run(directory)
 
         self._out = out
+        archives.put_back(out)
         entries = list(local.walk(out, enter))
         self._latest = max((names.generation_of(entry.name) or 0 for entry in entries), default=0)
         self.exist = bool(self._latest) or any(names.is_stock_file(e.name) for e in entries)
         streams = (local.fresh_stat(e.path) for e in entries if names.generation_of(e.name))
         self.streams: list[Entry] = [stream for stream in streams if stream.size]
-        self.has_archive = False
+        self.archives: list[str] = []
+        """The streams that stay, relative to the run. `read` takes them out of `streams`."""
         self.scalars: dict[str, dict[str, int]] = defaultdict(dict)
         """For each directory and scalar tag, its lowest step. `read` fills this in."""
 
@@ -81,7 +83,7 @@ class Predecessors:
             lost = [path for key, path in zip(inputs, paths, strict=True) if is_lost(key, path)]
             if in_place and 0 < len(lost) == len(inputs):
                 self.streams = [stream for stream in self.streams if stream not in surveys]
-                self.has_archive = True
+                self.archives += map(self._relative, surveys)
             elif lost:
                 raise TbmuxError(
                     f"{self._out} has to be rebuilt, but {len(lost)} of the files that it was "
@@ -92,6 +94,7 @@ class Predecessors:
                 for stream, (scalars, _) in surveys.items():
                     lowest = self.scalars[os.path.dirname(self._relative(stream))]
                     lowest |= {tag: min(s, lowest.get(tag, NEVER)) for tag, s in scalars.items()}
+        archives.keep(self._out, self.archives)
 
     def hand_over(
         self, first_steps: dict[tuple[str, str], int], batch: Batch

@@ -88,7 +88,7 @@ class Pass:
                 changed.segments.series[valid & (changed.shown_rank != SOLO)], timing
             )
         embeddings = Embeddings(draft.projector, batch)
-        if old and old.has_archive:
+        if old and old.archives:
             embeddings.keep_archived("")
         composer = self._write_points(work, embeddings, old)
         embeddings.copy_foreign(reader.inventory, self._naming)

@@ -294,6 +294,16 @@ def writing(path: str, *, text: bool) -> Iterator[IO[Any]]:
         remove(draft)
 
 
+def duplicate(source: str, target: str) -> None:
+    """Give a file a second name, unless that is taken. Where there are no hard links, copy it."""
+    if stat(target) is None:
+        try:
+            os.link(source, target)
+        except OSError:
+            with open(source, "rb") as original, writing(target, text=False) as copy:
+                shutil.copyfileobj(original, copy)
+
+
 def empty(path: str) -> None:
     """Cut a file to no bytes."""
     os.truncate(path, 0)

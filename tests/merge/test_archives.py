@@ -1,5 +1,6 @@
 """Runs of which someone has kept only the merged stream."""
 
+import os
 import shutil
 
 import pytest
@@ -96,3 +97,18 @@ def test_a_stream_does_not_say_where_its_run_is(run, tmp_path):
         writer.add_embedding(torch.ones(2, 2))
     published = [*run.rglob("*tfevents*"), run / "projector_config.pbtxt"]
     assert [tmp_path.name.encode() in path.read_bytes() for path in published] == [False] * 3
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_after_a_resume_the_streams_can_be_deleted_too(archive, monkeypatch, has_hard_links):
+    if not has_hard_links:
+        monkeypatch.setattr(os, "link", lambda *_: os.close(-1))
+    RankFile(archive, 0, launch="three", started=5000.0).curve("x", [5, 6]).close()
+    tbmux.merge(archive)
+    shown = streams.shown(archive), streams.shown(archive / "sub")
+    assert ([step for step, _ in shown[0]["x"]], shown[1]["y"]) == ([*range(7)], [(1, 7)])
+    for path in list(archive.rglob("events.out.tfevents.tbmux.*")):
+        path.unlink()
+    shutil.rmtree(archive / ".tbmux")
+    assert tbmux.merge(archive)[0].warnings == ()
+    assert (streams.shown(archive), streams.shown(archive / "sub")) == shown
