@@ -5,7 +5,7 @@ docs/format.md describes what the added fields hold.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
@@ -73,10 +73,14 @@ def logged_tag(run: str, stored: str) -> str:
 
 def value_record(wall_time: float, step: int, *value: bytes) -> bytes:
     """Return the record for one serialised `Summary.Value`, which may come in pieces."""
-    size = sum(map(len, value))
-    inner = wire.opening(VALUE, size)
-    outer = wire.opening(SUMMARY, len(inner) + size)
-    return frames.frame(stamp(wall_time, step) + outer + inner, *value)
+    return values_record(wall_time, step, [value])
+
+
+def values_record(wall_time: float, step: int, values: Iterable[Sequence[bytes]]) -> bytes:
+    """Do the same for several."""
+    pieces = [p for value in values for p in (wire.opening(VALUE, sum(map(len, value))), *value)]
+    outer = wire.opening(SUMMARY, sum(map(len, pieces)))
+    return frames.frame(stamp(wall_time, step) + outer, *pieces)
 
 
 def string_value(tag: str, plugin: str, content: bytes) -> bytes:

@@ -192,11 +192,12 @@ class Composer:
             self._sink(sub_run, self._events(early, early.wall_time, early.step, ones).data)
         self._rewinds.cut_before(values.output[too_late].tolist())
 
-        # A rewind for a later value of its event would make a repeat drop the value before it.
-        follows_a_repeat = np.roll(~changes(values.output, values.step), 1)
-        first = np.flatnonzero(
-            changes(values.step, values.rank, values.wall_time) | follows_a_repeat
-        )
+        # Repeats share an event and the last one's time, or `EventAccumulator` would drop them.
+        is_last = np.roll(changes(values.output, values.step), -1)
+        if not is_last.all():
+            last = np.flatnonzero(is_last)[np.cumsum(is_last) - is_last]
+            values = values._replace(wall_time=values.wall_time[last])
+        first = np.flatnonzero(changes(values.step, values.rank, values.wall_time))
         counts = run_lengths(first, len(values.step))
         steps, times = values.step[first], values.wall_time[first]
         at = np.unique(np.searchsorted(first, rewinding, side="right") - 1)

@@ -23,9 +23,11 @@ from tbmux._merge.rewinds import Rewinds, Sink, rewind, standstill
 from tbmux._merge.state import EXTRA, REDUCED
 from tbmux._store import NEVER, Item, Points
 
+_MAX_EVENT_BYTES = 2**26
+
 
 class _Shown(NamedTuple):
-    """What becomes one value of the stream."""
+    """What becomes one event of the stream."""
 
     place: int
     """The index of its first item among the points of the step: 0 for the lowest rank's."""
@@ -67,6 +69,8 @@ class ItemWriter:
         self._keeps_repeats = work.selection.keeps_repeats()
         self.corrected: Counter[int] = Counter()
         """For each series, how many published items were written again because of another rank."""
+        self.has_split_repeats = False
+        """Whether one step's repeats are in several events, of which some tools keep the last."""
         self.rewritten_bytes = 0
         """The size of the items that were written again, or in the place of others."""
         self.blocks: list[tuple[int, int, int]] = []
@@ -117,9 +121,14 @@ class ItemWriter:
             outputs.first_step[output] = min(outputs.first_step[output], step)
             outputs.last_step[output] = step
             self._sink(sub_run, standstill(float(points.wall_time[-1]), step))
+            self.has_split_repeats |= start < points.size
+        items, size = [], 0
         for place in range(start, points.size):
-            item = self._selection.item(segment, positions[place])
-            self._write(sub_run, output, points, _Shown(place, [item], []))
+            items.append(self._selection.item(segment, positions[place]))
+            size += len(items[-1].payload)
+            if size > _MAX_EVENT_BYTES or place == points.size - 1:
+                self._write(sub_run, output, points, _Shown(place, items, []))
+                items, size = [], 0
         outputs.last_checksum[output] = names[-1]
 
     def _write(self, sub_run: str, output: int, points: Points, shown: _Shown) -> None:
@@ -135,10 +144,12 @@ class ItemWriter:
             return
         rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
         if summands:
-            value = kind.pooled_value(items[0], summands, tag, rename)
+            values = [kind.pooled_value(items[0], summands, tag, rename)]
+        elif kind.keeps_all:
+            values = [kind.shown_value(items, tag, rename)]
         else:
-            value = kind.shown_value(items, tag, rename)
-        record = events.value_record(wall_time, step, *value)
+            values = [kind.shown_value([item], tag, rename) for item in items]
+        record = events.values_record(wall_time, step, values)
 
         # A late rank often leaves the others' latest items as they were. Those need no rewriting.
         checksum = int.from_bytes(record[-4:], "little")

@@ -100,7 +100,7 @@ class Pass:
             self._state.generation.retired = old.hand_over(first_steps, batch)
         else:
             self._update_layouts(changed, before, outputs, timing)
-            draft.has_late_corrections |= any(
+            draft.has_late_corrections |= composer.items.has_split_repeats or any(
                 _is_scalar(reader.catalog.series[series]) or series in composer.items.corrected
                 for series in series_with_late_points(changes, before).tolist()
             )

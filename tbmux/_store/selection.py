@@ -37,14 +37,14 @@ class Selection:
         """Likewise."""
         self._index, self._spans = index, spans
         keys = pair(segments.source, segments.series)[segments.has_preemptions].tolist()
-        self._preemptions = {key: preemptions[key] for key in keys}
+        self.preemptions = {key: preemptions[key] for key in keys}
 
     def __len__(self) -> int:
         return len(self.segments)
 
     def take(self, which: Array) -> "Selection":
         """Return the segments that an index or a mask picks."""
-        return Selection(self._index, self.segments.take(which), self._preemptions, self._spans)
+        return Selection(self._index, self.segments.take(which), self.preemptions, self._spans)
 
     def where(self, test: Callable[[Series], bool]) -> Array:
         """Mark the segments whose series passes a test."""
@@ -89,8 +89,8 @@ class Selection:
             np.minimum(last_step, was.last_step)[has_moved],
             np.minimum(replaced_from, was.replaced_from)[replaced_from != was.replaced_from],
         ]
-        for key, (*_, overwritten) in self._preemptions.items():
-            before = older._preemptions.get(key, Preemptions()).overwritten
+        for key, (*_, overwritten) in self.preemptions.items():
+            before = older.preemptions.get(key, Preemptions()).overwritten
             if before is not overwritten:
                 candidates.append(np.setxor1d(before, overwritten))
         return int(np.concatenate(candidates).min(initial=NEVER))
@@ -108,7 +108,7 @@ class Selection:
         A batch is sorted by step, series and rank, and has all points of each of its steps and
         series. Where processes share a rank, one point counts at each step. `size` asks
         for batches of about that many points, if the usual ones are smaller. That saves reads.
-        With `repeats`, a job of one process has all that it logged at a step, and not just the last.
+        With `repeats`, a job of one process has all that it logged at a step, not just the last.
         """
         if request := self._request(from_step, to_step, repeats=repeats):
             yield from streaming.in_batches(request, self._index.decoder(), size)
@@ -180,8 +180,10 @@ class Selection:
         if (wanted == NEVER).all():
             return None
         keeps_all = self.where(lambda logged: logged.kind.keeps_all)
+        kept = keeps_all, self.keeps_repeats() if repeats else np.zeros(len(self), bool)
         # The usual case is that only new points are wanted, and where they begin is known.
-        only_new = (wanted - keeps_all >= segments.new_from) & (segments.new_position != NEVER)
+        only_new = wanted - np.logical_or(*kept) >= segments.new_from
+        only_new &= segments.new_position != NEVER
         start = np.where(only_new, segments.new_position, segments.first_position)
         known_from = np.where(only_new, segments.changed_from, segments.min_step)
         rest = np.flatnonzero((wanted != NEVER) & (wanted > known_from))
@@ -191,7 +193,6 @@ class Selection:
             )
             start[rest] = np.maximum(start[rest], found)
         shown_as = pair(segments.series, self.shown_rank)
-        kept = keeps_all, self.keeps_repeats() if repeats else np.zeros(len(self), bool)
         return streaming.Request(
-            segments, self.sources, self._preemptions, wanted, max_step, start, shown_as, *kept
+            segments, self.sources, self.preemptions, wanted, max_step, start, shown_as, *kept
         )

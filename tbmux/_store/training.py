@@ -119,7 +119,7 @@ class _Past:
             return np.full(len(launch), ALWAYS)
         progress = (starts[trains] / highest[trains].clip(min=1)).min()
         steps = np.ceil(progress * (1 - 1e-12) * highest).clip(-MAX_STEP, MAX_STEP)
-        return np.minimum(steps.astype(np.int64), beyond)
+        return np.where(steps < beyond, steps.astype(np.int64), beyond)
 
 
 def _first_successive_step(launch: Segments, stride: Array) -> Array:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch.utils.tensorboard
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tbmux
@@ -84,12 +85,16 @@ def test_however_the_passes_fall(run, seed):
 
 
 def test_images_without_a_step_are_not_written_again_and_again(run):
-    file = RankFile(run, 0, world_size=1)
+    file, merger = RankFile(run, 0, world_size=1), Merger(str(run))
     for epoch in range(20):
         file.curve("loss", [epoch + 1]).media("image", "sample", 0, b"PNG %d." % epoch).write()
-        tbmux.merge(run)
-    assert len(kept(run, "sample")) == 20
+        merger.merge(live=True)
     assert streams.stream(run).read_bytes().count(b"PNG") == 21
+    loader = plugin_event_accumulator.EventAccumulator(str(run), {"tensors": 0}).Reload()
+    assert len(loader.Tensors("sample")) == 20  # which is TensorBoard's Python loader
+    file.close()
+    merger.merge()
+    assert len(kept(run, "sample")) == 20
 
 
 def test_what_adds_up_or_is_replaced_is_no_repeat(run):
