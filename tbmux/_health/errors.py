@@ -6,6 +6,7 @@ import traceback
 from tbmux._format.health import Error
 from tbmux._health import stacks
 from tbmux._health.stacks import Frame
+from tbmux._process import masking
 
 _MAX_MESSAGE, _MAX_TRACEBACK = 2**11, 2**14
 
@@ -31,6 +32,7 @@ def describe(error: BaseException) -> Error:
             stack += inner
             message = message.rpartition(f"{name}: ")[2]
         line = stack[stacks.innermost_own(stack)].line if stack else ""
+        message, text = map(masking.masker(), (message, text))  # before either is cut short
     except Exception:  # noqa: BLE001 - as from an exception's own __str__, or for lack of memory
         return {"type": name, "message": "", "traceback": "", "line": ""}
     return {

@@ -48,7 +48,7 @@ def _witness_for(request: SystemExit) -> _Witness | None:
     return _Witness(error)
 
 
-class _Exit(wrapt.CallableObjectProxy):  # type: ignore[misc]
+class _Exit(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
     """Passes for the builtin. A function in its place would bind as a method, for one thing."""
 
     def __call__(self, *arguments: Any) -> NoReturn:  # type: ignore[misc]
@@ -80,5 +80,5 @@ def watch() -> None:
     previous = sys.exit
     wrapper = sys.exit = _Exit(previous)
     # Pickle finds a builtin by its name, and would now refuse one that was imported earlier.
-    usual = copyreg.dispatch_table.get(type(len), type(len).__reduce__)
+    usual = copyreg.dispatch_table.get(type(len), lambda function: function.__reduce__())
     copyreg.pickle(type(len), lambda f: wrapper.__reduce_ex__(0) if f is previous else usual(f))

@@ -6,6 +6,7 @@ from typing import Any
 from tbmux._format.notes import Line
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
+from tbmux._process import masking
 from tbmux._record.entries import Barrier, Entry, Lines, Record
 from tbmux._record.losses import Losses
 
@@ -101,4 +102,6 @@ class Inbox:
         return Record(data, len(scalars) // FIELDS, logged=logged)
 
     def _line_record(self, lines: list[Any]) -> Record:
-        return Record(self._line_encoder.encode(lines), len(lines))
+        masked = masking.masker()
+        safe = [Line(when, level, source, masked(text)) for when, level, source, text in lines]
+        return Record(self._line_encoder.encode(safe), len(lines))

@@ -1,0 +1,113 @@
+"""What tbmux records unasked has no secrets in it."""
+
+import pytest
+
+from tbmux._process import masking
+from tests.support import streams
+from tests.support.processes import cli, python
+
+SECRET = "hf_Zq81xVb27KdLm09Pw4Ty"
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    monkeypatch.setattr(masking, "_known", set())
+
+
+@pytest.mark.parametrize("secret", [SECRET, "Hunter2"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cannot reach postgres://anna:{}@db.example:5432/runs",
+        "redis://:{}@cache",
+        "403 for url: https://hub.example/model?token={}&revision=main",
+        "https://bucket.example/a.tar?X-Amz-Expires=60&X-Amz-Signature={}",
+        "https://bucket.example/a.tar?X-Amz-Credential={}&X-Amz-Expires=60",
+        "https://blob.example/a?sv=2024&sig={}",
+        "GET /v1/models?api_key={} HTTP/1.1",
+        "Authorization: {}",
+        "authorization: Basic {}",
+        "headers={{'Authorization': 'Bearer {}', 'Accept': '*/*'}}",
+        "curl -H 'X-Api-Key: {}' hub.example",
+        "sent Bearer {}",
+        "train.py --api-key {} --lr 0.1",
+        "train.py --wandb_api_key={} --lr 0.1",
+        "train.py --token {}",
+        "train.py --hub-token '{}'",
+        "Command '['login', '--password', '{}']' returned non-zero exit status 1.",
+        "Namespace(lr=0.1, api_key='{}', steps=9)",
+        '{{"client_secret": "{}", "steps": 9}}',
+        "export AWS_SECRET_ACCESS_KEY={}",
+        "password: {}",
+    ],
+)
+def test_a_secret_is_known_by_its_place(text, secret):
+    assert masking.masker()(text.format(secret)) == text.format("***")
+
+
+@pytest.mark.parametrize(
+    "text", ["https://{}@git.example/a.git", '    login(token="{}")', "--neptune-project-key {}"]
+)
+def test_elsewhere_it_has_to_look_like_one(text):
+    assert masking.masker()(text.format(SECRET)) == text.format("***")
+    assert masking.masker()(text.format("anna")) == text.format("anna")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train.py --max-tokens 512 --tokenizer gpt2 --max_new_tokens=64",
+        "TOKENIZERS_PARALLELISM=false",
+        "train.py --use-auth-token --lr 0.1 --sort-key loss --pad-token <pad>",
+        "Namespace(eos_token='</s>', pad_token_id=0, api_key=None, hub_token=None, key='loss')",
+        "KeyError: 'model.layers.0.self_attn.k_proj.weight'",
+        "Missing key: model.layers.0.self_attn.k_proj.weight",
+        "step 9: 51234 tokens/s, token: hello, tokens=1234567890123456789",
+        "https://hub.example:8080/anna/model@main?revision=main&max_tokens=5",
+        "ssh://git@git.example/a.git",
+        "the bearer of bad news",
+        "4 passed, the secret sauce",
+    ],
+)
+def test_what_is_no_secret_stays(text, monkeypatch):
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    monkeypatch.setenv("MAX_TOKENS", "512")
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    monkeypatch.setenv("HF_TOKEN_PATH", "anna/model")
+    monkeypatch.setenv("KEYBOARD", "hello")
+    assert masking.masker()(text) == text
+
+
+@pytest.mark.parametrize(
+    "name", ["HF_TOKEN", "WANDB_API_KEY", "PGPASSWORD", "SECRET_KEY_BASE", "db_password", "TOKEN"]
+)
+def test_a_variables_value_is_masked_anywhere_even_once_it_is_unset(monkeypatch, name):
+    monkeypatch.setenv(name, "test\nopen sesame")
+    masking.masker()
+    monkeypatch.delenv(name)
+    assert masking.masker()("latest test: 'open sesame's") == "latest ***: '***'s"
+
+
+@pytest.mark.slow
+def test_none_reaches_the_run_but_the_terminal_and_add_text_are_as_they_were(run):
+    source = """
+        import os, sys, tbmux
+
+        tbmux.capture_console(sys.argv[1], native=True)
+        writer = tbmux.SummaryWriter(sys.argv[1])
+        writer.add_text("note", "--api-key mine")
+        os.environ["HF_TOKEN"] = secret = sys.argv[2]
+        print("in", secret[:9], end="", flush=True)
+        print(secret[9:], "two writes")
+        os.system("echo from a child $HF_TOKEN")
+        tbmux.get_logger(sys.argv[1]).info("logged %s", secret)
+        raise OSError("." * 2030 + f" {secret} is refused")
+    """
+    result = python(source, run, SECRET, status=1)
+    assert (result.stdout.count(SECRET), result.stderr.count(SECRET)) == (3, 1)
+    assert [path for path, data in streams.snapshot(run).items() if b"Zq81x" in data] == []
+    assert streams.shown(run)["note/text_summary"] == [(0, b"--api-key mine")]
+    lines = cli("logs", run).stdout
+    for text in ("in *** two writes", "from a child ***", "logged ***", " *** is refused"):
+        assert text in lines
+    assert " *** is refused" in cli("status", run, "--json").stdout
