@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils.tensorboard import FileWriter
 
 from tbmux._write.outlet import Outlet, Step, WallTime
@@ -47,3 +48,9 @@ class RankFileWriter(FileWriter):
     def add_event(self, event: Any, step: Step = None, walltime: WallTime = None) -> None:
         """Add an Event message."""
         self._outlet.add_event(event, step, walltime)
+
+    def add_summary(
+        self, summary: Any, global_step: Step = None, walltime: WallTime = None
+    ) -> None:
+        """Add a Summary message. A wrapper of torch's method gets it from the outlet."""
+        self.add_event(Event(summary=summary), global_step, walltime)

@@ -140,6 +140,7 @@ class Nowhere(Outlet):
 
     def __init__(self) -> None:
         self.recorder, self.trackers = None, Trackers("", FileOptions(0, 0, ""))
+        self.trackers.mute()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Nowhere, ()

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import time as now
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -23,10 +23,30 @@ from tbmux._kinds.scalars import Key
 from tbmux._write import arguments, dtensors, fingerprints, hparams
 from tbmux._write.file_writer import RankFileWriter
 from tbmux._write.outlet import Nowhere, Outlet, Step, WallTime
-from tbmux._write.trackers import FileOptions, Trackers
+from tbmux._write.trackers import FileOptions, Trackers, is_wrapped
 
 _ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
 UNWEIGHTED = 1.0
+_OWN_KEYWORDS = {"reduce", "weight", "accumulate"}
+
+Method = TypeVar("Method", bound=Callable[..., None])
+
+
+def _seen_by_trackers(method: Method) -> Method:
+    """Mark a method that does not call torch's, which a tracker may have wrapped."""
+
+    @functools.wraps(method)
+    def call(self: "SummaryWriter", *args: Any, **kwargs: Any) -> None:
+        if is_wrapped(TorchWriter, method.__name__):
+            trackers = outlet_of(self).trackers
+            with trackers.before_wrapper(method.__name__):
+                method(self, *args, **kwargs)
+            known = {name: value for name, value in kwargs.items() if name not in _OWN_KEYWORDS}
+            trackers.call_wrapper(method.__name__, args, known)
+        else:
+            method(self, *args, **kwargs)
+
+    return cast("Method", call)
 
 
 class SummaryWriter(TorchWriter):
@@ -123,7 +143,7 @@ class SummaryWriter(TorchWriter):
         scalar_value: Any,
         global_step: Step = None,
         walltime: WallTime = None,
-        new_style: bool = False,  # noqa: ARG002 - TensorBoard shows both styles alike
+        new_style: bool = False,  # TensorBoard shows both styles alike
         double_precision: bool = False,
         *,
         reduce: Literal["mean", "sum", "min", "max"] = "mean",
@@ -153,7 +173,8 @@ class SummaryWriter(TorchWriter):
             and not (double_precision or accumulate)
             and global_step.bit_length() < 62
             and (recorder := self._outlet.recorder) is not None
-            and FileWriter.add_event is self._outlet.trackers.unhooked
+            and FileWriter.add_event is (trackers := self._outlet.trackers).unhooked
+            and TorchWriter.add_scalar is trackers.unwrapped
         ):
             recorder.add_scalar(tag, scalar_value, global_step, now())
             return
@@ -164,7 +185,18 @@ class SummaryWriter(TorchWriter):
         except Exception:
             with self._call("add_scalar", tag):
                 raise
+        if is_wrapped(TorchWriter, "add_scalar"):
+            given = {
+                "walltime": walltime,
+                "new_style": new_style,
+                "double_precision": double_precision,
+            }
+            known = {name: value for name, value in given.items() if value}
+            self._outlet.trackers.call_wrapper(
+                "add_scalar", (tag, scalar_value, global_step), known
+            )
 
+    @_seen_by_trackers
     def add_scalars(
         self,
         main_tag: str,
@@ -220,6 +252,7 @@ class SummaryWriter(TorchWriter):
             found = fingerprints.fingerprint(arguments.text(tag), source, expect)
             self._outlet.add_fingerprint(found, global_step)
 
+    @_seen_by_trackers
     def add_hparams(
         self,
         hparam_dict: Mapping[str, Any],
@@ -245,6 +278,7 @@ class SummaryWriter(TorchWriter):
                 key = Key(arguments.text(tag), run)
                 self._outlet.add_scalar(key, arguments.scalar(value), step, None)
 
+    @_seen_by_trackers
     def add_audio(
         self,
         tag: str,
@@ -258,6 +292,7 @@ class SummaryWriter(TorchWriter):
             clip = audio.clip(arguments.array(snd_tensor), sample_rate, self._audio_format)
             self._outlet.add_media(tag, clip, global_step, walltime)
 
+    @_seen_by_trackers
     def add_image(
         self,
         tag: str,
@@ -271,6 +306,7 @@ class SummaryWriter(TorchWriter):
             image = images.image(self._pixels(img_tensor), dataformats)
             self._outlet.add_media(tag, image, global_step, walltime)
 
+    @_seen_by_trackers
     def add_images(
         self,
         tag: str,
@@ -280,8 +316,11 @@ class SummaryWriter(TorchWriter):
         dataformats: str = "NCHW",
     ) -> None:
         """Log a batch of images as one grid."""
-        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+        with self._call("add_images", tag):
+            grid = images.image(self._pixels(img_tensor), dataformats)
+            self._outlet.add_media(tag, grid, global_step, walltime)
 
+    @_seen_by_trackers
     def add_image_with_boxes(
         self,
         tag: str,
@@ -316,6 +355,7 @@ class SummaryWriter(TorchWriter):
                 raise NoDataError("the list is empty")
             super().add_figure(tag, figure, global_step, close, walltime)
 
+    @_seen_by_trackers
     def add_video(
         self,
         tag: str,
@@ -330,6 +370,7 @@ class SummaryWriter(TorchWriter):
                 tag, videos.video(arguments.array(vid_tensor), fps), global_step, walltime
             )
 
+    @_seen_by_trackers
     def add_histogram(
         self,
         tag: str,
@@ -351,6 +392,7 @@ class SummaryWriter(TorchWriter):
             histogram = histograms.histogram(copy, bins, max_bins)
             self._outlet.add_media(tag, histogram, global_step, walltime)
 
+    @_seen_by_trackers
     def add_histogram_raw(
         self,
         tag: str,
@@ -371,6 +413,7 @@ class SummaryWriter(TorchWriter):
             # Deferred although it is quick, to stay in order with add_histogram on the same tag.
             self._outlet.add_media(tag, histograms.counted(totals, *buckets), global_step, walltime)
 
+    @_seen_by_trackers
     def add_embedding(
         self,
         mat: Any,
@@ -449,6 +492,7 @@ class SummaryWriter(TorchWriter):
             rest = [num_thresholds, weights, walltime]
             super().add_pr_curve_raw(arguments.text(tag), *rows, *rest)
 
+    @_seen_by_trackers
     def add_mesh(
         self,
         tag: str,
