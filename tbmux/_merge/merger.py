@@ -13,7 +13,7 @@ from typing import Any
 
 from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
-from tbmux._merge import embeddings, publish, rebuilds
+from tbmux._merge import embeddings, large_jobs, publish, rebuilds
 from tbmux._merge.deciding import Timing
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.memory import Memory
@@ -25,6 +25,7 @@ from tbmux._merge.warnings import warnings_about
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._store import Options, is_routine
+from tbmux._warnings import warn
 
 _LOCK_POLL_SECONDS = 0.02
 
@@ -44,20 +45,23 @@ class Merger:
         automatic: bool = False,
         paced: bool = True,
         progress: Progress | None = None,
+        announce: Callable[[str], None] = warn,
     ) -> None:
         """`changes` to the saved options, and `rebuild`, apply to the first pass that succeeds.
 
         An `automatic` merge runs beside the job. It never looks at all the finished files. One
-        that is not `paced` waits for no rank, even in a live pass.
+        that is not `paced` waits for no rank, even in a live pass. `announce` gets what is said
+        only once in the life of a run.
         """
         self.out = out
         self._changes, self._rebuild, self._automatic = changes or {}, rebuild, automatic
-        self._paced = paced
+        self._paced, self._announce = paced, announce
         self._progress: Progress = progress or (lambda *_: None)
         self._lock, self._memory = Lock(f"{out}/{names.MERGE_LOCK}"), Memory(out)
         self._schedule = rebuilds.Schedule()
         self._refusals: list[str] = []
         self._obstacle: str | None = None
+        self._notice: str | None = None  # for when the options are saved
 
     def merge(self, *, live: bool = False) -> bool:
         """Publish what is new, and tell whether there was anything to do.
@@ -156,6 +160,10 @@ class Merger:
         return busy
 
     def _publish(self, *, live: bool) -> bool:
+        if "ranks" not in self._changes and large_jobs.needs_a_limit(self._memory):
+            self._changes = {**self._changes, "ranks": large_jobs.OWN_CURVES}
+            self._memory.options = dataclasses.replace(self._memory.options, **self._changes)
+            self._notice = large_jobs.notice(self.out)
         # An automatic merge makes a pass that is not live only once no writer is open.
         running = (live or not self._automatic) and self._memory.reader.is_running()
         timing = Timing(self._memory.pacer if live and self._paced else None, running)
@@ -244,6 +252,9 @@ class Merger:
     def _save_options(self) -> None:
         if self._changes and Options.load(self.out) != self._memory.options:
             self._memory.options.save(self.out)
+            if self._notice:
+                self._announce(self._notice)
+                self._notice = None
 
     def _commit(self, state: StreamState, staged: Staged) -> None:
         """Save the state, and then install what is staged."""
