@@ -4,12 +4,11 @@ import contextlib
 import ctypes
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Callable
 
 from tbmux._capture import relay
-from tbmux._process import threads
+from tbmux._process import detached, threads
 from tbmux._record import limits
 from tbmux._warnings import Warnings
 
@@ -35,13 +34,11 @@ class Redirection:
         try:
             with relays_end:
                 arguments = [relay.__file__, str(relays_end.fileno()), str(BACKLOG_BYTES)]
-                self._relay = subprocess.Popen(
+                detached.start(
                     [sys.executable, "-I", "-S", *arguments],
                     stdin=relay_input,
-                    stdout=descriptor,
-                    stderr=subprocess.DEVNULL,
+                    output=descriptor,
                     pass_fds=[relays_end.fileno()],
-                    start_new_session=True,  # torchrun signals a worker's whole process group
                 )
             self._socket.settimeout(_START_SECONDS)
             if not self._socket.recv(1):
@@ -69,7 +66,6 @@ class Redirection:
                     )
                 before = data[-len(relay.LOSS) :]
         self._drained.ring()
-        self._relay.wait()
 
     def undo(self) -> None:
         """Restore the descriptor, and save what is on its way, for as long as that moves."""

@@ -1,8 +1,8 @@
 """Keep an archive safe once its job has resumed.
 
 The run then has rank files again, so its streams look as if they could be deleted and merged anew.
-But the archive is all there is of the first launches. So it gets a second name among the rank files,
-from which a merge puts it back.
+But the archive is all there is of the first launches. So it gets a second name among the rank
+files, from which a merge puts it back.
 """
 
 import os

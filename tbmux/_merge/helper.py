@@ -1,11 +1,17 @@
-"""The automatic merge: `python -m tbmux._merge.helper RUN KEY` follows a run while it is written.
+"""The automatic merge: a process that follows the runs of one writing process, a thread for each.
 
-A writer takes the helper lock and then starts this process with the lock's key.
+Its standard input is a datagram socket to that process, whose side is `_record/helper.py`. The
+process takes a run's helper lock, and sends the run and the lock's key. It gets back what its user
+has to hear, and when each run is done. The helper ends with its last run.
 """
 
 import contextlib
+import json
+import logging
 import os
-import sys
+import socket
+import threading
+import traceback
 
 from tbmux._errors import TbmuxError
 from tbmux._format import events, names
@@ -14,11 +20,23 @@ from tbmux._merge.merger import Merger
 from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
 from tbmux._storage.presence import Watcher
-from tbmux._warnings import warn
+from tbmux._warnings import Warnings, log, warn
+
+_FIRST_RUN_SECONDS, _POLL_SECONDS = 60.0, 0.05
+_MAX_MESSAGE = 2**16
 
 
-def main(run: str, key: str) -> None:
-    """Follow the run until no writer is left, and then make a last pass."""
+class _RunLog(logging.Handler):
+    """Appends each warning to the log of the run after which the calling thread is named."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):
+            text = events.utf8(f"{record.getMessage()}\n")
+            local.append(f"{record.threadName}/{names.HELPER_LOG}", text)
+
+
+def _follow(run: str, key: str, job: socket.socket) -> None:
+    """Follow a run until no writer is left, and then make a last pass."""
     lock, writers = Lock(f"{run}/{names.HELPER_LOCK}", key), Watcher(run, patient=True)
 
     def job_is_over() -> bool:
@@ -27,22 +45,49 @@ def main(run: str, key: str) -> None:
         except OSError:
             return False
 
-    def tell_the_job(text: str) -> None:
-        with contextlib.suppress(OSError):
-            local.create(alert, events.utf8(text))
+    def send(what: str, text: str = "") -> None:
+        with contextlib.suppress(OSError):  # the job may have ended
+            job.send(json.dumps([what, run, text]).encode())
 
-    merger, alert = Merger(run, automatic=True), f"{run}/{names.HELPER_ALERT}"
+    def announce(text: str) -> None:
+        warn(text)
+        send("say", text)
+
+    alerts = Warnings(lambda text: send("say", f"the automatic merge says: {text}"))
+    merger, outcome = Merger(run, automatic=True, announce=announce), "done"
     with lock.held():
-        os.nice(5)
-        Follower(lambda: [merger], tell_the_job).run(job_is_over)
         try:
+            Follower(lambda: [merger], lambda text: alerts.once(text, topic="any")).run(job_is_over)
             if lock.is_mine():  # otherwise the run has been deleted, or has another helper
                 merger.merge()
                 receipt.leave(run, writers.seen, merger.warnings())
         except (OSError, TbmuxError) as error:
             warn(str(error))
+        except Exception:  # noqa: BLE001 - the other runs go on
+            warn(traceback.format_exc())
+            outcome = "failed"
+        send(outcome)
+
+
+def main() -> None:
+    """Follow each run that is sent, until none is left."""
+    os.nice(5)
+    log.addHandler(_RunLog())
+    job, followers = socket.socket(fileno=0), list[threading.Thread]()
+    with open(os.devnull, "wb") as nowhere:  # an open log would keep NFS from deleting its run
+        for descriptor in (1, 2):
+            os.dup2(nowhere.fileno(), descriptor)
+    while True:
+        job.settimeout(_POLL_SECONDS if followers else _FIRST_RUN_SECONDS)
+        try:
+            run, key = json.loads(job.recv(_MAX_MESSAGE))
+        except OSError:
+            if not (followers := [thread for thread in followers if thread.is_alive()]):
+                return
+        else:
+            followers.append(threading.Thread(target=_follow, name=run, args=(run, key, job)))
+            followers[-1].start()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
-    os._exit(0)  # the job's last `close()` is waiting, and freeing an old run's state takes a while
+    main()

@@ -1,1 +1,1 @@
-"""Threads, forks and switches, made safe inside a program that knows nothing of them."""
+"""Threads, forks, programs and the environment, handled safely inside a user's process."""

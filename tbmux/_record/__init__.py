@@ -40,7 +40,7 @@ call. Python raises it in the main thread, which owns none of our state.
 
 Lock order
 ----------
-No lock is ever waited for in order to hold it: a `Bell` is a lock that is slept on, and a
+No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept on, and a
 `Worker`'s is only tried. What is left is who may wait for whom:
 
 | Who | Waits for | For at most |
@@ -53,10 +53,11 @@ No lock is ever waited for in order to hold it: a `Bell` is a lock that is slept
 | a caller | a thread to start; at the exit, to end | 1 s; 2 s |
 | the store thread | the store of a process group that is new | 10 s |
 | a caller that forks | our threads to leave other libraries | 15 s; 60 s for an encoder |
+| a keep thread | another run's, which is starting the helper | 5 s |
 | our threads | a fork that is no longer waiting for them | 5 s |
 | our threads | a logging handler, to warn | 1 s |
 
-The store, encode and keep threads never wait for each other. Storage can hang them, but not the
+A run's store, encode and keep threads never wait for each other. Storage can hang them, but not the
 program: they are daemons. A lock in a library that we do not know can still close a cycle, which
 only the deadline ends: a signal handler interrupts its holder and flushes, and an encoder needs it.
 

@@ -4,15 +4,14 @@ import contextlib
 import os
 import random
 import shlex
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 
 from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._job import family
-from tbmux._process import forks, switches, threads
+from tbmux._process import switches, threads
+from tbmux._record.helper import HELPER
 from tbmux._record.own_merge import OwnMerge
 from tbmux._storage import local, receipt
 from tbmux._storage.lock import Lock
@@ -45,7 +44,7 @@ class AutoMerge:
         self._own = OwnMerge(run)
         self._marker: Marker | None = None
         self._helper_lock = Lock(f"{run}/{names.HELPER_LOCK}")
-        self._helper: subprocess.Popen[bytes] | None = None
+        self._is_served = False  # by this process's helper
         self._next_check = self._next_touch = 0.0
         self._failures = 0  # in a row
         self._warn = Warnings(threads.warn).once
@@ -60,32 +59,21 @@ class AutoMerge:
             with contextlib.suppress(OSError):  # the check below, or the store thread, reports it
                 self._marker.refresh()
                 self._next_touch = now + _CHECK_SECONDS
-        running = self.reap()
+        running = self.is_served()
         if now >= self._next_check and self._has_rank_files():
             # In a large job the ranks take turns to look.
             turns = _dice.uniform(1, max(1, world_size / _RANKS_PER_CHECK))
             self._next_check = now + _CHECK_SECONDS * turns
             self._failures = 0 if running else self._failures
             self._ensure_helper()
-            if running:
-                self._pass_on_alert()
 
-    def _pass_on_alert(self) -> None:
-        """Nobody reads the helper's log, so the process that started it says what cannot wait."""
-        with contextlib.suppress(OSError):
-            if text := local.read_all(f"{self._run}/{names.HELPER_ALERT}"):
-                self._warn(
-                    f"the automatic merge says: {text.decode(errors='replace')}", topic="alert"
-                )
-
-    def reap(self) -> bool:
-        """Collect a helper that this process started, and tell whether it is still running."""
-        status = self._helper.poll() if self._helper else None
-        if status is not None:
-            self._helper = None
-            if status > 0:  # one that was killed is simply started again
-                self._fail(f"its process failed; see {self._run}/{names.HELPER_LOG}")
-        return self._helper is not None
+    def is_served(self) -> bool:
+        """Tell whether this process's helper is still at work on the run."""
+        progress = HELPER.progress(self._run) if self._is_served else "done"
+        if progress == "failed":
+            self._fail(f"its process failed; see {self._run}/{names.HELPER_LOG}")
+        self._is_served = progress == "busy"
+        return self._is_served
 
     def moved_to(self, run: str) -> "AutoMerge":
         """Return the merge of the directory that this run, with its marker, was renamed to."""
@@ -162,42 +150,17 @@ class AutoMerge:
     def _ensure_helper(self) -> None:
         lock = self._helper_lock
         try:
-            if self.reap() or lock.is_taken():
+            if self.is_served() or lock.is_taken():
                 return
-            if getattr(sys, "frozen", False) or not sys.executable:
-                raise FileNotFoundError("there is no Python interpreter to start")
             local.make_inside(self._run, names.SCRATCH)
             if lock.try_acquire():
-                local.remove(f"{self._run}/{names.HELPER_ALERT}")
-                self._helper = self._start_helper()
+                HELPER.serve(self._run, lock)
+                self._is_served = True
                 self._helper_lock = Lock(lock.path)  # the key is the helper's now
-                lock.hand_to(self._helper.pid)
         except OSError as error:
             lock.release()
             if error.errno not in local.NO_ROOM:  # the store thread reports a full disk
                 self._fail(error)
-
-    def _start_helper(self) -> subprocess.Popen[bytes]:
-        """Start the helper in a session of its own, with none of the job's pipes or GPUs."""
-        environment = {
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "CUDA_VISIBLE_DEVICES": "",
-            "TBMUX_RUN_DIR": "",
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        # Popen waits for a pipe to close, which a forked child would keep open.
-        with open(f"{self._run}/{names.HELPER_LOG}", "ab") as log, forks.held_off():
-            local.share(log.name)
-            return subprocess.Popen(
-                [sys.executable, "-m", "tbmux._merge.helper", self._run, self._helper_lock.key],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                env=environment,
-                start_new_session=True,
-            )
 
     def _merge_if_last(self, marker: str, deadline: float, *, failed: bool) -> None:
         writers = Watcher(self._run)
@@ -214,7 +177,7 @@ class AutoMerge:
             self._warn(problem)
         patience = min(deadline, time.monotonic() + _HELPER_EXIT_SECONDS)
         self._wait_for_helper(
-            writers, patience, lambda: self.reap() or self._helper_lock.is_taken()
+            writers, patience, lambda: self.is_served() or self._helper_lock.is_taken()
         )
 
     @staticmethod

@@ -140,7 +140,7 @@ class Run:
         for finish in finishes:
             finish.done.ring()
         self._sync(active)
-        helpers = [merge.reap() for merge in (self._merge, *self._moved.values())]
+        helpers = [merge.is_served() for merge in (self._merge, *self._moved.values())]
         busy = active or self._hand_over_at is not None or self._moved_due or any(helpers)
         return _TURN_SECONDS if busy else None
 

@@ -81,7 +81,7 @@ def test_one_helper_serves_any_ranks_and_the_last_close_ends_it(run):
         proc = Path(f"/proc/{pid_of(helper)}")
         assert "libtorch" not in (proc / "maps").read_text()
         assert not [fd for fd in "012" if "pipe" in os.readlink(proc / "fd" / fd)]
-        assert os.getsid(pid_of(helper)) == pid_of(helper)
+        assert os.getsid(pid_of(helper)) not in (one.pid, two.pid)
 
         proceed(one)
         assert helper_of(run) == helper

@@ -5,8 +5,9 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import tbmux
+from tbmux._storage import processes
 from tests.support import streams
-from tests.support.processes import python
+from tests.support.processes import eventually, python
 
 
 @pytest.mark.slow
@@ -62,3 +63,38 @@ def test_a_tensor_subclass_logs_what_a_plain_tensor_does(tmp_path, caplog, wrap,
     assert streams.shown(tmp_path / "subclass") == streams.shown(tmp_path / "plain")
     assert streams.shown(tmp_path / "subclass")["scalar"] == [(3, 0.5)]
     assert caplog.messages == []
+
+
+@pytest.mark.slow
+def test_twelve_writers_have_one_helper_which_is_no_child():
+    source = """
+        import os, pathlib, time, psutil, tbmux
+
+        tbmux.capture_console("runs/0", native=True)
+        writers = [tbmux.SummaryWriter(f"runs/{number}") for number in range(12)]
+        for writer in writers:
+            writer.add_scalar("x", 1.0, 1)
+        while len([*pathlib.Path("runs").glob("*/*tfevents*")]) < 12:
+            time.sleep(0.1)
+        locks = [path.read_text() for path in pathlib.Path("runs").rglob("helper.lock")]
+        [helper] = {psutil.Process(int(lock.split("-")[1])) for lock in locks}
+        assert (len(locks), psutil.Process().children(recursive=True)) == (12, [])
+
+        if not (child := os.fork()):
+            os._exit(0)
+        assert os.wait()[0] == child
+        try:
+            os.wait()
+        except ChildProcessError:
+            pass
+
+        for number, writer in enumerate(writers):
+            assert helper.is_running()
+            writer.add_scalar("x", 2.0, 2)
+            writer.close()
+        print(helper.pid)
+    """
+    result = python(source)
+    assert result.stderr == ""
+    assert [streams.steps(f"runs/{number}", "x") for number in range(12)] == [[1, 2]] * 12
+    eventually(lambda: not processes.is_alive(processes.token(int(result.stdout))))
