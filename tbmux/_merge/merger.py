@@ -69,7 +69,7 @@ class Merger:
         A `live` pass expects another soon, so it waits for lagging ranks and for damage to heal.
         """
         try:
-            if self._changes or self._rebuild or publish.has_staged_files(self.out):
+            if self._changes or self._rebuild or publish.staged_files(self.out):
                 self._memory.distrust()
             elif not self._catch_up(live=live, locked=False):
                 return False
@@ -143,13 +143,21 @@ class Merger:
 
     def _acquire(self) -> None:
         local.make_directories(self.out)
-        local.make_inside(self.out, names.STAGING)
-        while not self._lock.try_acquire():
+        while not self._try_to_acquire():
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)
 
+    def _try_to_acquire(self) -> bool:
+        try:
+            local.make_inside(self.out, names.SCRATCH)
+            return self._lock.try_acquire()
+        except FileNotFoundError:
+            if local.stat(f"{self.out}/{names.STATE}") is None:
+                raise
+            return False  # a job that has ended is clearing the empty directories away
+
     def _merge_under_lock(self, *, live: bool) -> bool:
-        if publish.has_staged_files(self.out):
+        if publish.staged_files(self.out):
             self._memory.recover()
         busy = False
         if not self._load() or self._catch_up(live=live, locked=True):

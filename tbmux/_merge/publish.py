@@ -26,10 +26,6 @@ def is_run(directory: str) -> bool:
     return any(local.stat(f"{directory}/{name}") for name in (names.RANKS, names.STATE))
 
 
-def _staging(out: str) -> str:
-    return f"{out}/{names.STAGING}"
-
-
 class Batch:
     """What one pass adds to a run's directory."""
 
@@ -38,7 +34,7 @@ class Batch:
     ) -> None:
         """`started` gives the time at which TensorBoard should say that a new stream began."""
         self._out, self._generation, self._files, self._started = out, generation, files, started
-        self._staging, self._prefix = _staging(out), secrets.token_hex(4)
+        self._staging, self._prefix = f"{out}/{names.SCRATCH}", names.STAGED + secrets.token_hex(4)
         self._staged: dict[str, str] = {}
         self._before = set(files.sizes)
         self._buffers: dict[str, list[Buffer]] = {}
@@ -120,17 +116,17 @@ class Batch:
             local.sync(f"{self._staging}/{step.staged}")
 
 
-def has_staged_files(out: str) -> bool:
-    """Tell whether a pass is under way, or was cut short."""
-    return bool(local.names(_staging(out)))
+def staged_files(out: str) -> list[str]:
+    """Return the files of a pass that is under way, or was cut short."""
+    scratch = f"{out}/{names.SCRATCH}"
+    return [f"{scratch}/{name}" for name in local.names(scratch) if name.startswith(names.STAGED)]
 
 
 def install(out: str, files: Files) -> None:
     """Carry out the committed steps that are left."""
-    staging = _staging(out)
     for action, name, location, offset in files.steps:
         relative = os.fsdecode(location)
-        staged, target = local.stat(f"{staging}/{name}"), f"{out}/{relative}"
+        staged, target = local.stat(f"{out}/{names.SCRATCH}/{name}"), f"{out}/{relative}"
         if staged is None:
             continue
         if action == "move":
@@ -161,9 +157,8 @@ def _append_missing(staged: storage.Entry, target: str, offset: int) -> None:
 
 def discard_staged_files(out: str) -> None:
     """Remove what an uncommitted pass has left behind."""
-    staging = _staging(out)
-    for name in local.names(staging):
-        local.remove(f"{staging}/{name}")
+    for path in staged_files(out):
+        local.remove(path)
 
 
 def is_as_published(out: str, state: StreamState) -> bool:

@@ -4,12 +4,14 @@ import contextlib
 import os
 import random
 import shlex
+import sys
 import time
 from collections.abc import Callable
 
 from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._job import family
+from tbmux._job.memory import Rank
 from tbmux._process import switches, threads
 from tbmux._record.helper import HELPER
 from tbmux._record.own_merge import OwnMerge
@@ -49,12 +51,14 @@ class AutoMerge:
         self._failures = 0  # in a row
         self._warn = Warnings(threads.warn).once
 
-    def tend(self, world_size: int) -> None:
+    def tend(self, rank: Rank) -> None:
         """Show that this process has an open writer, and keep the helper running."""
         now = time.monotonic()
         if self._marker is None:
             self._marker = Marker(self._run)
-            self._next_touch, self._next_check = now, now + START_SECONDS
+            self._next_check = now + START_SECONDS
+            # A lone process has nobody to show that to but the helper.
+            self._next_touch = now if rank.distributed else self._next_check
         if now >= self._next_touch:
             with contextlib.suppress(OSError):  # the check below, or the store thread, reports it
                 self._marker.refresh()
@@ -62,7 +66,7 @@ class AutoMerge:
         running = self.is_served()
         if now >= self._next_check and self._has_rank_files():
             # In a large job the ranks take turns to look.
-            turns = _dice.uniform(1, max(1, world_size / _RANKS_PER_CHECK))
+            turns = _dice.uniform(1, max(1, (rank.world_size or 1) / _RANKS_PER_CHECK))
             self._next_check = now + _CHECK_SECONDS * turns
             self._failures = 0 if running else self._failures
             self._ensure_helper()
@@ -179,6 +183,17 @@ class AutoMerge:
         self._wait_for_helper(
             writers, patience, lambda: self.is_served() or self._helper_lock.is_taken()
         )
+        # An upload to the Hub may be listing the run, and would fail on a directory that has gone.
+        if "huggingface_hub" not in sys.modules:
+            self._clear_scratch()
+
+    def _clear_scratch(self) -> None:
+        """Remove the directories for files that come and go, unless someone is using them."""
+        with contextlib.suppress(OSError):
+            local.remove(f"{self._run}/{names.HELPER_RECEIPT}")
+            for directory in (names.OPEN_WRITERS, names.SCRATCH, os.path.dirname(names.SCRATCH)):
+                with contextlib.suppress(FileNotFoundError):
+                    os.rmdir(f"{self._run}/{directory}")
 
     @staticmethod
     def _wait_for_helper(writers: Watcher, deadline: float, is_running: Callable[[], bool]) -> None:

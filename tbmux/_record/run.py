@@ -124,7 +124,7 @@ class Run:
         self._tend_moved()
         if merging:
             self.needs_merge, self._hand_over_at = True, time.monotonic() + _HAND_OVER_SECONDS
-            self._merge.tend(merging[0].identity.rank.world_size or 1)
+            self._merge.tend(merging[0].identity.rank)
         elif finishes:
             last = finishes[-1]
             self.needs_merge, self._hand_over_at = not last.merge, None

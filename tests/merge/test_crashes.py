@@ -121,7 +121,7 @@ def test_failing_any_storage_call_loses_and_duplicates_nothing(scenario, for_goo
         tbmux.merge(run)
         watcher.reload()
         assert (streams.shown(run), streams.shown(run / "sub"), values(run)) == expected, number
-        assert not os.listdir(run / names.STAGING)
+        assert not [*(run / names.SCRATCH).glob(f"{names.STAGED}*")]
         if not failed:
             break
     assert number > 50

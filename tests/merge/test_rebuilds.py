@@ -1,7 +1,6 @@
 """A new generation is written as rarely as can be, and never at the job's expense."""
 
 import collections
-import os
 import shutil
 
 import pytest
@@ -111,7 +110,7 @@ def test_without_room_there_is_no_try_and_scalars_stay_current(run, monkeypatch)
         assert "Make room" in merger.problems()[0]
         with pytest.raises(tbmux.TbmuxError, match="MB of free space"):
             tbmux.merge(run)
-        assert not os.listdir(run / names.STAGING)
+        assert not [*(run / names.SCRATCH).glob(f"{names.STAGED}*")]
         patch.setattr(shutil, "disk_usage", lambda _: Usage(size * 3 // 2))
         with pytest.raises(tbmux.TbmuxError, match="leave room for the job"):
             Merger(str(run), automatic=True).merge()

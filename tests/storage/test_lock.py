@@ -79,9 +79,8 @@ def test_a_second_merge_waits_its_turn_and_exits_with_its_data_published(run):
     held = Lock(str(run / names.MERGE_LOCK))
     assert held.try_acquire()
     with background(*TBMUX, "merge", run) as second:
-        eventually((run / names.STAGING).exists)
         with pytest.raises(subprocess.TimeoutExpired):
-            second.wait(0.5)
+            second.wait(2)
         assert not streams.streams(run)
         held.release()
         assert second.wait(60) == 0

@@ -1,10 +1,13 @@
 """A script of one process that changes only its import notices nothing else."""
 
+import sys
+
 import pytest
 import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import tbmux
+from tbmux._record import automerge
 from tbmux._storage import processes
 from tests.support import streams
 from tests.support.processes import eventually, python
@@ -98,3 +101,15 @@ def test_twelve_writers_have_one_helper_which_is_no_child():
     assert result.stderr == ""
     assert [streams.steps(f"runs/{number}", "x") for number in range(12)] == [[1, 2]] * 12
     eventually(lambda: not processes.is_alive(processes.token(int(result.stdout))))
+
+
+@pytest.mark.parametrize("has_helper", [False, True])
+def test_a_finished_run_has_no_directory_that_it_does_not_use(run, monkeypatch, has_helper):
+    monkeypatch.delitem(sys.modules, "huggingface_hub", raising=False)
+    monkeypatch.setattr(automerge, "START_SECONDS", 0 if has_helper else 600)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1.0, 1)
+        if has_helper:
+            eventually(lambda: bool(streams.shown(run)))
+    directories = {str(path.relative_to(run)) for path in run.rglob("*") if path.is_dir()}
+    assert (directories, streams.steps(run, "x")) == ({"ranks", "ranks/0000", ".tbmux"}, [1])
