@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import (
     ageing,
+    defaults,
     findings,
     following,
     merging,
@@ -25,6 +26,8 @@ GROUPS = {
     "images": writing.images,
     "histograms": writing.histograms,
     "training": writing.training,
+    "sweep": defaults.sweep,
+    "first-chart": defaults.first_chart,
     "merge": merging.scalars,
     "media": merging.media,
     "plain": merging.plain_tags,

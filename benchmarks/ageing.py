@@ -91,7 +91,7 @@ class Costs(NamedTuple):
 def costs(run: Path, history: History, count: int) -> Costs:
     writers = history(run, count)
     os.sync()
-    from_scratch = command(*TBMUX, "merge", run).seconds
+    from_scratch = command(*TBMUX, "merge", run, "--ranks", "all").seconds
     merger, passes = Merger(str(run), automatic=True), []
     for step in range(FIRST_STEP, FIRST_STEP + PASSES + 1):
         for writer in writers:

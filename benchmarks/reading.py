@@ -59,7 +59,7 @@ def questions(scratch: Path) -> Iterator[Row]:
     for rank in range(RANKS):
         Writer(run, rank, RANKS).write(records).close()
     unmerged = seconds(lambda: len(tbmux.read_scalars(run)), POINTS)
-    tbmux.merge(run)
+    tbmux.merge(run, ranks="all")
     table, loader = seconds(lambda: len(tbmux.read_scalars(run)), POINTS), rust_loader_seconds(run)
     work, peer = "`read_scalars` of 10M points from 1,024 ranks, a point", "the default loader"
     yield faster(work, table / POINTS, peer, loader / POINTS, 4)
