@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tbmux._report.scalars import read_scalars
     from tbmux._write.writer import SummaryWriter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LogHandler",
     "MergeSummary",
