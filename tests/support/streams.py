@@ -66,7 +66,8 @@ class Loader:
         self._previous_step = -1
 
     def play(self, event):
-        for value in event.summary.value:
+        # The Python loader shows all of a lone process's repeats, which share an event.
+        for value in {value.tag: value for value in event.summary.value}.values():
             empty = value.WhichOneof("value") is None
             if empty and value.tag not in self._rust:
                 self._hidden.add(value.tag)
