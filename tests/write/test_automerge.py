@@ -9,12 +9,20 @@ import pytest
 
 import tbmux
 from tbmux._format import names
-from tbmux._record import automerge
+from tbmux._record import automerge, helper
 from tbmux._storage import processes
 from tbmux._storage.lock import Lock
 from tests.support import streams
 from tests.support.processes import background, eventually, execute, script, torchrun
 from tests.support.ranks import RankFile, curve
+
+
+@pytest.fixture(autouse=True)
+def own_helper(monkeypatch):
+    """This process's helper may be busy with a logger that an earlier test has left open."""
+    monkeypatch.setattr(automerge, "HELPER", fresh := helper._Helper())
+    yield
+    fresh.let_go()
 
 
 def helper_of(run):
@@ -77,19 +85,19 @@ def test_one_helper_serves_any_ranks_and_the_last_close_ends_it(run):
     ):
         assert one.stdout.readline() == two.stdout.readline() == "logged\n"
         eventually(lambda: {"workers/x/rank2", "workers/x/rank3"} <= set(streams.shown(run)))
-        helper = eventually(lambda: helper_of(run))
-        proc = Path(f"/proc/{pid_of(helper)}")
+        token = eventually(lambda: helper_of(run))
+        proc = Path(f"/proc/{pid_of(token)}")
         assert "libtorch" not in (proc / "maps").read_text()
         assert not [fd for fd in "012" if "pipe" in os.readlink(proc / "fd" / fd)]
-        assert os.getsid(pid_of(helper)) not in (one.pid, two.pid)
+        assert os.getsid(pid_of(token)) not in (one.pid, two.pid)
 
         proceed(one)
-        assert helper_of(run) == helper
+        assert helper_of(run) == token
         proceed(two)
         assert not (run / names.HELPER_LOCK).exists()
         assert streams.shown(run)["workers/x/rank3"] == streams.shown(run)["x"] == curve([1, 2])
         before = streams.snapshot(run)
-        eventually(lambda: not processes.is_alive(helper))
+        eventually(lambda: not processes.is_alive(token))
         assert streams.snapshot(run) == before
 
 
