@@ -39,10 +39,12 @@ class Table:
     """
 
     _columns: ClassVar[dict[str, _Column]] = {}
+    _empty: ClassVar[Columns] = {}
 
     def __init_subclass__(cls) -> None:
         declared = {name: spec for name, spec in vars(cls).items() if isinstance(spec, _Column)}
         cls._columns = cls._columns | declared
+        cls._empty = {name: np.zeros(0, spec.dtype) for name, spec in cls._columns.items()}
 
     def __init__(self, columns: Mapping[str, Array] | None = None) -> None:
         """Take the arrays over, without a copy. Columns that are left out get their default."""
@@ -50,12 +52,12 @@ class Table:
         if unknown := given.keys() - self._columns.keys():
             raise ValueError(f"{type(self).__name__} has no column {min(unknown)!r}")
         self._size = len(next(iter(given.values()), ()))
-        self._buffers = {
-            name: given[name].astype(spec.dtype, copy=False)
-            if name in given
-            else np.full(self._size, spec.default, spec.dtype)
-            for name, spec in self._columns.items()
-        }
+        self._buffers = dict(self._empty)
+        for name, spec in self._columns.items() if self._size else ():
+            if name in given:
+                self._buffers[name] = given[name].astype(self._empty[name].dtype, copy=False)
+            else:
+                self._buffers[name] = np.full(self._size, spec.default, spec.dtype)
         vars(self).update(self._buffers)
         self._sorted: tuple[Array, Array] | None = None  # the keys in order, and their rows
 

@@ -47,6 +47,8 @@ class Shapes:
         masks = self._known.setdefault(payloads.shape[1], {})
         shapes = np.full(len(payloads), UNKNOWN)
         shapes[0] = self._match_one(payloads[0], masks)  # which is most often that of all
+        if len(payloads) == 1:
+            return shapes
         varying = _down_columns(np.bitwise_or, payloads) ^ _down_columns(np.bitwise_and, payloads)
         rest = np.arange(1, len(payloads))
         for packed, known in masks.items():
