@@ -191,9 +191,12 @@ class AutoMerge:
         """Remove the directories for files that come and go, unless someone is using them."""
         with contextlib.suppress(OSError):
             local.remove(f"{self._run}/{names.HELPER_RECEIPT}")
-            for directory in (names.OPEN_WRITERS, names.SCRATCH, os.path.dirname(names.SCRATCH)):
-                with contextlib.suppress(FileNotFoundError):
-                    os.rmdir(f"{self._run}/{directory}")
+            with contextlib.suppress(FileNotFoundError):
+                os.rmdir(f"{self._run}/{names.OPEN_WRITERS}")
+            directory = names.SCRATCH
+            while directory:
+                os.rmdir(f"{self._run}/{directory}")
+                directory = os.path.dirname(directory)
 
     @staticmethod
     def _wait_for_helper(writers: Watcher, deadline: float, is_running: Callable[[], bool]) -> None:

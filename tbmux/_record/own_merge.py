@@ -26,6 +26,10 @@ class OwnMerge:
     def finish(self, deadline: float) -> list[str]:
         """Make the job's last pass, and return the warnings."""
         with forks.held_off():
+            from tbmux._merge import shortcut
+
+            if self._merger is None and shortcut.publish(self._run):
+                return []
             merger = self._merger_until(deadline)
             merger.merge()
             return merger.warnings()

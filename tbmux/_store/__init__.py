@@ -15,7 +15,7 @@ from tbmux._store.discover import (
     outermost,
 )
 from tbmux._store.headers import read_header
-from tbmux._store.inventory import Inventory, Projector
+from tbmux._store.inventory import Inventory, OneFileInventory, Projector
 from tbmux._store.items import Item
 from tbmux._store.lines import Bookmark
 from tbmux._store.options import DEFAULT, Options, RankSet, describe_ranks
@@ -51,6 +51,7 @@ __all__ = [
     "Item",
     "MediaKey",
     "MediaPoint",
+    "OneFileInventory",
     "Options",
     "Points",
     "Projector",

@@ -195,6 +195,14 @@ class Inventory:
                 self.projectors.append(Projector(config, run, header))
 
 
+class OneFileInventory(Inventory):
+    """A run as it was when it had only one of its rank files."""
+
+    def __init__(self, run: str, path: str) -> None:
+        super().__init__(run, Options())
+        self._roots, self.inputs = [], {path: Input()}
+
+
 class StreamInventory(Inventory):
     """The merged streams of a run that has nothing else, each as the file of a lone process."""
 

@@ -112,4 +112,5 @@ def test_a_finished_run_has_no_directory_that_it_does_not_use(run, monkeypatch, 
         if has_helper:
             eventually(lambda: bool(streams.shown(run)))
     directories = {str(path.relative_to(run)) for path in run.rglob("*") if path.is_dir()}
-    assert (directories, streams.steps(run, "x")) == ({"ranks", "ranks/0000", ".tbmux"}, [1])
+    assert directories == {"ranks", "ranks/0000", *[".tbmux"] * has_helper}
+    assert streams.steps(run, "x") == [1]
