@@ -78,8 +78,6 @@ def test_one_process_gets_the_same_answers_as_from_torchs_writer(tmp_path, serve
         assert len(expected["series"]) == 23
         assert len(expected["embeddings"]) == 2
         assert actual["series"].keys() == expected["series"].keys()
-        # The Python loader keeps both points of a repeated step; the default loader keeps one.
-        del expected["series"][".", "scalars", "no step"][:-1]
         for key, points in expected["series"].items():
             assert actual["series"][key] == points, key
         # Of a stock writer's two graphs, the loaders pick different ones. We show the default's.

@@ -161,9 +161,9 @@ def test_a_resume_replaces_the_overlap(s3, run):
                 writer.flush()
     """
     python(source, URL, 0, 2, 4, 6, 8)
-    python(source, URL, 3)
+    python(source, URL, 3, 5)
     cli_process("merge", URL, "--out", run)
-    assert streams.shown(run) == {"x": curve([0, 2, 3])}
+    assert streams.shown(run) == {"x": curve([0, 2, 3, 5])}
 
 
 def test_a_merge_asks_for_what_is_new_and_not_for_every_upload(s3, run):

@@ -25,6 +25,8 @@ def test_every_set_shows_what_the_default_loader_shows_for_the_input(real_runs, 
             actual = server.everything()
             assert actual.keys() == expected.keys()
             for key, points in expected.items():
+                if server.loader == "python" and key[1] != "mesh":  # it has a step's repeats too
+                    actual[key] = [*{point[1]: point for point in actual[key]}.values()]
                 if key[1] == "histograms" and server.loader == "python":  # it rounds differently
                     assert [point[:2] for point in actual[key]] == [point[:2] for point in points]
                 else:

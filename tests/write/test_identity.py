@@ -107,7 +107,7 @@ def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
 
         rank, attempt = int(os.environ["RANK"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
         writer = tbmux.SummaryWriter()
-        for step in ([], [3])[rank == 0] if attempt else range(6):
+        for step in ([], [3, 4])[rank == 0] if attempt else range(6):
             writer.add_scalar("x", float(step + 100 * attempt), step)
         writer.flush()
         pathlib.Path(f"flushed{rank}").touch()
@@ -120,7 +120,7 @@ def test_an_elastic_restart_is_a_new_launch_in_the_same_directory():
         script(source)[1],
     )
     [run] = Path("runs").iterdir()
-    assert streams.shown(run)["workers/x/rank0"] == curve(range(3)) + curve([3], 100)
+    assert streams.shown(run)["workers/x/rank0"] == curve(range(3)) + curve([3, 4], 100)
     assert streams.shown(run)["workers/x/rank1"] == curve(range(3))
 
 
