@@ -11,7 +11,8 @@ from torch.utils.tensorboard import FileWriter, SummaryWriter
 
 import tbmux
 from tests.support import streams
-from tests.support.processes import JOBS, execute, script, side_by_side, torchrun
+from tests.support.processes import JOBS, execute, forking_torchrun, script, side_by_side
+from tests.support.quick import only_long
 from tests.support.trackers import in_clearml, in_wandb, offline
 
 
@@ -29,7 +30,7 @@ def before_and_after(tmp_path, tracker, read, modules=("torch.utils.tensorboard"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tracker", "prefix"), [("wandb", ""), ("wandb root", "a/")])
+@pytest.mark.parametrize(("tracker", "prefix"), [("wandb", ""), only_long("wandb root", "a/")])
 def test_wandb(tmp_path, tracker, prefix):
     before, after = before_and_after(tmp_path, tracker, in_wandb)
     assert [
@@ -40,7 +41,7 @@ def test_wandb(tmp_path, tracker, prefix):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tracker", ["clearml", "clearml later"])
+@pytest.mark.parametrize("tracker", [only_long("clearml"), "clearml later"])
 def test_clearml(tmp_path, tracker):
     before, after = before_and_after(tmp_path, tracker, in_clearml)
     parameters, reports = before
@@ -50,7 +51,9 @@ def test_clearml(tmp_path, tracker):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tracker", "read"), [("wandb root", in_wandb), ("clearml", in_clearml)])
+@pytest.mark.parametrize(
+    ("tracker", "read"), [("wandb root", in_wandb), only_long("clearml", in_clearml)]
+)
 def test_in_place_of_tensorboardx(tmp_path, tracker, read):
     modules = "tensorboardX", "tbmux.integrations.tensorboardx"
     before, after = before_and_after(tmp_path, tracker, read, modules)
@@ -80,7 +83,7 @@ def test_under_a_framework_only_rank_0_reaches_a_tracker():
         assert heard == (all_four if os.environ["RANK"] == "0" else []), heard
         accelerator.end_training()
     """
-    execute(*torchrun(2), script(source)[1])
+    execute(*forking_torchrun(2, imports=["lightning", "transformers.trainer"]), script(source)[1])
     assert streams.shown("a")["workers/accelerate/rank1"] == [(0, 1)]
 
 

@@ -56,6 +56,6 @@ for step, batch in enumerate(DataLoader(torch.rand(LAST - start, 1), num_workers
     if MODE == "first" and step == KILLED_AT:
         writer.flush()
         dist.barrier()
-        os.killpg(0, signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
 writer.close()
 dist.destroy_process_group()

@@ -13,9 +13,9 @@ from tbmux._storage import journal
 from tbmux._store import ranks, scan, streaming
 from tests.support import streams
 from tests.support.model import Watcher, comparable, launches, model, scalars_of
-from tests.support.quick import QUICK
+from tests.support.quick import by_length
 
-SEEDS = int(os.environ.get("MODEL_SEEDS", "4" if QUICK else "40"))
+SEEDS = int(os.environ.get("MODEL_SEEDS", by_length(quick=4, usual=10, long=100)))
 
 
 def automatic(run):

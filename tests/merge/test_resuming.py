@@ -9,6 +9,7 @@ import tbmux
 from tbmux._merge import rebuilds
 from tbmux._merge.merger import Merger
 from tests.support import streams
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 
 AXES = {
@@ -152,7 +153,7 @@ def test_two_spawns_of_one_script_are_two_launches(run):
     assert streams.shown(run)["wer"] == [(s, s + (s == 30) / 2) for s in range(0, 100, 10)]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(by_length(quick=2, usual=5, long=100)))
 def test_any_series_of_restarts_shows_the_steps_that_count(run, seed):
     """Unlike the model, this knows from which checkpoint each launch began."""
     dice, job, reached, val = random.Random(seed), Job(run), 0, {}

@@ -5,13 +5,13 @@ import sys
 
 import soundfile
 
-from tests.support.processes import JOBS, eventually, execute, torchrun
+from tests.support.processes import JOBS, TRAINING, eventually, execute, forking_torchrun
 
 
 def test_tensorboard_shows_every_step_and_every_ranks_clips(run, serve):
     job, left_running = [JOBS / "speech_job.py", run], serve(run)
-    execute(*torchrun(4), *job, "first", status=1)
-    assert "tbmux:" not in execute(*torchrun(4), *job, "resume").stderr
+    execute(*forking_torchrun(4, imports=TRAINING), *job, "first", status=1)
+    assert "tbmux:" not in execute(*forking_torchrun(4, imports=TRAINING), *job, "resume").stderr
     assert execute(sys.executable, *job, "evaluate").stderr == ""
 
     def clips(server, tag):
