@@ -56,14 +56,13 @@ class Sampler:
         self.worker.wake()
 
     def stop(self, user: object) -> None:
-        """Undo `start`."""
+        """Undo `start`. The thread ends at its next turn, unless a sweep's next trial has begun."""
         self._users.discard(user)
-        if self.worker.is_running():
-            self.worker.wake()
 
     def let_thread_end(self, deadline: float) -> None:
         """Wait a moment for the thread, if nobody needs it any more."""
         while self.worker.is_running() and not self._users and time.monotonic() < deadline:
+            self.worker.wake()
             time.sleep(0.0005)
 
     def still(self) -> float:
