@@ -13,7 +13,7 @@ from typing import Any
 
 from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
-from tbmux._merge import embeddings, large_jobs, publish, rebuilds, shortcut
+from tbmux._merge import adoption, embeddings, large_jobs, publish, rebuilds
 from tbmux._merge.deciding import Timing
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.memory import Memory
@@ -160,7 +160,7 @@ class Merger:
         if publish.staged_files(self.out):
             self._memory.recover()
         if self._memory.state is None and local.stat(f"{self.out}/{names.STATE_FILE}") is None:
-            shortcut.adopt(self.out)
+            adoption.adopt(self.out)
         busy = False
         if not self._load() or self._catch_up(live=live, locked=True):
             busy = self._publish(live=live)

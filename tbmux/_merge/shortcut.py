@@ -3,7 +3,7 @@
 A pass costs about 15 ms however little there is to merge, mostly for the index and the state. But
 when one process has logged a few rising series, there is nothing to rename, reduce or replace, and
 each event only has to go to its sub-run. `publish` does just that, and saves no state. If the run
-is ever merged again, `adopt` makes up for the state, and appending goes on as usual.
+is ever merged again, `adoption` makes up for the state, and appending goes on as usual.
 """
 
 import itertools
@@ -15,28 +15,21 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tbmux._format import events, frames, names, notes
 from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.registry import kind_named
-from tbmux._merge import publish as publishing
-from tbmux._merge.deciding import Timing
-from tbmux._merge.generations import Predecessors
-from tbmux._merge.naming import Naming
-from tbmux._merge.passes import Pass
-from tbmux._merge.state import Generation, StreamState
 from tbmux._storage import local
-from tbmux._storage.journal import Commit, Journal
 from tbmux._storage.lock import Lock
-from tbmux._store import OneFileInventory, Options, RunReader, kind_of
+from tbmux._store import kind_of
 
 _MAX_BYTES, _MAX_RECORDS = 2**22, 1000
 _NOTES_FOR_STATUS = {"header", "end", "error", "health", "idle", "still", "total_steps"}
-_RANKS = names.rank_directory(0)
+DIRECTORY = names.rank_directory(0)
 
 
 def publish(run: str) -> bool:
     """Give a run its first streams if it is that simple, and tell whether it was."""
-    files = local.names(f"{run}/{_RANKS}")
+    files = local.names(f"{run}/{DIRECTORY}")
     if len(files) != 1 or len(local.names(f"{run}/{names.RANKS}")) != 1:
         return False
-    if (streams := _streams_of(run, f"{_RANKS}/{files[0]}")) is None:
+    if (streams := streams_of(run, f"{DIRECTORY}/{files[0]}")) is None:
         return False
     local.make_inside(run, names.SCRATCH)
     lock, name = Lock(f"{run}/{names.MERGE_LOCK}"), names.stream(int(time.time()))
@@ -48,7 +41,7 @@ def publish(run: str) -> bool:
         for directory, content in streams.items():
             local.make_inside(run, directory)
             path = os.path.join(run, directory, name)
-            local.create(path, content)  # no sync: `adopt` finds out if it is not whole
+            local.create(path, content)  # no sync: `adoption` finds out if it is not whole
             local.share(path)
         return True
     finally:
@@ -64,7 +57,7 @@ def _is_new(run: str, sub_runs: list[str]) -> bool:
     )
 
 
-def _streams_of(run: str, file: str) -> dict[str, bytes] | None:
+def streams_of(run: str, file: str) -> dict[str, bytes] | None:
     """Return the content of each sub-run's stream, or None if the rank file needs a real merge."""
     entry, data = local.peek(f"{run}/{file}", 0, _MAX_BYTES)
     bounds = frames.intact_records(data).tolist()
@@ -107,37 +100,3 @@ def _can_follow(name: str, step: int, before: tuple[str | None, int] | None) -> 
     if kind.in_side_files or kind is LAYOUT:
         return False
     return before is None or (kind.replaceable and before[0] == name and before[1] < step)
-
-
-def adopt(run: str) -> None:
-    """Save a state for the streams, if `publish` has made them. Call it only under the lock."""
-    present = [name for name in local.names(run) if "tfevents" in name]
-    if len(present) != 1 or not (generation := names.generation_of(present[0])):
-        return
-    parsed = {name: names.parse_rank_file(name) for name in local.names(f"{run}/{_RANKS}")}
-    first = [name for name, p in parsed.items() if p and p.rank == p.sequence == p.part == 0]
-    streams = _streams_of(run, f"{_RANKS}/{first[0]}") if len(first) == 1 else None
-    if streams is None or any(
-        local.read(path, 0, len(content) + 1) != content if local.stat(path) else True
-        for directory, content in streams.items()
-        for path in [os.path.join(run, directory, present[0])]
-    ):
-        return
-    # A pass over that one file stages other bytes, but the same points.
-    reader, options = (
-        RunReader(OneFileInventory(run, f"{run}/{_RANKS}/{first[0]}")),
-        Options().settled(),
-    )
-    reader.refresh()
-    state = StreamState(Generation(generation, options.to_json(), inherited=False))
-    naming = Naming(reader.catalog, options, {})
-    try:
-        update = (
-            Pass(reader, state, naming, lambda *_: None).stage(Timing(), Predecessors(run)).update
-        )
-    finally:
-        publishing.discard_staged_files(run)
-    files = update.published.files
-    files.sizes, files.steps = {directory: len(data) for directory, data in streams.items()}, []
-    state.apply(update)
-    Journal(run).replace(Commit(reader.snapshot(), state.snapshot()))

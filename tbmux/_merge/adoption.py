@@ -1,0 +1,49 @@
+"""Save the state that `shortcut` has left out, so that its streams need no rebuild."""
+
+import os
+
+from tbmux._format import names
+from tbmux._merge import publish, shortcut
+from tbmux._merge.deciding import Timing
+from tbmux._merge.generations import Predecessors
+from tbmux._merge.naming import Naming
+from tbmux._merge.passes import Pass
+from tbmux._merge.state import Generation, StreamState
+from tbmux._storage import local
+from tbmux._storage.journal import Commit, Journal
+from tbmux._store import OneFileInventory, Options, RunReader
+
+
+def adopt(run: str) -> None:
+    """Do that if the streams are the shortcut's, and whole. Call it only under the lock."""
+    present = [name for name in local.names(run) if "tfevents" in name]
+    if len(present) != 1 or not (generation := names.generation_of(present[0])):
+        return
+    if (file := _first_file(run)) is None or (streams := shortcut.streams_of(run, file)) is None:
+        return
+    for directory, content in streams.items():
+        path = os.path.join(run, directory, present[0])
+        if local.stat(path) is None or local.read(path, 0, len(content) + 1) != content:
+            return
+
+    # A pass over that one file stages other bytes, but the same points.
+    reader, options = RunReader(OneFileInventory(run, f"{run}/{file}")), Options().settled()
+    reader.refresh()
+    state = StreamState(Generation(generation, options.to_json(), inherited=False))
+    rehearsal = Pass(reader, state, Naming(reader.catalog, options, {}), lambda *_: None)
+    try:
+        update = rehearsal.stage(Timing(), Predecessors(run)).update
+    finally:
+        publish.discard_staged_files(run)
+    files = update.published.files
+    files.sizes, files.steps = {directory: len(data) for directory, data in streams.items()}, []
+    state.apply(update)
+    Journal(run).replace(Commit(reader.snapshot(), state.snapshot()))
+
+
+def _first_file(run: str) -> str | None:
+    """Return the rank file with which the run began, relative to it."""
+    for name in local.names(f"{run}/{shortcut.DIRECTORY}"):
+        if (parsed := names.parse_rank_file(name)) and not (parsed.sequence or parsed.part):
+            return f"{shortcut.DIRECTORY}/{name}"
+    return None
