@@ -44,7 +44,7 @@ def _sweep(module: str, directory: Path, steps: int) -> tuple[float, float]:
 
 
 def sweep(scratch: Path) -> Iterator[Row]:
-    for steps in (10, 100):
+    for steps in (10, 50):
         modules = "tbmux", "torch.utils.tensorboard"
         pairs = [
             [_sweep(module, scratch / f"{module}-{steps}-{repeat}", steps) for module in modules]
