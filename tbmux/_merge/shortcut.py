@@ -16,7 +16,6 @@ from tbmux._format import events, frames, names, notes
 from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.registry import kind_named
 from tbmux._storage import local
-from tbmux._storage.lock import Lock
 from tbmux._store import kind_of
 
 _MAX_BYTES, _MAX_RECORDS = 2**22, 1000
@@ -24,37 +23,34 @@ _NOTES_FOR_STATUS = {"header", "end", "error", "health", "idle", "still", "total
 DIRECTORY = names.rank_directory(0)
 
 
+class RacedError(Exception):
+    """A merge began while the streams were being written, so only a rebuild is sure to be right."""
+
+
 def publish(run: str) -> bool:
-    """Give a run its first streams if it is that simple, and tell whether it was."""
+    """Give a run its first streams if it is that simple, and tell whether it was.
+
+    This takes no lock. A merge makes `.tbmux` before it looks for streams, so if that is still
+    missing afterwards, any merge will find them whole. If not, raises RacedError.
+    """
     files = local.names(f"{run}/{DIRECTORY}")
     if len(files) != 1 or len(local.names(f"{run}/{names.RANKS}")) != 1:
         return False
-    if (streams := streams_of(run, f"{DIRECTORY}/{files[0]}")) is None:
+    present = local.names(run)
+    if names.STATE in present or any("tfevents" in n or names.is_rank_file(n) for n in present):
         return False
-    local.make_inside(run, names.SCRATCH)
-    lock, name = Lock(f"{run}/{names.MERGE_LOCK}"), names.stream(int(time.time()))
-    if not lock.try_acquire():
+    streams = streams_of(run, f"{DIRECTORY}/{files[0]}")
+    if streams is None or any(sub_run.partition("/")[0] in present for sub_run in streams):
         return False
-    try:
-        if not _is_new(run, [*filter(None, streams)]):
-            return False
-        for directory, content in streams.items():
-            local.make_inside(run, directory)
-            path = os.path.join(run, directory, name)
-            local.create(path, content)  # no sync: `adoption` finds out if it is not whole
-            local.share(path)
-        return True
-    finally:
-        lock.release()
-
-
-def _is_new(run: str, sub_runs: list[str]) -> bool:
-    """Tell whether nobody else has logged to a run, merged it or saved options for it."""
-    return not (
-        any("tfevents" in name or names.is_rank_file(name) for name in local.names(run))
-        or any(local.stat(f"{run}/{path}") for path in (names.STATE_FILE, names.OPTIONS))
-        or any(local.stat(f"{run}/{sub_run.partition('/')[0]}") for sub_run in sub_runs)
-    )
+    name = names.stream(int(time.time()))
+    for directory, content in streams.items():
+        local.make_inside(run, directory)
+        path = os.path.join(run, directory, name)
+        local.create(path, content)  # no sync: `adoption` finds out if it is not whole
+        local.share(path)
+    if local.stat(f"{run}/{names.STATE}"):
+        raise RacedError
+    return True
 
 
 def streams_of(run: str, file: str) -> dict[str, bytes] | None:

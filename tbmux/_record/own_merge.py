@@ -28,18 +28,22 @@ class OwnMerge:
         with forks.held_off():
             from tbmux._merge import shortcut
 
-            if self._merger is None and shortcut.publish(self._run):
-                return []
-            merger = self._merger_until(deadline)
+            try:
+                if shortcut.publish(self._run):
+                    return []
+                merger = self._merger_until(deadline)
+            except shortcut.RacedError:
+                self.forget()
+                merger = self._merger_until(deadline, rebuild=True)
             merger.merge()
             return merger.warnings()
 
-    def _merger_until(self, deadline: float) -> "Merger":
+    def _merger_until(self, deadline: float, *, rebuild: bool = False) -> "Merger":
         from tbmux._merge.merger import Merger  # a process that never merges does without it
 
         self._deadline = deadline
         self._merger = self._merger or Merger(
-            self._run, automatic=True, paced=False, progress=self._between_steps
+            self._run, rebuild=rebuild, automatic=True, paced=False, progress=self._between_steps
         )
         return self._merger
 

@@ -8,6 +8,7 @@ import torch
 
 import tbmux
 from tbmux._format import names
+from tbmux._merge import shortcut
 from tests.support import streams
 from tests.support.ranks import curve, stock
 
@@ -92,3 +93,18 @@ def test_a_stream_that_is_not_whole_is_rebuilt(run, size):
     stream.unlink() if size is None else stream.write_bytes(stream.read_bytes()[:size])
     tbmux.merge(run)
     assert streams.shown(run / "x_a") == {"x": curve(range(9))}
+
+
+def test_a_merge_that_begins_meanwhile_leaves_one_stream(run, monkeypatch):
+    def after_a_merge(*arguments):
+        monkeypatch.undo()
+        content = shortcut.streams_of(*arguments)
+        tbmux.merge(run)
+        streams.stream(run).rename(run / names.stream(1))  # as if that were a second ago
+        return content
+
+    monkeypatch.setattr(shortcut, "streams_of", after_a_merge)
+    with tbmux.SummaryWriter(run) as writer:
+        writer.add_scalar("x", 1, 1)
+    assert [bool(path.stat().st_size) for path in streams.streams(run)] == [False, False, True]
+    assert streams.shown(run) == {"x": curve([1])}
