@@ -1,12 +1,16 @@
 """Encode many scalar events at once: join cached templates, then fill in the numbers."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from tbmux._format import events, frames, wire
 from tbmux._format.arrays import Array, ramps, unaligned
+
+FEW_VALUES = 64
+"""Up to this many values, a plain loop is quicker than numpy's overhead."""
 
 _WALL_AT = frames.HEAD + 1
 _STEP_AT = _WALL_AT + 9
@@ -63,6 +67,9 @@ def encode(
     names. `added` picks, for each event, tbmux's own fields.
     """
     endings, ending_of = added or (Pieces([b""]), np.zeros(len(steps), np.int64))
+    if len(values) <= FEW_VALUES:
+        parts = templates.content[picks].tolist(), endings.content[ending_of].tolist()
+        return _encode_few(wall_times, steps, counts, values, *parts)
     unsigned = steps.astype(np.int64).view(np.uint64)
     widths = np.searchsorted(_VARINT_LIMITS, unsigned, side="right") + 1
     # Most events repeat an earlier one with other numbers, so each form is put together only once.
@@ -86,6 +93,25 @@ def encode(
         octets[bounds[:-1][wide] + _STEP_AT + index] = septets.astype(np.uint8) | more
     unaligned(data, "<u4")[bounds[1:] - frames.TAIL] = frames.checksums(data, bounds)
     return Encoded(data, bounds)
+
+
+def _encode_few(
+    wall_times: Array,
+    steps: Array,
+    counts: Array,
+    values: Array,
+    templates: list[bytes],
+    endings: list[bytes],
+) -> Encoded:
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = values.astype("<f4").view("V4").tolist()
+    filled = (template[:-4] + number for template, number in zip(templates, numbers, strict=True))
+    columns = wall_times.tolist(), steps.tolist(), counts.tolist(), endings
+    records = [
+        events.summary_record(wall_time, step, b"".join(itertools.islice(filled, count)), ending)
+        for wall_time, step, count, ending in zip(*columns, strict=True)
+    ]
+    return Encoded(bytearray().join(records), np.cumsum([0, *map(len, records)]))
 
 
 def _forms(counts: Array, first: Array, picks: Array, rest: Array) -> tuple[Array, Array, Array]:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from unittest import mock
 
 import numpy as np
 from hypothesis import given
@@ -135,3 +136,12 @@ def test_events_whose_forms_have_one_hash_are_still_told_apart(monkeypatch):
     expected = encode(items)
     monkeypatch.setattr(scalars, "_SCRAMBLE", 0)
     assert encode(items) == expected
+
+
+@given(ITEMS)
+def test_numpy_and_the_plain_loop_write_the_same_bytes(items):
+    def up_to(count):
+        with mock.patch.object(scalars, "FEW_VALUES", count):
+            return encode(items)
+
+    assert up_to(0) == up_to(len(items))
