@@ -39,13 +39,14 @@ _PLACES = [
         rf"(authorization{_ASSIGNED}(?:(?:bearer|basic|token|digest|negotiate) +)?)"
         rf"(?!(?:bearer|basic|token|digest|negotiate) ){_VALUE}",
         r"(\bbearer +)(?!(?-i:[a-z]+)\b(?![+/=~-]|\.\w))[\w+/=.~-]+",
-        rf"(--(?:(?:[\w-]{{0,40}}?{_NAME})|token|key){_PASSED}){_VALUE}",
+        rf"((?<![\w-])--(?:(?:[\w-]{{0,40}}?{_NAME})|token|key){_PASSED}){_VALUE}",
         rf"({_NAME}{_ASSIGNED}){_VALUE}",
         rf"((?:token|key)(?:{_ASSIGNED})){_OPAQUE}",
-        rf"(--[\w-]{{0,40}}(?:token|key){_PASSED}){_OPAQUE}",
+        rf"((?<![\w-])--[\w-]{{0,40}}(?:token|key){_PASSED}){_OPAQUE}",
     )
 ]
-_HINTS = ("://", "pass", "secret", "credential", "key", "token", "auth", "bearer", "sig", "jwt")
+# Most lines have none of this, which is twenty times as quick to find out.
+_HINT = re.compile(rf"://|{_SECRET}|(?:key|keyid|token)(?![a-z])|auth|bearer|sig(?:nature)?=|jwt=")
 
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE))[0-9]*(_|$)|SECRETS$")
 _OTHER_VARIABLE = re.compile(r"_(PATH|FILE|DIR|NAME)$|(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK)_")
@@ -75,7 +76,7 @@ def _masked(values: list[str], text: str) -> str:
             # A password such as "test" is not looked for inside "latest".
             edge = r"(?<![^\W_]){}(?![^\W_])" if len(value) < 8 else "{}"
             text = re.sub(edge.format(re.escape(value)), MASK, text)
-    if any(map(text.lower().__contains__, _HINTS)):
+    if _HINT.search(text.lower()):
         for place in _PLACES:
             text = place.sub(rf"\1{MASK}", text)
     return text
