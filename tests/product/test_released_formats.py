@@ -6,6 +6,8 @@ Each fixture has two launches. It was merged after the first, and not since: tha
 `format-2-faults` has every note that a rank file can have. It is a torchrun job of three ranks with
 plain tags. In the first launch the weights of rank 2 drift and rank 1 raises. In the second all
 ranks have the same batches, rank 0 drops an item, and rank 2 raises.
+
+`format-2-archive` is a lone process whose rank files were deleted before it resumed.
 """
 
 import json
@@ -164,3 +166,12 @@ def test_an_old_archive_stays_as_it_is_when_its_job_resumes(run, fixture):
         writer.add_scalar("loss", 1.0, 100)
     assert archive.read_bytes() == content
     assert streams.shown(run) == shown | {"loss": [*shown["loss"], (100, 1)]}
+
+
+@pytest.mark.parametrize("left_out", [".tbmux", "*tfevents*"])
+def test_format_2_with_an_archive(run, left_out):
+    ignore = shutil.ignore_patterns(left_out)
+    shutil.copytree(FAULTS.with_name("format-2-archive"), run, ignore=ignore)
+    assert tbmux.merge(run)[0].warnings == ()
+    assert streams.shown(run) == {"loss": curve(range(6), 0.5)}
+    assert streams.shown(run / "split_a") == {"split": curve(range(6))}
