@@ -83,7 +83,8 @@ def test_under_a_framework_only_rank_0_reaches_a_tracker():
         assert heard == (all_four if os.environ["RANK"] == "0" else []), heard
         accelerator.end_training()
     """
-    execute(*forking_torchrun(2, imports=["lightning", "transformers.trainer"]), script(source)[1])
+    # Lightning reads its rank on import, so each rank imports it for itself.
+    execute(*forking_torchrun(2, imports=["transformers.trainer"]), script(source)[1])
     assert streams.shown("a")["workers/accelerate/rank1"] == [(0, 1)]
 
 
