@@ -1,7 +1,9 @@
 """Start a program that is not this process's child."""
 
+import os
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tbmux._process import forks
@@ -29,3 +31,15 @@ def start(command: Sequence[str], *, stdin: int, output: int, **options: Any) ->
     if not shell.stdout.strip().isdigit():
         raise OSError(f"{command[0]} could not be started")
     return int(shell.stdout)
+
+
+def would_be_noticed() -> bool:
+    """Tell whether the main thread is waiting for any child, and so would get `start`'s shell."""
+    task = Path(f"/proc/self/task/{os.getpid()}")
+    try:
+        if (task / "wchan").read_text() != "do_wait":
+            return False
+        whom = int((task / "syscall").read_text().split()[1], 16)
+    except (OSError, IndexError):  # this is not Linux, or the wait is over
+        return False
+    return whom % 2**32 in (0, 2**32 - 1)

@@ -12,7 +12,7 @@ from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._job import family
 from tbmux._job.memory import Rank
-from tbmux._process import switches, threads
+from tbmux._process import detached, switches, threads
 from tbmux._record.helper import HELPER
 from tbmux._record.own_merge import OwnMerge
 from tbmux._storage import local, receipt
@@ -155,6 +155,9 @@ class AutoMerge:
         lock = self._helper_lock
         try:
             if self.is_served() or lock.is_taken():
+                return
+            if detached.would_be_noticed():  # which also means that a merge here slows nothing down
+                self.catch_up(time.monotonic() + FINISH_SECONDS)
                 return
             local.make_inside(self._run, names.SCRATCH)
             if lock.try_acquire():

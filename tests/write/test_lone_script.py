@@ -114,3 +114,20 @@ def test_a_finished_run_has_no_directory_that_it_does_not_use(run, monkeypatch, 
     directories = {str(path.relative_to(run)) for path in run.rglob("*") if path.is_dir()}
     assert directories == {"ranks", "ranks/0000", *[".tbmux"] * has_helper}
     assert streams.steps(run, "x") == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere tbmux cannot see the wait")
+def test_a_program_that_is_waiting_for_its_children_gets_no_other_and_is_merged():
+    source = """
+        import glob, os, time, tbmux
+
+        writer = tbmux.SummaryWriter("run")
+        writer.add_scalar("x", 1.0, 1)
+        if not (child := os.fork()):
+            while not glob.glob("run/*tfevents*"):
+                time.sleep(0.05)
+            os._exit(0)
+        assert os.wait()[0] == child
+    """
+    assert python(source).stderr == ""
