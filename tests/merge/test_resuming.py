@@ -126,12 +126,40 @@ def test_fewer_ranks_replace_a_single_step_on_all(run):
     assert job.launches_in("plot/rank3") == dict.fromkeys(range(1, 11), 1)
 
 
-def test_a_validation_that_logs_each_batch_is_no_training(run):
-    batches = [("val_loss_step", number) for number in range(500)]
-    job = Job(run).launch(train(0, 1000) + batches).launch(batches[:50] + evaluate(0))
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("tag", ["val_loss_step", "acc_step", "system/memory"])
+def test_a_counter_that_begins_anew_in_each_launch_is_no_training(run, tag, live):
+    counter = [(tag, number) for number in range(150)]
+    job = Job(run, live=live).launch(train(0, 1000) + counter).launch(counter[:9] + evaluate(0))
     assert job.launches_in("val") == old(1000, at0=2)
-    assert job.launches_in("val_loss_step") == {n: 1 + (n < 50) for n in range(500)}
-    assert job.launch(train(510, 620)).launches_in("val") == old(500, at0=2, at600=3)
+    job.launch(counter[:9] + evaluate(0) + train(510, 620))
+    assert job.launches_in("val") == old(500, at0=3, at600=3)
+    assert job.launches_in("accuracy") == {s // 100: n for s, n in old(500, at0=3, at600=3).items()}
+
+
+def test_a_resume_need_not_log_all_that_was_frequent(run):
+    first = RankFile(run, 0).curve("loss", range(0, 1001, 10)).curve("debug", range(0, 1001, 10))
+    for sample in range(500):  # all in one moment
+        first.scalars({"probe": 1.0}, sample)
+    first.curve("wer", range(0, 1001, 100)).close()
+    RankFile(run, 0, launch="two", after=[first]).curve("loss", [590, 600]).curve(
+        "wer", [600]
+    ).close()
+    tbmux.merge(run)
+    assert [streams.steps(run, tag)[-1] for tag in ("loss", "wer", "debug")] == [600, 600, 1000]
+
+
+def test_episodes_of_any_length_begin_anew(run):
+    job = Job(run).launch([("return", step) for step in range(20, 1000, 20)])
+    job.launch([("return", step) for step in (15, 230, 260)])
+    assert job.launches_in("return") == {15: 2, 230: 2, 260: 2}
+
+
+@pytest.mark.parametrize("tag", ["valLoss", "Loss/Test", "eval.wer", "mAP_VAL"])
+def test_with_a_point_for_each_epoch_the_name_tells_the_evaluation(run, tag):
+    job = Job(run).launch([(name, epoch) for epoch in range(10) for name in ("loss", tag)])
+    job.launch([(tag, 3), (tag, 4)])
+    assert job.launches_in(tag) == {epoch: 1 + (epoch in (3, 4)) for epoch in range(10)}
 
 
 def test_evaluations_never_become_training(run):

@@ -97,17 +97,31 @@ def resumes(launch, earlier):
                 frequent = frequent | {tag} if 2 * curve.count >= most else frequent - {tag}
     if any(usual[tag].count > 1 for tag in frequent - {"val_loss"}):
         frequent -= {"val_loss"}
-    progress = []
+    starts = {}
     for tag, (first, *more), *_ in curves(launch):
         if tag in frequent and more:
             stride = max([usual[tag].stride(), *(step - more[0] for step in more[1:2])])
-            if more[0] - first < 1.5 * stride or len(more) > 1:
-                start = first if more[0] - first < 1.5 * stride else more[0]
-                progress.append(Fraction(start * (start > lowest[tag]), max(highest[tag], 1)))
-    return {
-        tag: min(math.ceil(min(progress) * last), last + 1) if progress else last + 1
-        for tag, last in highest.items()
-    }
+            real = more if first == 0 and more[0] >= 1.5 * stride else [first, *more]
+            if len(real) > 1:
+                starts[tag] = min(real[0], starts.get(tag, math.inf))
+    axes = []
+    for tag in sorted(frequent, key=lambda tag: (highest[tag], usual[tag].stride())):
+        near = axes and axes[-1][-1]
+        if near and highest[tag] - highest[near] <= 2 * (
+            usual[tag].stride() + usual[near].stride()
+        ):
+            axes[-1].append(tag)
+        else:
+            axes.append([tag])
+    awaited = [axis for axis in axes if any(usual[tag].count > 1 for tag in axis)]
+    steps = {tag: last + 1 for tag, last in highest.items()}
+    if starts and all(starts.keys() & axis for axis in awaited):
+        progress = max(
+            Fraction(start * (start > lowest[tag]), max(highest[tag], 1))
+            for tag, start in starts.items()
+        )
+        steps = {tag: min(math.ceil(progress * highest[tag]), step) for tag, step in steps.items()}
+    return steps | starts
 
 
 def model(processes, *, plain_tags=False):
