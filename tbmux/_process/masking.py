@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 MASK = "***"
 
-_SECRET = r"(?:pass(?:word|wd|phrase)|secret|credentials?)"
+_SECRET = r"(?:pass(?:word|wd|phrase)|db[-_]?(?:pass|pwd)|secret|credentials?)"
 _KEY = (
     r"(?:api|access|secret|private|auth|account|app|client|license|encryption|master|signing"
     r"|subscription|wandb|comet|openai|aws|s3)[-_.]?key(?:[-_]?id)?"
@@ -22,35 +22,56 @@ _TOKEN = (
     r"|gitlab|slack|bot|wandb|neptune)[-_.]?token"
 )
 _NAME = rf"(?:{_SECRET}|{_KEY}|{_TOKEN})"
-# The value that follows a bare `token` or `key` has to look the part: 16 letters and digits.
-_OPAQUE = r"(?:hf_|(?=[\w-]{0,40}?(?=[a-z]{0,40}[0-9])[a-z0-9]{16}))[\w+/=.~-]+"
-_VALUE = (
-    r"""(?:(?<=')[^'\n]+|(?<=")[^"\n]+|(?<!['"])(?!(?:None|null|True|False)\b)[^\s'",;&)}\]]+)"""
-)
-_ASSIGNED = r"""\\?['"]?(?:\s*=\s*|:\s*)(?:b?\\?['"])?"""
-_PASSED = r"""(?:=|['"]?,?\s+(?!['"]?-))['"]?"""  # also in a printed list of arguments
+# What follows a bare `token` or `key` has to look the part: 16 letters and digits, or a UUID.
+_OPAQUE = r"(?:hf_|(?=[\w-]{0,40}?(?=[a-z]{0,40}[0-9])[a-z0-9]{16})|(?=[0-9a-f-]{36}))[\w+/=.~-]+"
+_QUOTED = r"""(?<=')[^'\n]+|(?<=")[^"\n]+"""
+# A bare value ends at a space, less any punctuation, or where the next field begins.
+_END = r"""(?=[,;)}\]'"]*(?!\S)|[&;,]\w[\w.-]*=)"""
+_BARE = rf"""(?<!['"])(?!(?:None|null|True|False)\b|[\['"{{]|\*\*\*)\S+?{_END}"""
+_VALUE = rf"(?:{_QUOTED}|{_BARE})"
+_OPENING = r"""(?:\[?b?\\?['"])?"""
+_ASSIGNED = rf"""\\?['"]?(?: *=(?!=) *|: *){_OPENING}"""
+_PASSED = r"""(?:=|(?:['"], *| +)(?!['"]?-))['"]?"""  # also in a printed list of arguments
+_OPTION = r"(?<![\w-])--(?!-)[\w-]{0,40}?"
+_PROSE = r"(?-i:[a-z]+ [a-z]+ )"  # as in "Missing credentials: please log in"
 
+# In each pattern, the first group is what comes before the secret.
 _PLACES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+        # postgres://user:SECRET@host
+        r"""(://[^\s/:@]*:)(?![0-9]+[/?'"])[^\s'"]{1,256}?(?=@[^\s@/]*(?:[/\s'"]|$))""",
+        # https://SECRET@host
         rf"(://){_OPAQUE}(?=@)",
-        rf"([?&;](?:[\w.-]{{0,40}}(?:{_SECRET}|token|key|signature)|sig|auth|jwt)=)[^\s&#'\"]+",
-        rf"(authorization{_ASSIGNED}(?:(?:bearer|basic|token|digest|negotiate) +)?)"
-        rf"(?!(?:bearer|basic|token|digest|negotiate) ){_VALUE}",
+        # https://host/file?X-Amz-Signature=SECRET
+        rf"([?&](?:[\w.-]{{0,40}}(?:{_SECRET}|token|key|signature)|sig|auth|jwt)=)[^\s&#'\"]+",
+        # Authorization: Basic SECRET
+        rf"""(authorization(?:{_ASSIGNED}|['"], *{_OPENING})((?:bearer|basic|token) +)?)"""
+        r"""(?!None\b|\*\*\*)(?(2)|(?:[a-z][\w-]{0,20} +(?!\*\*\*))?)[^\s'"]+""",
+        # Bearer SECRET
         r"(\bbearer +)(?!(?-i:[a-z]+)\b(?![+/=~-]|\.\w))[\w+/=.~-]+",
-        rf"((?<![\w-])--(?:(?:[\w-]{{0,40}}?{_NAME})|token|key){_PASSED}){_VALUE}",
-        rf"({_NAME}{_ASSIGNED}){_VALUE}",
-        rf"((?:token|key)(?:{_ASSIGNED})){_OPAQUE}",
-        rf"((?<![\w-])--[\w-]{{0,40}}(?:token|key){_PASSED}){_OPAQUE}",
+        # --api-key SECRET
+        rf"({_OPTION}(?:{_NAME}|(?<=--)(?:key|token)){_PASSED}){_VALUE}",
+        # --slurm-token SECRET, if it has letters and digits
+        rf"({_OPTION}token{_PASSED})(?=[\w.-]*[a-z])(?=[\w.-]*[0-9])[\w+/=.~-]{{8,}}",
+        # password=SECRET, 'api_key': 'SECRET'
+        rf"({_NAME}{_ASSIGNED})(?!{_PROSE}){_VALUE}",
+        # any_token=SECRET, if it looks the part
+        rf"((?:token|key){_ASSIGNED}|{_OPTION}(?:token|key){_PASSED}){_OPAQUE}",
+        # Keys that say what they are: Hugging Face's, GitHub's and OpenAI's, and AWS's signatures
+        r"(?<![\w-])(signature=|(?=hf_|gh[opsu]_|sk-))(?:\w{2,3}[_-])?(?:[a-z]+-)?[a-z0-9]{32}[\w-]*",
     )
 ]
 # Most lines have none of this, which is twenty times as quick to find out.
-_HINT = re.compile(rf"://|{_SECRET}|(?:key|keyid|token)(?![a-z])|auth|bearer|sig(?:nature)?=|jwt=")
+_HINT = re.compile(
+    rf"://|{_SECRET}|(?:key|keyid|token)(?![a-z])|auth|bearer|sig(?:nature)?=|jwt=|hf_|gh._|sk-"
+)
 
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE))[0-9]*(_|$)|SECRETS$")
-_OTHER_VARIABLE = re.compile(r"_(PATH|FILE|DIR|NAME)$|(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK)_")
-_SETTING = re.compile(r".{0,3}|[0-9.]{1,7}|true|false|none|null|auto", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE))S?[0-9]*(_|$)")
+_OTHER_VARIABLE = re.compile(
+    r"_(PATH|FILE|DIR|NAME)$|(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK|SORT|MONITOR|METRIC|MAX|MIN|NUM)_"
+)
+_SETTING = re.compile(r".{0,3}|[0-9.]{1,5}|[0-9]{1,3}(000)+|true|false|none|null|auto", re.I)
 
 _known: set[str] = set()
 """The secrets that the environment has ever held. A program may remove one after reading it."""
@@ -59,7 +80,8 @@ _known: set[str] = set()
 def masker() -> Callable[[str], str]:
     """Return the function that masks a text, given the environment as it is now."""
     for name in filter(_names_a_secret, list(os.environ)):
-        lines = map(str.strip, os.environ.get(name, "").splitlines())
+        # A variable may hold a list of keys, or one of several lines.
+        lines = map(str.strip, re.split(r"\n|,(?=\S{16})", os.environ.get(name, "")))
         _known.update([line for line in lines if not _SETTING.fullmatch(line)])
     return functools.partial(_masked, sorted(_known, key=len, reverse=True))
 

@@ -26,8 +26,12 @@ def no_known_secrets(monkeypatch):
         "https://blob.example/a?sv=2024&sig={}",
         "GET /v1/models?api_key={} HTTP/1.1",
         "Authorization: {}",
-        "authorization: Basic {}",
-        "headers={{'Authorization': 'Bearer {}', 'Accept': '*/*'}}",
+        "headers={{'Authorization': '{}', 'Accept': '*/*'}}",
+        "[(b'authorization', b'{}'), (b'accept', b'*/*')]",
+        "access_token: ['{}']",
+        '["--hf-token","{}"]',
+        "connect(user=anna, password={}, port=5432)",
+        "Server=db;Password={};Port=5432",
         "curl -H 'X-Api-Key: {}' hub.example",
         "sent Bearer {}",
         "train.py --api-key {} --lr 0.1",
@@ -42,6 +46,28 @@ def no_known_secrets(monkeypatch):
     ],
 )
 def test_a_secret_is_known_by_its_place(text, secret):
+    assert masking.masker()(text.format(secret)) == text.format("***")
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("Authorization: {}", "Api-Key abcd1234"),
+        ("{{'Authorization': 'Bearer {}'}}", "abcd1234"),
+        ("authorization: Basic {} is refused", "abcd1234"),
+        ("postgresql://anna:{}@db/runs", "ab/x@9w"),
+        ("password={} is refused", "Tr0ub4dor&3"),
+        ("--db-password {}", "p&ss)x"),
+        ("--mlflow-token {}", "tok-12345"),
+        ("token={}", "123e4567-e89b-12d3-a456-426614174000"),
+        ("db_pass={}", "Hunter2"),
+        ("{} is not valid", "hf_" + "aB1" * 12),
+        ("401 for {}.", "ghp_" + "aB1" * 12),
+        ("Incorrect API key provided: {}", "sk-proj-" + "aB1" * 12 + "_x-y"),
+        ("SignedHeaders=host, Signature={}", "0f" * 32),
+    ],
+)
+def test_all_of_it_is_masked(text, secret):
     assert masking.masker()(text.format(secret)) == text.format("***")
 
 
@@ -65,7 +91,13 @@ def test_elsewhere_it_has_to_look_like_one(text):
         "step 9: 51234 tokens/s, token: hello, tokens=1234567890123456789",
         "https://hub.example:8080/anna/model@main?revision=main&max_tokens=5",
         "ssh://git@git.example/a.git",
+        "Missing credentials: please log in",
+        "    if password == given:",
+        "api_key:\n  lr: 0.1",
+        '{"url":"http://host:8000","email":"anna@x.example"}',
+        "step 10000000: val_loss 0.5",
         "the bearer of bad news",
+        "in hf_hub_download, task-0123456789abcdef0123456789abcdef, sk-learn",
         "4 passed, the secret sauce",
     ],
 )
@@ -75,11 +107,14 @@ def test_what_is_no_secret_stays(text, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
     monkeypatch.setenv("HF_TOKEN_PATH", "anna/model")
     monkeypatch.setenv("KEYBOARD", "hello")
+    monkeypatch.setenv("MONITOR_KEY", "val_loss")
+    monkeypatch.setenv("TOKEN_BUDGET", "10000000")
     assert masking.masker()(text) == text
 
 
 @pytest.mark.parametrize(
-    "name", ["HF_TOKEN", "WANDB_API_KEY", "PGPASSWORD", "SECRET_KEY_BASE", "db_password", "TOKEN"]
+    "name",
+    ["HF_TOKEN", "WANDB_API_KEY", "PGPASSWORD", "SECRET_KEY_BASE", "db_password", "GH_TOKENS"],
 )
 def test_a_variables_value_is_masked_anywhere_even_once_it_is_unset(monkeypatch, name):
     monkeypatch.setenv(name, "test\nopen sesame")
