@@ -10,6 +10,8 @@ import os
 import re
 from collections.abc import Callable
 
+from tbmux._format.text import without_escapes
+
 MASK = "***"
 
 _SECRET = r"(?:pass(?:word|wd|phrase)|db[-_]?(?:pass|pwd)|secret|credentials?)"
@@ -93,6 +95,7 @@ def _names_a_secret(variable: str) -> bool:
 
 
 def _masked(values: list[str], text: str) -> str:
+    text = without_escapes(text)  # a colour may stand between a name and its value
     for value in values:
         if value in text:
             # A password such as "test" is not looked for inside "latest".

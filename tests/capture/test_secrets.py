@@ -71,6 +71,10 @@ def test_all_of_it_is_masked(text, secret):
     assert masking.masker()(text.format(secret)) == text.format("***")
 
 
+def test_colours_hide_nothing():
+    assert masking.masker()("\x1b[33mapi_key\x1b[0m=\x1b[32mHunter2\x1b[0m") == "api_key=***"
+
+
 @pytest.mark.parametrize(
     "text", ["https://{}@git.example/a.git", '    login(token="{}")', "--neptune-project-key {}"]
 )
