@@ -1,10 +1,14 @@
 """How a printed line looks when it is shown again."""
 
+from __future__ import annotations
+
 import logging
 import re
 import time
+from typing import TYPE_CHECKING
 
-from tbmux._format.notes import Line
+if TYPE_CHECKING:  # `tbmux run` loads this module before a program starts, and so keeps it light
+    from tbmux._format.notes import Line
 
 CONSOLE = ("stdout", "stderr")
 
