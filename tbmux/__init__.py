@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from tbmux._errors import TbmuxError
 
 if TYPE_CHECKING:
-    from tbmux._capture.console import capture_console
-    from tbmux._capture.logger import LogHandler, get_logger
     from tbmux._merge.api import merge
     from tbmux._merge.summary import MergeSummary
-    from tbmux._patch import patch
     from tbmux._report.hparams import read_hparams
     from tbmux._report.scalars import read_scalars
-    from tbmux._write.writer import SummaryWriter
+    from tbmux._writer.api.writer import SummaryWriter
+    from tbmux._writer.capture.console import capture_console
+    from tbmux._writer.capture.logger import LogHandler, get_logger
+    from tbmux._writer.patch import patch
 
 __version__ = "0.2.0"
 __all__ = [
@@ -31,13 +31,13 @@ __all__ = [
 
 # Each name is imported at its first use, so that only the writer pays for torch.
 _HOMES = {
-    "LogHandler": "_capture.logger",
+    "LogHandler": "_writer.capture.logger",
     "MergeSummary": "_merge.summary",
-    "SummaryWriter": "_write.writer",
-    "capture_console": "_capture.console",
-    "get_logger": "_capture.logger",
+    "SummaryWriter": "_writer.api.writer",
+    "capture_console": "_writer.capture.console",
+    "get_logger": "_writer.capture.logger",
     "merge": "_merge.api",
-    "patch": "_patch",
+    "patch": "_writer.patch",
     "read_hparams": "_report.hparams",
     "read_scalars": "_report.scalars",
 }

@@ -316,6 +316,6 @@ def run(log_dir: str, command: tuple[str, ...]) -> None:
 
     For example: tbmux run --log-dir runs/a -- torchrun --nproc-per-node 8 train.py
     """
-    from tbmux._run.command import become
+    from tbmux._cli.run import become
 
     become(command, log_dir)

@@ -1,6 +1,6 @@
 """The automatic merge: a process that follows the runs of one writing process, a thread for each.
 
-Its standard input is a datagram socket to that process, whose side is `_record/helper.py`. The
+Its standard input is a datagram socket to that process, whose side is `_writer/core/helper.py`. The
 process takes a run's helper lock, and sends the run and the lock's key. It gets back what its user
 has to hear, and when each run is done. The helper ends with its last run.
 """

@@ -11,10 +11,10 @@ from typing import Any, TypeVar, cast
 from lightning_utilities.core.rank_zero import rank_zero_only
 
 from tbmux import _storage as storage
-from tbmux._process.threads import within
-from tbmux._record.limits import STALL_SECONDS
 from tbmux._warnings import warn
-from tbmux._write.writer import SummaryWriter, outlet_of
+from tbmux._writer.api.writer import SummaryWriter, outlet_of
+from tbmux._writer.core.limits import STALL_SECONDS
+from tbmux._writer.process.threads import within
 from tbmux.integrations import _self_log, _versions
 
 Init = TypeVar("Init", bound=Callable[..., None])

@@ -15,9 +15,9 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.mesh.plugin_data_pb2 import MeshPluginData
 
 from tbmux._format.arrays import Array
-from tbmux._write import arguments, hparams
-from tbmux._write.file_writer import RankFileWriter
-from tbmux._write.outlet import Step, WallTime
+from tbmux._writer.api import arguments, hparams
+from tbmux._writer.api.file_writer import RankFileWriter
+from tbmux._writer.api.outlet import Step, WallTime
 
 _VIDEO_AXES = "NTCHW"
 

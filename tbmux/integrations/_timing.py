@@ -8,8 +8,8 @@ from typing import Any
 
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._warnings import warn
-from tbmux._write import timer
-from tbmux._write.writer import outlet_of
+from tbmux._writer.api import timer
+from tbmux._writer.api.writer import outlet_of
 from tbmux.integrations._trainer import logged_step, writer_of
 
 

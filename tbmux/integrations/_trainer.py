@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tbmux._write.writer import SummaryWriter
+from tbmux._writer.api.writer import SummaryWriter
 
 
 def logged_step(trainer: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tbmux._write.writer import SummaryWriter
+from tbmux._writer.api.writer import SummaryWriter
 
 
 def _is_number(value: object) -> bool:

@@ -1,6 +1,6 @@
 """Let all ranks agree on Lightning's `version_N` without a collective.
 
-Each version is a sheet in the sense of `_job/signup.py`, but other jobs take versions in between.
+Each version is a sheet in the sense of `_writer/job/signup.py`, but other jobs take versions in between.
 So the first rank to need one creates the directory, in one step, with a claim in it that says what
 it knows of its job. The others look for the latest claim that fits theirs, and sign their seat.
 That works before any process group exists, and for a parent after its children have ended.
@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._job import family, launchers, ranks, store
-from tbmux._job.identity import Request
 from tbmux._storage import local
+from tbmux._writer.job import family, launchers, ranks, store
+from tbmux._writer.job.identity import Request
 
 _MAX_LOOK_BACK = 256
 _NAMING_FACTS = {"launcher", "address", "group"}

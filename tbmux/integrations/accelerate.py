@@ -13,7 +13,7 @@ except ImportError as error:
     raise ImportError(missing_extra(__name__, "accelerate", "accelerate")) from error
 
 from tbmux import _storage as storage
-from tbmux._write.writer import SummaryWriter, outlet_of
+from tbmux._writer.api.writer import SummaryWriter, outlet_of
 from tbmux.integrations._values import log_values
 
 __all__ = ["attach"]

@@ -15,8 +15,8 @@ from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 from tbmux._errors import UsageError
 from tbmux._kinds import videos
 from tbmux._warnings import warn_once
-from tbmux._write import arguments, hparams, writer
-from tbmux._write.outlet import Step, WallTime
+from tbmux._writer.api import arguments, hparams, writer
+from tbmux._writer.api.outlet import Step, WallTime
 from tbmux.integrations import _tensorboardx as dialect
 
 __all__ = ["SummaryWriter"]

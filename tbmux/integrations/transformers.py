@@ -15,8 +15,8 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "transformers", "transformers")) from error
 
-from tbmux._job.directories import default_directory
-from tbmux._write.writer import SummaryWriter, outlet_of
+from tbmux._writer.api.writer import SummaryWriter, outlet_of
+from tbmux._writer.job.directories import default_directory
 from tbmux.integrations._local_loss import LossTap
 from tbmux.integrations._values import log_values
 

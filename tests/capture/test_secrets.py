@@ -2,7 +2,7 @@
 
 import pytest
 
-from tbmux._process import masking
+from tbmux._writer.process import masking
 from tests.support import streams
 from tests.support.processes import cli, python
 

@@ -10,7 +10,7 @@ import torch
 import torchmetrics
 from torch.utils.data import DataLoader
 
-from tbmux._record import hiding
+from tbmux._writer.core import hiding
 
 pl = importlib.import_module(sys.argv[1])
 ours = importlib.import_module(f"tbmux.integrations.{sys.argv[1].partition('.')[0]}")

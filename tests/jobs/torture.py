@@ -27,8 +27,8 @@ import numpy as np
 import soundfile
 
 import tbmux
-from tbmux._record import limits
 from tbmux._storage import local
+from tbmux._writer.core import limits
 
 RUN, SEED, SECONDS = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
 PARENT, PACKAGE = os.getpid(), str(Path(tbmux.__file__).parent)

@@ -7,7 +7,7 @@ import pytest
 
 import tbmux
 from tbmux._format import names
-from tbmux._record import automerge
+from tbmux._writer.core import automerge
 from tests.support import streams
 from tests.support.processes import cli, eventually
 from tests.support.ranks import RankFile

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._write.fingerprints import fingerprint
+from tbmux._writer.api.fingerprints import fingerprint
 from tests.support import streams
 from tests.support.processes import TRAINING, cli, execute, forking_torchrun, script
 from tests.support.versions import needs_fsdp2

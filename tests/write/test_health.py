@@ -5,9 +5,9 @@ import textwrap
 
 import pytest
 
-from tbmux._health import stacks
 from tbmux._report.status import take_status
 from tbmux._store import RunReader
+from tbmux._writer.health import stacks
 from tests.support import streams
 from tests.support.processes import cli, python
 

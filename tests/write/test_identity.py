@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tbmux
-from tbmux._job.identity import Request, identify
+from tbmux._writer.job.identity import Request, identify
 from tests.support import streams
 from tests.support.processes import background, execute, python, script, torchrun
 from tests.support.ranks import curve

@@ -17,17 +17,17 @@ import soundfile
 
 import tbmux
 from tbmux._kinds.media import Media
-from tbmux._process import forks
-from tbmux._process.snapshots import snapshot
-from tbmux._record import limits
-from tbmux._record.encoder import Encoder
+from tbmux._writer.core import limits
+from tbmux._writer.core.encoder import Encoder
+from tbmux._writer.process import forks
+from tbmux._writer.process.snapshots import snapshot
 from tests.support import streams
 from tests.support.processes import eventually, python
 from tests.support.quick import STRIDE, by_length
 
 pytestmark = pytest.mark.usual_gc
 
-CORE = tuple(str(Path(tbmux.__file__).with_name(name)) for name in ("_record", "_process"))
+CORE = tuple(str(Path(tbmux.__file__).parent / "_writer" / name) for name in ("core", "process"))
 CALLS = {
     "scalar": lambda writer: writer.add_scalar("call", 1.0, 1),
     "clip": lambda writer: writer.add_audio("call", np.zeros(9), 1),

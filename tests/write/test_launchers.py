@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._job import family, launchers
-from tbmux._job.directories import default_directory
-from tbmux._job.identity import Request, identify
-from tbmux._job.memory import Memory, memory
 from tbmux._storage import processes
 from tbmux._store import RunReader
+from tbmux._writer.job import family, launchers
+from tbmux._writer.job.directories import default_directory
+from tbmux._writer.job.identity import Request, identify
+from tbmux._writer.job.memory import Memory, memory
 from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, python, script, torchrun

@@ -7,8 +7,8 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import tbmux
-from tbmux._record import automerge
 from tbmux._storage import processes
+from tbmux._writer.core import automerge
 from tests.support import streams
 from tests.support.processes import eventually, python
 

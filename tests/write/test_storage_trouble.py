@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._record import limits, recorder
 from tbmux._storage import local
+from tbmux._writer.core import limits, recorder
 from tests.support import streams
 from tests.support.disks import filled
 from tests.support.processes import eventually, saved

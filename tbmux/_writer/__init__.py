@@ -1,0 +1,1 @@
+"""All that runs inside the user's training process. It writes rank files."""

@@ -1,0 +1,107 @@
+"""The list through which callers hand everything to the store thread."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tbmux._format.notes import Line
+from tbmux._kinds.lines import LineEncoder
+from tbmux._kinds.scalars import FIELDS, ScalarEncoder
+from tbmux._writer.core.entries import Barrier, Entry, Lines, Record
+from tbmux._writer.core.losses import Losses
+from tbmux._writer.process import masking
+
+_SLOT_BYTES = 32  # a pointer, and the float or int behind it
+_CHUNK_SLOTS = FIELDS * 2**15
+_CHUNK_LINE_BYTES = 2**20
+
+
+class Inbox:
+    """Any thread may add. Only the store thread takes, and only from the front.
+
+    For speed it is one flat list, with four slots to a scalar: the tag or `Key`, the value, the
+    step and the time. Any other entry takes four slots too, with its size in the second. After
+    `add_scalar("loss", 0.5, 7)` and `flush()` it is:
+
+        ["loss", 0.5, 7, 1798204106.1, Flush(), 512, None, None]
+
+    A value is read with `float()` in the store thread, so it need not be ready at the call.
+    """
+
+    def __init__(self, losses: Losses) -> None:
+        self._losses = losses
+        self.slots: list[Any] = []
+        self._bytes_added = 0  # by callers
+        self._bytes_taken = 0  # by the store thread
+        self._scalar_encoder, self._line_encoder = ScalarEncoder(), LineEncoder()
+
+    def size(self) -> int:
+        """Estimate the memory that the entries hold."""
+        return len(self.slots) * _SLOT_BYTES + self._bytes_added - self._bytes_taken
+
+    def items(self) -> int:
+        """Count what the user has logged and is still here."""
+        return sum(not isinstance(head, Barrier) for head in self.slots[::FIELDS])
+
+    def add(self, entry: Entry, size: int) -> None:
+        """Add an entry that holds `size` bytes."""
+        self.slots.extend((entry, size, None, None))
+        self._bytes_added += size  # if an exception skips this, `take` evens it out
+
+    def take(self) -> Iterator[list[Entry]]:
+        """Yield what is here now, in chunks, with the scalars and lines packed into records."""
+        added, end, taken = self._bytes_added, len(self.slots), 0
+        try:
+            while taken < end:
+                chunk = self.slots[taken : min(taken + _CHUNK_SLOTS, end)]
+                entries = list(self._pack(chunk))
+                taken += len(chunk)
+                yield entries
+            self._bytes_taken = added
+        finally:
+            del self.slots[:taken]
+
+    def _pack(self, chunk: list[Any]) -> Iterator[Entry]:
+        """Pack as many scalars and lines together as their order with the rest allows."""
+        heads = chunk[::FIELDS]
+        if not any(isinstance(head, Entry) for head in set(heads)):
+            yield from self._records(chunk, [])
+            return
+        scalars: list[Any] = []
+        lines: list[Line] = []
+        line_bytes = 0
+        for number, head in enumerate(heads):
+            if not isinstance(head, Entry):
+                scalars += chunk[number * FIELDS : (number + 1) * FIELDS]
+            elif isinstance(head, Lines):
+                lines += head.cut()
+                head.cut = list  # frees the text, which would otherwise be in memory twice
+                line_bytes += chunk[number * FIELDS + 1]
+                if line_bytes >= _CHUNK_LINE_BYTES:
+                    yield from self._records([], lines)
+                    lines, line_bytes = [], 0
+            else:
+                if isinstance(head, Barrier) or (isinstance(head, Record) and head.has_scalars):
+                    yield from self._records(scalars, lines)
+                    scalars, lines = [], []
+                yield head
+        yield from self._records(scalars, lines)
+
+    def _records(self, scalars: list[Any], lines: list[Line]) -> Iterator[Record]:
+        for what, count, encode, items in (
+            ("scalars", len(scalars) // FIELDS, self._scalar_record, scalars),
+            ("lines", len(lines), self._line_record, lines),
+        ):
+            try:
+                if count:
+                    yield encode(items)
+            except Exception as error:  # noqa: BLE001 - or nothing behind them would be stored
+                self._losses.drop_unencodable(f"a batch of {what}", error, count)
+
+    def _scalar_record(self, scalars: list[Any]) -> Record:
+        data, logged = self._scalar_encoder.encode(scalars)
+        return Record(data, len(scalars) // FIELDS, logged=logged)
+
+    def _line_record(self, lines: list[Any]) -> Record:
+        masked = masking.masker()
+        safe = [Line(when, level, source, masked(text)) for when, level, source, text in lines]
+        return Record(self._line_encoder.encode(safe), len(lines))

@@ -1,0 +1,294 @@
+"""What a call does: the callers' side of everything that one process logs as one rank of a run.
+
+The rules that this file lives by are at the top of `__init__.py`.
+"""
+
+import itertools
+import multiprocessing
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from tbmux._format import events
+from tbmux._format.health import Error
+from tbmux._format.notes import Line, Note
+from tbmux._kinds.media import Media
+from tbmux._kinds.scalars import FIELDS, Key
+from tbmux._writer.core import limits, sinks
+from tbmux._writer.core.encoder import Encoder
+from tbmux._writer.core.entries import Close, Declaration, Entry, Flush, Job, Lines, Record
+from tbmux._writer.core.losses import Losses
+from tbmux._writer.core.storer import Storer
+from tbmux._writer.core.waiting import Waiter
+from tbmux._writer.core.writers import Writers
+from tbmux._writer.job.identity import Identity
+from tbmux._writer.process import threads
+
+_TURN_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+_THREAD_END_SECONDS = 2.0
+_BURST_SLOTS = FIELDS * 2**15
+_BURST_SECONDS = 0.05
+_ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
+
+
+class Recorder:
+    """Safe to call from anywhere, at any moment, in the process that made it."""
+
+    def __init__(self, identity: Identity, flush_secs: float, on_open: Callable[[], None]) -> None:
+        """The store thread calls `on_open` each time that logging begins, or begins again."""
+        self.identity = identity
+        self.losses = Losses(identity.request.run)
+        self.sink = sinks.sink_for(identity, self.losses)
+        self.writers = Writers()
+        self.auto_merge = False
+        self.after_exit: str | None = None
+        """Why the process ends, once it is exiting. From then on, each call stores its own data."""
+        self.has_failed = False
+        """Whether an exception has closed a writer, or is ending the process."""
+        self.error: Error | None = None
+        self.hparams_sessions = itertools.count(1)
+        self.unnumbered: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        """Counts each tag's fingerprints that have come without a step."""
+
+        interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
+        self._storer = Storer(self.sink, self.losses, interval, on_open, self._on_taken)
+        self._pause = min(interval, _TURN_SECONDS)
+        self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
+        """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
+        self._worker = threads.Worker("store", self._turn)
+        self._turn_taken = threads.Bell()
+        self._encoder = Encoder(self.losses, self._on_encoded)
+        self._waiter = Waiter(self._storer, self._worker)
+
+        self.heartbeat = self._storer.heartbeat
+        self.open_timers = self.heartbeat.open_timers
+        self.may_repeat = self._storer.hiding.excused
+        """The tags whose hidden points are nothing to warn of."""
+        self._slots = self._storer.inbox.slots
+        self._room = 0
+        """While the inbox has fewer slots than this, a scalar is added without a memory check."""
+        self._needs_no_waking = False
+        """Set by the store thread while it takes turns on its own clock and the rank is certain."""
+
+    def is_open(self) -> bool:
+        """Tell whether anything has been logged since the last close."""
+        return bool(self._slots) or self._storer.is_open
+
+    def is_active(self) -> bool:
+        """Tell whether it is open, or has anything left that is not stored."""
+        return self._storer.is_active()
+
+    # Logging.
+
+    def add_scalar(self, key: str | Key, value: float, step: int, wall_time: float) -> None:
+        """Queue a scalar."""
+        slots = self._slots
+        if len(slots) < self._room or self._make_room_for_scalars():
+            slots += (key, value, step, wall_time)
+            if not self._needs_no_waking:
+                self.ensure_stored()
+
+    def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
+        """Queue a clip, an image or the like, for the encode thread."""
+        job = Job(tag, wall_time, step, media, media.size + _ENTRY_BYTES)
+        if self._make_room(media.size):
+            # In this order, an exception in between leaves no job in the inbox that nobody encodes.
+            self._encoder.submit(job)
+            self._add(job, job.size)
+
+    def add_record(self, tag: str, record: Record) -> None:
+        """Queue an event that is already encoded."""
+        size = len(record.data)
+        if self.losses.admits(tag, size) and self._make_room(size):
+            self._add(record, size + _ENTRY_BYTES * (2 if record.logged else 1))
+
+    def begin(self) -> None:
+        """Have a rank file begin, even if nothing has been logged."""
+        if not self.is_open():
+            self.add_note({"idle": 0})
+
+    def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
+        """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
+        if self._make_room(min(size, limits.SMALL_BYTES)):
+            self._add(Lines(cut), size + _ENTRY_BYTES)
+
+    def declare(self, note: Note) -> None:
+        """Queue a note behind all that has been logged so far, unless it has been written."""
+        self._add(Declaration(note), _ENTRY_BYTES)
+
+    def fail(self, error: Error | None) -> None:
+        """Have the file end as that of a crash. Of several errors, the first is the cause."""
+        self.has_failed, self.error = True, self.error or error
+
+    def recover(self) -> None:
+        """Undo `fail`, because a writer logs again."""
+        if self.has_failed:
+            self.has_failed, self.error = False, None
+            self.add_note({"error": None})
+
+    def add_note(self, note: Note, step: int = 0) -> None:
+        """Queue a note."""
+        self.add_record("", Record(events.note_record(time.time(), note, step)))
+
+    def ensure_stored(self) -> None:
+        """Make sure that what has just been queued gets stored."""
+        self.revise_identity()
+        if self.after_exit:
+            self.close(self.after_exit)
+        elif not self._storer.is_open or not self._worker.is_running() or self._is_urgent():
+            self._waiter.wake()
+
+    def revise_identity(self) -> Identity:
+        """Follow a process group that has started since the first write."""
+        if not self.identity.final and (better := self.identity.revised()).final:
+            self.identity = better
+        return self.identity
+
+    def _add(self, entry: Entry, size: int) -> None:
+        self._storer.inbox.add(entry, size)
+        if not self._needs_no_waking or self._is_urgent():
+            self.ensure_stored()
+
+    def _is_urgent(self) -> bool:
+        return not self._may_batch or self._storer.inbox.size() >= self.sink.batch_bytes
+
+    # Waiting.
+
+    def flush(self) -> bool:
+        """Wait until all that was logged is stored, or storage has failed or stalled.
+
+        Returns True if a file is open, and now has it all.
+        """
+        if not self.is_active():
+            return False
+        flush, outbox = Flush(), self._storer.outbox
+        # Behind storage that hangs, each step's flush would stay in memory.
+        if self._waiter.has_given_up() and not outbox.failure:
+            return False
+        # A disk that fails at once gets a new try, in case it is back.
+        grace = _TURN_SECONDS if outbox.failure and not self.sink.is_remote else 0.0
+        self._send(flush)
+        tried = self._waiter.wait(
+            lambda: flush.tried, flush.bell, at_least_until=flush.asked_at + grace
+        )
+        if not tried and self._waiter.may_wait():
+            self.losses.no_answer()
+        return flush.stored
+
+    def close(self, reason: str) -> bool:
+        """Store the rest and end the file. Return False if storage has not taken it all."""
+        stored = self.finish_closing(self.begin_closing(reason))
+        if self.after_exit and self._waiter.may_wait():
+            self.let_threads_end()
+        return stored
+
+    def begin_closing(self, reason: str) -> Close:
+        """Do the first half of `close`, so that many recorders can close side by side."""
+        close = Close(reason="crashed" if self.has_failed else reason, error=self.error)
+        if self.is_active():
+            self._send(close)
+        else:
+            close.stored = True
+        return close
+
+    def finish_closing(self, close: Close) -> bool:
+        """Do the second half of `close`."""
+
+        def settled() -> bool:
+            failure = self._storer.outbox.failure if close.tried else None
+            refused = isinstance(failure, ConnectionRefusedError)
+            return close.stored or refused or bool(failure and self.after_exit)
+
+        # Storage that has been failing for long still gets some last tries.
+        if self.sink.is_remote:
+            patience, grace = limits.UPLOAD_STALL_SECONDS, limits.STALL_SECONDS
+        else:
+            patience, grace = limits.STALL_SECONDS, _RETRY_SECONDS
+        self._waiter.wait(
+            settled, close.bell, patience=patience, at_least_until=close.asked_at + grace
+        )
+        if self._waiter.may_wait():
+            unsaved = 0 if close.stored else self._storer.unsaved()
+            if not close.stored and not unsaved:
+                self.losses.no_answer()
+            self.losses.sum_up(self.identity.rank.number, unsaved)
+        return close.stored
+
+    def let_threads_end(self) -> None:
+        """Wait a moment for the threads, so that Python's exit does not freeze them in a turn."""
+        deadline = time.monotonic() + _THREAD_END_SECONDS
+        self._encoder.stop_lingering()
+        for worker in (self._encoder.worker, self._worker):
+            while worker.is_running() and not self.is_active() and time.monotonic() < deadline:
+                worker.wake()
+                time.sleep(0.0005)
+        if sampler := self.heartbeat.sampler:
+            sampler.let_thread_end(deadline)
+
+    def _send(self, flush: Flush) -> None:
+        self.revise_identity()
+        self._storer.inbox.add(flush, _ENTRY_BYTES)
+        self._waiter.wake()
+
+    def _make_room_for_scalars(self) -> bool:
+        """Check the memory bound, and set `_room` so that the next many scalars need no check."""
+        if len(self._slots) >= _BURST_SLOTS and self._room and self._waiter.may_wait():
+            # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
+            # each of numpy's calls. Stand back for as long as it needs to pack.
+            self._turn_taken.wait(0)
+            self._waiter.wake()
+            self._turn_taken.wait(_BURST_SECONDS)
+        if self._storer.size() < limits.MEDIA_BYTES:
+            self._room = len(self._slots) + _BURST_SLOTS
+            return True
+        self._room = 0
+        return self._make_room(0)
+
+    def _make_room(self, size: int) -> bool:
+        """Wait until the queue can take `size` more bytes. If it cannot, count them as dropped."""
+        bound = limits.MEDIA_BYTES + (limits.RESERVE_BYTES if size <= limits.SMALL_BYTES else 0)
+
+        def fits() -> bool:  # an item that is larger than the bound goes in alone
+            waiting = self._storer.size()
+            return waiting + size <= bound or waiting < min(self.sink.batch_bytes, bound // 2)
+
+        if fits():
+            return True
+        self._waiter.wake()
+        # A finaliser in one of our threads cannot wait, and is let past the bound instead.
+        admitted = (
+            self._waiter.wait(fits) if self._waiter.may_wait() else not self._waiter.is_stalled()
+        )
+        if not admitted:
+            self.losses.drop_for_room()
+        return admitted
+
+    # What our own threads call.
+
+    def _on_encoded(self) -> None:
+        if self._storer.is_awaited() or not self._may_batch:
+            self._waiter.wake()
+
+    def _on_taken(self) -> None:
+        # `_room` counts the slots that were in the inbox when it was set. Those have now moved on,
+        # but still take memory. If the next write hung, callers could add as many again unchecked.
+        self._room = min(self._room, _BURST_SLOTS)
+
+    def _turn(self) -> float | None:
+        """Take the store thread's turn, and return the seconds until the next."""
+        if self.writers.have_been_collected():
+            self._storer.inbox.add(Close(), _ENTRY_BYTES)
+        self._storer.turn(self.revise_identity())
+        self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
+        # This comes before the look at the inbox, and a caller looks at this after its addition.
+        # So either the thread sees that addition, or the caller sees that it has to wake it.
+        self._needs_no_waking = (
+            self._storer.is_open
+            and self._may_batch
+            and self._worker.has_thread
+            and not self.after_exit
+            and (self.identity.final or self.identity.rank.world_size is not None)
+        )
+        self._turn_taken.ring()
+        return self._pause if self._storer.is_active() else None

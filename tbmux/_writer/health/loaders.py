@@ -1,0 +1,111 @@
+"""See into a DataLoader's workers, so that a rank which waits for them can name the line.
+
+A process that may start workers makes a *board*: a deleted file in memory. Each worker finds its
+parent's board among that process's open files, and posts there where it is. This takes Linux.
+"""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import multiprocessing.util
+import os
+import time
+
+from tbmux._writer.health import stacks
+from tbmux._writer.health.stacks import Frame
+from tbmux._writer.process import switches, threads
+
+_PATH = "/dev/shm/tbmux-workers-{pid}"  # not a memfd, which many of conda's Pythons lack
+_SLOTS, _SLOT_BYTES, _MAX_FRAMES = 251, 2**10, 4
+_POST_SECONDS, _START_SECONDS = 0.2, 600.0
+
+
+@functools.cache
+def _board(pid: int) -> int | None:
+    path = _PATH.format(pid=pid)
+    with contextlib.suppress(OSError):
+        board = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+        return board
+    return None
+
+
+def prepare() -> None:
+    """Make this process's board, for the workers that it starts from now on."""
+    if switches.records_health():
+        _board(os.getpid())
+
+
+def busiest_worker() -> list[Frame]:
+    """Return the innermost calls of the worker that has been at its line for the longest."""
+    if (board := _board(os.getpid())) is None:
+        return []
+    content, posts = os.pread(board, _SLOTS * _SLOT_BYTES, 0), []
+    for at in range(0, len(content), _SLOT_BYTES):
+        if content[at] == ord("["):
+            with contextlib.suppress(ValueError):  # it is being written
+                posts.append(json.loads(content[at : at + _SLOT_BYTES]))
+    for _, pid, frames in sorted(posts):
+        with contextlib.suppress(OSError):
+            os.kill(pid, 0)  # a worker that has been killed leaves its post behind
+            return [Frame(*frame) for frame in frames]
+    return []
+
+
+def _is_worker() -> bool:
+    target = getattr(multiprocessing.current_process(), "_target", None)
+    return getattr(target, "__module__", "") == "torch.utils.data._utils.worker"
+
+
+def _parents_board() -> int | None:
+    if (parent := multiprocessing.parent_process()) is None:
+        return None
+    directory, board = f"/proc/{parent.pid}/fd", f"{_PATH.format(pid=parent.pid)} (deleted)"
+    for name in os.listdir(directory):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"{directory}/{name}").endswith(board):
+                return os.open(f"{directory}/{name}", os.O_WRONLY)
+    return None
+
+
+def _fetching() -> list[Frame]:
+    """Return the worker's own calls, or none while it is idle."""
+    stack = stacks.described(stacks.main_frames())
+    start = max(
+        (at for at, frame in enumerate(stack) if frame.function == "_worker_loop"), default=0
+    )
+    stack = stack[start:]
+    if len(stack) < 2 or stack[1].function != "fetch":
+        return []
+    return stack[: stacks.innermost_own(stack) + 1][-_MAX_FRAMES:]
+
+
+def _slot_content(frames: list[Frame]) -> bytes:
+    """Encode as many of the innermost calls as fit. An idle worker's slot is blank."""
+    while len(post := json.dumps([time.monotonic(), os.getpid(), frames])) > _SLOT_BYTES:
+        frames = frames[1:]
+    return (post if frames else "").ljust(_SLOT_BYTES).encode()
+
+
+def _post() -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while multiprocessing.parent_process() is None and time.monotonic() < deadline:
+        time.sleep(_POST_SECONDS)  # a spawned process does not know yet what it will be
+    with contextlib.suppress(Exception):
+        board, posted = _parents_board() if _is_worker() else None, None
+        while board is not None:
+            if (frames := _fetching()) != posted:
+                posted = frames
+                os.pwrite(board, _slot_content(frames), os.getpid() % _SLOTS * _SLOT_BYTES)
+            time.sleep(_POST_SECONDS)
+
+
+def _start_posting(_: object = None) -> None:
+    is_being_spawned = getattr(multiprocessing.current_process(), "_inheriting", False)
+    if switches.records_health() and (is_being_spawned or _is_worker()):
+        threads.start("health", _post)
+
+
+multiprocessing.util.register_after_fork(prepare, _start_posting)
+_start_posting()

@@ -1,0 +1,150 @@
+"""Look at the main thread about ten times a second, and sum up the last minute."""
+
+import contextlib
+import functools
+import os
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from types import FrameType
+from typing import NamedTuple
+
+import psutil
+
+from tbmux._format.health import FOR_ALL_RANKS, SAMPLE_SECONDS, Health, Machine, Place
+from tbmux._writer.health import loaders, stacks
+from tbmux._writer.health.stacks import Frame
+from tbmux._writer.process import threads
+
+_WINDOW, _MAX_PLACES = 600, 6
+
+
+class _Sample(NamedTuple):
+    place: Place
+    visit: int
+    """Rises whenever the thread has moved on, even if it is back at the same place."""
+
+
+class _Latest(NamedTuple):
+    stack: list[Frame]
+    place: Place
+    since: float
+
+
+class Sampler:
+    """Samples one process. Its thread owns it, and others only call the public methods."""
+
+    def __init__(self) -> None:
+        self._users: set[object] = set()
+        self._samples: deque[_Sample] = deque(maxlen=_WINDOW)
+        self._latest: _Latest | None = None
+        self._mark: Callable[..., None] | None = None
+        self._visit = 0
+        self.last_collective = 0.0
+        """When the main thread was last seen to enter a collective, on the monotonic clock."""
+        self.has_logged = False
+        """Whether the process has logged anything since the last sample."""
+        self._dice = random.Random()  # a fixed period could fall into step with training
+        self._process: psutil.Process | None = None
+        self._cpu: tuple[float, float, float | None] = time.process_time(), time.monotonic(), None
+        self.worker = threads.Worker("health", self._turn)
+
+    def start(self, user: object) -> None:
+        """Sample for as long as there is any user."""
+        self._users.add(user)
+        self.worker.wake()
+
+    def stop(self, user: object) -> None:
+        """Undo `start`. The thread ends at its next turn, unless a sweep's next trial has begun."""
+        self._users.discard(user)
+
+    def let_thread_end(self, deadline: float) -> None:
+        """Wait a moment for the thread, if nobody needs it any more."""
+        while self.worker.is_running() and not self._users and time.monotonic() < deadline:
+            self.worker.wake()
+            time.sleep(0.0005)
+
+    def still(self) -> float:
+        """Return for how many seconds the main thread has not moved."""
+        return time.monotonic() - latest.since if (latest := self._latest) else 0.0
+
+    def health(self) -> Health | None:
+        """Sum up the last minute, or return None before the first sample."""
+        if (latest := self._latest) is None:
+            return None
+        samples = self._samples.copy()
+        waits = Counter(s.visit for s in samples if s.place.wait in FOR_ALL_RANKS)
+        return {
+            "stack": stacks.shortened(latest.stack),
+            "place": latest.place,
+            "samples": len(samples),
+            "places": Counter(sample.place for sample in samples).most_common(_MAX_PLACES),
+            "waits": sorted(Counter(waits.values()).items()),
+            "machine": self._machine(),
+        }
+
+    def _machine(self) -> Machine:
+        used, now, (used_then, then, percent) = time.process_time(), time.monotonic(), self._cpu
+        if now - then >= SAMPLE_SECONDS:
+            percent = round(100 * (used - used_then) / (now - then), 1)
+            self._cpu = used, now, percent
+        memory = None
+        with contextlib.suppress(psutil.Error, OSError):
+            self._process = self._process or psutil.Process()
+            memory = self._process.memory_info().rss
+        return {"cpu_percent": percent, "memory_bytes": memory, "gpu_memory_bytes": None}
+
+    def _turn(self) -> float | None:
+        if not self._users:
+            return None
+        if frames := stacks.main_frames():
+            self._take(frames)
+        return SAMPLE_SECONDS * self._dice.uniform(0.5, 1.5)
+
+    def _take(self, frames: list[FrameType]) -> None:
+        frame, stack = frames[-1], stacks.described(frames)
+        latest, now = self._latest, time.monotonic()
+        place = stacks.place_of(stack)
+        is_another_call, has_logged, self.has_logged = False, self.has_logged, False
+        if place.wait in ("collective", "exchange"):
+            is_another_call = not self._has_seen(frame)
+        elif place.wait == "loader" and (inside := loaders.busiest_worker()):
+            stack = stack[: stacks.innermost_own(stack) + 1] + inside
+            place = Place(inside[-1].line, stacks.place_of(inside).function, "loader")
+        elif not place.wait and (hidden := stacks.hidden_wait_in(frame)):
+            place = Place(place.line, hidden[1], hidden[0])
+        if is_another_call or latest is None or place != latest.place:
+            self._visit, since = self._visit + 1, now
+            if place.wait not in ("", "loader"):
+                self.last_collective = now
+        else:
+            since = latest.since
+            if has_logged and place.wait == "device":
+                # A wait in C code has no frame to mark. Without this, a rank that is seen in one at
+                # every sample would seem to wait once and for long, as it does for a checkpoint.
+                self._visit += 1
+        self._samples.append(_Sample(place, self._visit))
+        self._latest = _Latest(stack, place, since)
+
+    def _has_seen(self, frame: FrameType) -> bool:
+        """Tell whether this very call was running at the last sample, and mark it for the next.
+
+        A rank that waits for 99% of each step looks the same at each sample as one that hangs.
+        The mark is a trace function that does nothing, on a frame of torch's that has none.
+        """
+        if frame.f_trace is None:
+            frame.f_trace = self._mark = lambda *_: None
+            return False
+        is_a_debuggers = getattr(frame.f_trace, "__module__", None) != __name__
+        return frame.f_trace is self._mark or is_a_debuggers
+
+
+@functools.cache
+def _sampler_of(pid: int) -> Sampler:  # noqa: ARG001
+    return Sampler()
+
+
+def sampler() -> Sampler:
+    """Return this process's sampler. A forked child gets a new one."""
+    return _sampler_of(os.getpid())
