@@ -12,7 +12,8 @@ from pathlib import Path
 import tbmux
 from benchmarks.measure import Row, duration, faster
 from benchmarks.simulated import TAGS, Writer, scalars
-from tbmux._store import Query, RunReader
+from tbmux._reader.query.queries import Query
+from tbmux._reader.query.reader import RunReader
 
 RANKS, STEPS, REPEATS = 1024, 1000, 5
 POINTS = RANKS * STEPS * len(TAGS)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, order_by
-from tbmux._store import ALWAYS, NEVER, Points, Selection
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER, Points
 
 MAX_COLUMNS = 256
 

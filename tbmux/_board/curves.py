@@ -6,7 +6,9 @@ import numpy as np
 
 from tbmux._board.bins import Chart, Columns, Extremes
 from tbmux._format.arrays import Array
-from tbmux._store import Points, Selection, curves_of
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import Points
+from tbmux._reader.query.queries import curves_of
 
 _LOW, _HIGH, _BAND_LOW, _BAND_HIGH = range(4)
 

@@ -9,7 +9,10 @@ from tbmux._board.curves import ReducedCurve, numbers
 from tbmux._board.distance import POINTS_IN_A_BLOCK, distances
 from tbmux._format.arrays import Array, changes, groups, look_up
 from tbmux._format.names import natural_key
-from tbmux._store import SOLO, Points, Selection, describe_ranks
+from tbmux._format.ranks import describe_ranks
+from tbmux._reader.files.sources import SOLO
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import Points
 
 MAX_ROWS = 128
 

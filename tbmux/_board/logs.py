@@ -15,7 +15,8 @@ from tbmux._board.questions import Count, Question
 from tbmux._board.runs import Run
 from tbmux._format.text import label_of, printable
 from tbmux._kinds.lines import BLOCK_SECONDS, LINES
-from tbmux._store import NEVER, Selection
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import NEVER
 
 PAGE = 200
 

@@ -9,7 +9,9 @@ import numpy as np
 from tbmux._board.errors import NotFoundError
 from tbmux._board.questions import Count, Question, Step
 from tbmux._board.runs import Run
-from tbmux._store import ALWAYS, NEVER, RankSet, Selection, describe_ranks
+from tbmux._format.ranks import RankSet, describe_ranks
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER
 
 PAGE = 12
 

@@ -11,7 +11,10 @@ from tbmux import _storage as storage
 from tbmux._board.errors import NotFoundError
 from tbmux._board.logdir import Logdir
 from tbmux._errors import TbmuxError
-from tbmux._store import Options, RunReader, Selection, full_tag
+from tbmux._reader.files.options import Options
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.query.queries import full_tag
+from tbmux._reader.query.reader import RunReader
 
 T = TypeVar("T")
 

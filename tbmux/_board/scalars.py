@@ -13,7 +13,7 @@ from tbmux._board.heatmap import HeatMap, Rows
 from tbmux._board.questions import MAX_STEP, Count, Question, Step
 from tbmux._board.runs import Run
 from tbmux._kinds.scalars import SCALARS
-from tbmux._store import Selection
+from tbmux._reader.index.selection import Selection
 
 _FINE_CELLS, _FINE_COLUMNS = 2**20, 4096
 

@@ -8,7 +8,7 @@ from tbmux._format.names import natural_key
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.scalars import SCALARS
-from tbmux._store import full_tag
+from tbmux._reader.query.queries import full_tag
 
 MAX_TAGS = 500
 

@@ -17,7 +17,7 @@ from tbmux._errors import TbmuxError, UsageError
 from tbmux._warnings import Warnings, log, warn
 
 if TYPE_CHECKING:
-    from tbmux._store import RunReader
+    from tbmux._reader.query.reader import RunReader
 
 _WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
 
@@ -81,7 +81,7 @@ def _repeat(action: Callable[[], None], seconds: float) -> None:
 
 def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
     """Return a function that opens the run, and on later calls reads what is new."""
-    from tbmux._store import RunReader
+    from tbmux._reader.query.reader import RunReader
 
     reader: RunReader | None = None
 
@@ -214,9 +214,10 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 )
 def logs(run: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
+    from tbmux._format.ranks import RankSet
     from tbmux._format.text import prefixed, printable
+    from tbmux._reader.query.lines import Bookmark
     from tbmux._report.reading import readable
-    from tbmux._store import Bookmark, RankSet
 
     RankSet(rank)
     current, bookmark = _reading(run, repeated=follow), Bookmark()
@@ -271,12 +272,12 @@ def export(
 
     With neither FILE nor --media, CSV goes to stdout.
     """
+    from tbmux._reader.query.queries import Query
     from tbmux._report import scalars, tables
     from tbmux._report.hparams import hparams_table
     from tbmux._report.media import write_media
     from tbmux._report.reading import readable
     from tbmux._report.runs import open_runs
-    from tbmux._store import Query
 
     query, counts = Query(tags or ("*",), rank, replaced=replaced), []
     if hparams and (reduced or replaced):

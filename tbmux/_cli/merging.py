@@ -5,9 +5,9 @@ import shlex
 from typing import TYPE_CHECKING
 
 from tbmux._cli.text import counted, short
+from tbmux._format.ranks import describe_ranks
 from tbmux._format.text import printable
 from tbmux._merge.summary import MergeSummary
-from tbmux._store import describe_ranks
 
 if TYPE_CHECKING:
     from rich.progress import Progress

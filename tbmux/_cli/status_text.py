@@ -5,11 +5,11 @@ from collections import Counter
 import click
 
 from tbmux._cli.text import aligned, counted, duration, one_line, short, wrapped
+from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
 from tbmux._report.findings import Finding
 from tbmux._report.findings.finding import capital, named
 from tbmux._report.findings.hangs import describe_waiting
 from tbmux._report.status import Status
-from tbmux._store import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
 
 MAX_ROWS = 32
 """With more ranks than this, only those that need attention are listed."""

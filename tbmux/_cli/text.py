@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 from tbmux._format.text import printable
-from tbmux._store import DEAD, RUNNING, STALLED
+from tbmux._reader.query.ranks import DEAD, RUNNING, STALLED
 
 WIDTH = 80
 

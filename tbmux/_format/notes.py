@@ -14,6 +14,8 @@ FORMAT_VERSION = 2
 """The format that this release writes, and the highest that it reads."""
 HEARTBEAT_SECONDS = 5.0
 MAX_RANK = 2**30
+MAX_WORLD_SIZE = 2**20
+"""No more ranks than this are looked for, whatever a header says."""
 SCRIPT_LAUNCH = "script-"
 """Begins the id of a launch that no launcher named."""
 

@@ -9,9 +9,11 @@ from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
 from tbmux._merge.passes import Pass
 from tbmux._merge.state import Generation, StreamState
+from tbmux._reader.files.inventory import OneFileInventory
+from tbmux._reader.files.options import Options
+from tbmux._reader.query.reader import RunReader
 from tbmux._storage import local
 from tbmux._storage.journal import Commit, Journal
-from tbmux._store import OneFileInventory, Options, RunReader
 
 
 def adopt(run: str) -> None:

@@ -10,7 +10,8 @@ from tbmux._errors import TbmuxError, UsageError
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger, Progress
 from tbmux._merge.summary import MergeSummary
-from tbmux._store import DEFAULT, Options, find_runs, nothing_in
+from tbmux._reader.files.discover import find_runs, nothing_in
+from tbmux._reader.files.options import DEFAULT, Options
 
 PathLike = str | os.PathLike[str]
 

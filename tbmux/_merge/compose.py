@@ -14,7 +14,9 @@ from tbmux._merge.naming import Naming
 from tbmux._merge.plan import Work, reductions
 from tbmux._merge.rewinds import Rewinds, Sink
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED
-from tbmux._store import ALWAYS, NEVER, SOLO, Points, Reduced, reduce_ranks
+from tbmux._reader.files.sources import SOLO
+from tbmux._reader.model.points import ALWAYS, NEVER, Points
+from tbmux._reader.model.reduce import Reduced, reduce_ranks
 
 
 class _Values(NamedTuple):

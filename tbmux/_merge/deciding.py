@@ -10,7 +10,9 @@ from tbmux._merge import provisional
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.plan import Pace, Plan, Work
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs, StreamState
-from tbmux._store import ALWAYS, NEVER, RunReader, Selection
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.query.reader import RunReader
 
 
 class Timing(NamedTuple):

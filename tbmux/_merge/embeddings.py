@@ -18,8 +18,9 @@ from tbmux._kinds.embeddings import EMBEDDINGS
 from tbmux._merge import state
 from tbmux._merge.naming import Naming
 from tbmux._merge.publish import Batch
+from tbmux._reader.files.inventory import Inventory, Projector
+from tbmux._reader.files.sources import SOLO
 from tbmux._storage import Entry, local
-from tbmux._store import SOLO, Inventory, Projector
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"

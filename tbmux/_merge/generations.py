@@ -13,8 +13,11 @@ from tbmux._errors import TbmuxError
 from tbmux._format import events, names
 from tbmux._merge import archives, publish, rewinds
 from tbmux._merge.publish import Batch
+from tbmux._reader.files.sources import File
+from tbmux._reader.files.streams import Survey, survey
+from tbmux._reader.model.points import NEVER
+from tbmux._reader.query.reader import RunReader
 from tbmux._storage import Entry, local
-from tbmux._store import NEVER, File, RunReader, Survey, survey
 
 
 def _input_key(reader: RunReader, file: File) -> str:

@@ -21,7 +21,8 @@ from tbmux._merge.naming import Naming, key_of
 from tbmux._merge.plan import Work
 from tbmux._merge.rewinds import Rewinds, Sink, rewind, standstill
 from tbmux._merge.state import EXTRA, REDUCED
-from tbmux._store import NEVER, Item, Points
+from tbmux._reader.files.items import Item
+from tbmux._reader.model.points import NEVER, Points
 
 _MAX_EVENT_BYTES = 2**26
 

@@ -15,7 +15,7 @@ from tbmux._kinds.once import LAYOUT
 from tbmux._merge.naming import Naming
 from tbmux._merge.rewinds import Sink, rewind
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Layouts
-from tbmux._store import RunReader
+from tbmux._reader.query.reader import RunReader
 
 _TAG = "custom_scalars__config__"
 

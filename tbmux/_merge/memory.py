@@ -10,8 +10,10 @@ from tbmux._merge.naming import Naming
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
+from tbmux._reader.files.inventory import Inventory
+from tbmux._reader.files.options import Options
+from tbmux._reader.query.reader import RunReader
 from tbmux._storage.journal import Commit, Journal
-from tbmux._store import Inventory, Options, RunReader
 
 _SAVE_NOTES_SECONDS = 60.0
 

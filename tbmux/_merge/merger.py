@@ -22,9 +22,10 @@ from tbmux._merge.passes import Pass, Staged
 from tbmux._merge.state import Generation, RebuildError, StreamState
 from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._merge.warnings import warnings_about
+from tbmux._reader.files.options import Options
+from tbmux._reader.index.problems import is_routine
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
-from tbmux._store import Options, is_routine
 from tbmux._warnings import warn
 
 _LOCK_POLL_SECONDS = 0.02

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._store import RunReader, Source
+from tbmux._reader.files.sources import Source
+from tbmux._reader.query.reader import RunReader
 
 _APART_SECONDS, _TOGETHER_SECONDS = 60.0, 10.0
 _VERSION_DIRECTORY = re.compile(r"version_[0-9]+")

@@ -10,10 +10,13 @@ from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format import events, scalars
 from tbmux._format.arrays import Array
+from tbmux._format.ranks import RankSet
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._store import DEFAULT, SOLO, Catalog, Options, RankSet, Series
+from tbmux._reader.files.options import DEFAULT, Options
+from tbmux._reader.files.sources import SOLO
+from tbmux._reader.model.series import Catalog, Series
 
 _MAX_TEMPLATES = 2**17
 

@@ -8,7 +8,8 @@ from tbmux._format import events, frames
 from tbmux._kinds.once import LAYOUT
 from tbmux._merge.rewinds import Sink
 from tbmux._merge.state import Singles
-from tbmux._store import RunReader, Selection
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.query.reader import RunReader
 
 
 def publish_singles(reader: RunReader, changed: Selection, singles: Singles, sink: Sink) -> None:

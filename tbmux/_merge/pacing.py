@@ -24,9 +24,11 @@ import numpy as np
 from tbmux import _storage as storage
 from tbmux._format.arrays import Array, least_by, look_up
 from tbmux._format.table import Table, column
+from tbmux._reader.files.sources import Source
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._storage import processes
 from tbmux._storage.presence import SILENT_SECONDS
-from tbmux._store import ALWAYS, NEVER, Selection, Source
 
 WAIT_SECONDS = 1.5
 CATCH_UP_SECONDS = 15.0

@@ -20,7 +20,11 @@ from tbmux._merge.plan import Work, series_with_late_points
 from tbmux._merge.publish import Batch
 from tbmux._merge.rewinds import Rewinds
 from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
-from tbmux._store import ALWAYS, NEVER, SOLO, RunReader, Selection, Series
+from tbmux._reader.files.sources import SOLO
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.series import Series
+from tbmux._reader.query.reader import RunReader
 
 
 class Staged(NamedTuple):

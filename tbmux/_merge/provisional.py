@@ -11,7 +11,9 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.lines import BLOCK_SECONDS
 from tbmux._merge.state import Published
-from tbmux._store import NEVER, Selection, Source
+from tbmux._reader.files.sources import Source
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import NEVER
 
 _FREE_BYTES, _SHARE = 2**12, 0.2
 

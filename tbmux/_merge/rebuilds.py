@@ -6,7 +6,8 @@ import time
 from tbmux._errors import TbmuxError
 from tbmux._merge.state import StreamState
 from tbmux._merge.warnings import missing_ranks
-from tbmux._store import RunReader, Source
+from tbmux._reader.files.sources import Source
+from tbmux._reader.query.reader import RunReader
 
 SETTLE_SECONDS = 30.0
 """A live merge waits until nothing more has gone stale for this long. After a resume, the ranks

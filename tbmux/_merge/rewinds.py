@@ -15,8 +15,8 @@ from tbmux._format import events, wire
 from tbmux._format.arrays import Array
 from tbmux._merge.naming import Naming
 from tbmux._merge.state import Outputs
+from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._storage.local import Buffer
-from tbmux._store import ALWAYS, NEVER
 
 _REWIND_ONLY = NEVER - 1
 """In place of a step: the tag's first point needs a rewind, but there is nothing to cut."""

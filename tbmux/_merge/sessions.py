@@ -12,7 +12,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tbmux._format import names
-from tbmux._store import RunReader, Selection, Source
+from tbmux._reader.files.sources import Source
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.query.reader import RunReader
 
 _START_TAG = "_hparams_/session_start_info"
 _MAX_COMPARED, _MAX_NAMED = 16, 8

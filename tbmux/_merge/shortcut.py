@@ -15,8 +15,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tbmux._format import events, frames, names, notes
 from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.registry import kind_named
+from tbmux._reader.model.series import kind_of
 from tbmux._storage import local
-from tbmux._store import kind_of
 
 _MAX_BYTES, _MAX_RECORDS = 2**22, 1000
 _NOTES_FOR_STATUS = {"header", "end", "error", "health", "idle", "still", "total_steps"}

@@ -13,7 +13,8 @@ import numpy as np
 from tbmux._format import packing
 from tbmux._format.arrays import Array
 from tbmux._format.table import Columns, Table, column
-from tbmux._store import ALWAYS, NEVER, Options
+from tbmux._reader.files.options import Options
+from tbmux._reader.model.points import ALWAYS, NEVER
 
 REDUCED, LOWEST, HIGHEST = -2, -3, -4
 """These stand in for the rank in the outputs of a series' reduction and a scalar's band."""

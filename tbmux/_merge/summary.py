@@ -7,7 +7,7 @@ import numpy as np
 
 from tbmux._merge.state import StreamState
 from tbmux._merge.warnings import missing_ranks, stock_files
-from tbmux._store import RunReader
+from tbmux._reader.query.reader import RunReader
 from tbmux._warnings import about_files
 
 

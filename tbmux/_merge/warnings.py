@@ -7,12 +7,16 @@ import numpy as np
 
 from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._format.notes import BORROWED_RANK, Header
+from tbmux._format.notes import BORROWED_RANK, MAX_WORLD_SIZE, Header
+from tbmux._format.ranks import describe_ranks
 from tbmux._merge.mixups import mixups, wrong_order
 from tbmux._merge.sessions import split_sessions
 from tbmux._merge.state import StreamState
+from tbmux._reader.files.headers import read_header
+from tbmux._reader.files.inventory import Inventory
+from tbmux._reader.files.sources import Source
+from tbmux._reader.query.reader import RunReader
 from tbmux._storage import Entry, local
-from tbmux._store import MAX_WORLD_SIZE, Inventory, RunReader, Source, describe_ranks, read_header
 from tbmux._warnings import about_files
 
 _MAX_SIBLINGS = 256

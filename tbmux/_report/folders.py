@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
+from tbmux._reader.files.discover import SeveralRunsError, listed, only_run_in
+from tbmux._reader.query.reader import RunReader
 from tbmux._report.reading import readable
 from tbmux._report.runs import relative
 from tbmux._report.status import Status, take_status
-from tbmux._store import RunReader, SeveralRunsError, listed, only_run_in
 from tbmux._warnings import Warnings
 
 

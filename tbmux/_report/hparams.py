@@ -15,11 +15,16 @@ from tbmux._format import names
 from tbmux._format.arrays import greatest_by
 from tbmux._kinds.once import HPARAMS
 from tbmux._kinds.scalars import SCALARS
+from tbmux._reader.files.discover import listed
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.series import Series
+from tbmux._reader.query.queries import Query, curves_of
+from tbmux._reader.query.reader import RunReader
 from tbmux._report import tables
 from tbmux._report.reading import readable
 from tbmux._report.runs import Runs, open_runs
 from tbmux._report.tables import Table
-from tbmux._store import ALWAYS, NEVER, Query, RunReader, Selection, Series, curves_of, listed
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from tbmux._format import names
 from tbmux._format.file_types import file_type
+from tbmux._reader.query.queries import MediaPoint, Query, full_tag
+from tbmux._reader.query.reader import RunReader
 from tbmux._report.runs import Runs
 from tbmux._report.tables import cell
 from tbmux._storage import local
-from tbmux._store import MediaPoint, Query, RunReader, full_tag
 
 _MAX_SLUG = 60
 

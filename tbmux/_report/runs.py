@@ -6,9 +6,10 @@ from typing import NamedTuple
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
 from tbmux._format import names
+from tbmux._reader.files.discover import find_runs, listed, outermost
+from tbmux._reader.query.reader import RunReader
 from tbmux._report.reading import readable
 from tbmux._storage import local
-from tbmux._store import RunReader, find_runs, listed, outermost
 from tbmux._warnings import warn
 
 

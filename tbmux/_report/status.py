@@ -4,10 +4,12 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+from tbmux._reader.files.sources import Source
+from tbmux._reader.query.ranks import DEAD, STALLED, RankState
+from tbmux._reader.query.reader import RunReader
 from tbmux._report import findings, stragglers
 from tbmux._report.findings import Finding
 from tbmux._report.stragglers import Straggler
-from tbmux._store import DEAD, STALLED, RankState, RunReader, Source
 
 STALL_SECONDS = 600.0
 

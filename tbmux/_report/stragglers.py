@@ -11,7 +11,10 @@ import numpy as np
 from tbmux._format.arrays import Array, groups
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
-from tbmux._store import NEVER, Points, RunReader, Selection, Series
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import NEVER, Points
+from tbmux._reader.model.series import Series
+from tbmux._reader.query.reader import RunReader
 
 RECENT_SAMPLES, MIN_SAMPLES = 100, 3
 MIN_RATIO = 1.5

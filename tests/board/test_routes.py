@@ -165,6 +165,6 @@ def test_without_a_run_tensorboard_does_not_even_import_the_reader(tmp_path):
     program = (
         "import sys, types; from tbmux._board.loader import RanksLoader;"
         "plugin = RanksLoader().load(types.SimpleNamespace(logdir='.', flags=None));"
-        "print(plugin.is_active(), {'tbmux._store', 'torch', 'plotly'} & {*sys.modules})"
+        "print(plugin.is_active(), {'tbmux._reader', 'torch', 'plotly'} & {*sys.modules})"
     )
     assert execute(sys.executable, "-c", program).stdout == "False set()\n"

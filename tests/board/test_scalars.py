@@ -10,7 +10,7 @@ import tbmux
 from tbmux._board import scalars
 from tbmux._board.distance import distances
 from tbmux._kinds.scalars import ScalarEncoder
-from tbmux._store import Selection
+from tbmux._reader.index.selection import Selection
 from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 

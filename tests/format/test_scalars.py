@@ -13,11 +13,12 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tbmux._format import events, frames, scalars
 from tbmux._format.notes import Header
 from tbmux._kinds.scalars import Key, ScalarEncoder
-from tbmux._store import points, shapes
-from tbmux._store.decode import Decoder, Piece
-from tbmux._store.series import Catalog
-from tbmux._store.slices import Slice
-from tbmux._store.sources import Source
+from tbmux._reader.files import shapes
+from tbmux._reader.files.decode import Decoder, Piece
+from tbmux._reader.files.slices import Slice
+from tbmux._reader.files.sources import Source
+from tbmux._reader.model import points
+from tbmux._reader.model.series import Catalog
 
 STEPS = st.integers(0, 3) | st.integers(1 - events.MAX_STEP, events.MAX_STEP - 1)
 TAGS = st.sampled_from(["a", "b", "", "long/" * 40]) | st.text(max_size=5)

@@ -11,9 +11,9 @@ import pytest
 import tbmux
 from tbmux._format import packing
 from tbmux._merge.merger import Merger
+from tbmux._reader.index import scan, streaming
 from tbmux._storage import local, processes
 from tbmux._storage.journal import Journal
-from tbmux._store import scan, streaming
 from tests.support import streams
 from tests.support.processes import TBMUX, background, cli, eventually
 from tests.support.ranks import RankFile, curve

@@ -11,7 +11,7 @@ import torch.utils.tensorboard
 import tbmux
 from tbmux._format import events, frames, notes
 from tbmux._merge.merger import Merger
-from tbmux._store import scan
+from tbmux._reader.index import scan
 from tests.support import streams
 from tests.support.processes import cli
 from tests.support.ranks import RankFile, curve, stock

@@ -9,8 +9,9 @@ import pytest
 import tbmux
 from tbmux._merge import pacing, provisional, rebuilds
 from tbmux._merge.merger import Merger
+from tbmux._reader.index import scan, streaming
+from tbmux._reader.query import ranks
 from tbmux._storage import journal
-from tbmux._store import ranks, scan, streaming
 from tests.support import streams
 from tests.support.model import Watcher, comparable, launches, model, scalars_of
 from tests.support.quick import by_length

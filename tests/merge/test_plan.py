@@ -5,7 +5,7 @@ import pytest
 
 from tbmux._merge.plan import Pace, make_plan
 from tbmux._merge.state import LOWEST, REDUCED, Outputs
-from tbmux._store import NEVER
+from tbmux._reader.model.points import NEVER
 
 CASES = {
     # changed from, owed from, horizon, may correct: start, through, then owed and wrong from

@@ -6,7 +6,7 @@ import torch
 import torch.utils.tensorboard
 
 import tbmux
-from tbmux._store import streaming
+from tbmux._reader.index import streaming
 from tests.support import streams
 from tests.support.processes import eventually
 from tests.support.ranks import RankFile, curve

@@ -10,8 +10,8 @@ import pytest
 
 from tbmux._cli import status_text
 from tbmux._errors import TbmuxError
+from tbmux._reader.query.reader import RunReader
 from tbmux._report.status import take_status
-from tbmux._store import RunReader
 from tests.support.processes import (
     JOBS,
     TRAINING,

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tbmux
+from tbmux._reader.query.reader import RunReader
 from tbmux._storage import processes
-from tbmux._store import RunReader
 from tbmux._writer.job import family, launchers
 from tbmux._writer.job.directories import default_directory
 from tbmux._writer.job.identity import Request, identify

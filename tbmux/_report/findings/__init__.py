@@ -3,6 +3,8 @@
 A false alarm costs as much trust as a miss, so each module's docstring says what is no trouble.
 """
 
+from tbmux._reader.query.ranks import RUNNING, RankState
+from tbmux._reader.query.reader import RunReader
 from tbmux._report.findings import (
     crashes,
     divergence,
@@ -15,7 +17,6 @@ from tbmux._report.findings import (
 from tbmux._report.findings.finding import Finding
 from tbmux._report.findings.grids import Grids
 from tbmux._report.stragglers import Straggler
-from tbmux._store import RUNNING, RankState, RunReader
 
 __all__ = ["Finding", "find"]
 

@@ -9,9 +9,9 @@ import re
 from collections import defaultdict
 
 from tbmux._format.health import Error
+from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
 from tbmux._report.findings.finding import Finding, subject, verb
 from tbmux._report.findings.hangs import is_waiting
-from tbmux._store import DEAD, FINISHED, MISSING, RankState
 
 _LOST_ITS_PEER = re.compile(
     r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tbmux._format.health import Place
-from tbmux._store import RankState, describe_ranks
+from tbmux._format.ranks import describe_ranks
+from tbmux._reader.query.ranks import RankState
 
 Kind = Literal["crashed", "stuck", "nonfinite", "diverged", "same_data", "slow", "outlier"]
 

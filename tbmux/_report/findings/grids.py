@@ -9,7 +9,10 @@ import numpy as np
 from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
-from tbmux._store import ALWAYS, NEVER, Points, RunReader, Selection, full_tag
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER, Points
+from tbmux._reader.query.queries import full_tag
+from tbmux._reader.query.reader import RunReader
 
 _POINTS, _MIN_STEPS, _MAX_STEPS = 2**20, 30, 1000
 _MIN_COUNT = 6

@@ -7,8 +7,8 @@ somewhere else. A rank that is often in a collective, but each time in a new cal
 from collections import defaultdict
 
 from tbmux._format.health import FOR_ALL_RANKS, Place
+from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
 from tbmux._report.findings.finding import Finding, lasting, sentence, subject, verb, where
-from tbmux._store import DEAD, FINISHED, MISSING, RankState
 
 STUCK_SECONDS = 30.0
 

@@ -14,7 +14,7 @@ from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._kinds.registry import kind_named
 from tbmux._kinds.scalars import Key
-from tbmux._store import kind_of
+from tbmux._reader.model.series import kind_of
 from tbmux._writer.api import arguments
 from tbmux._writer.api.timer import Timer
 from tbmux._writer.api.trackers import FileOptions, Trackers

@@ -9,8 +9,8 @@ import msgspec
 from tbmux import _storage as storage
 from tbmux._format import names, notes
 from tbmux._format.notes import Header
+from tbmux._reader.files.headers import read_header
 from tbmux._storage import Entry, local, processes
-from tbmux._store import read_header
 from tbmux._writer.job.identity import Identity
 
 _MAX_SEEN = 16

@@ -1,0 +1,1 @@
+"""Find a run's files, step over damage in them, and decode their records."""

@@ -1,0 +1,64 @@
+"""Read one point that is not a scalar, such as a clip."""
+
+import contextlib
+import functools
+from typing import Any
+
+from tbmux._format import notes
+from tbmux._format.notes import Note
+from tbmux._reader.files import decode, slices
+from tbmux._reader.files.sources import Source
+from tbmux._reader.model.series import Series
+
+
+def _payload(source: Source, position: int) -> bytes:
+    part, offset = notes.locate(position)
+    file = source.file(part)
+    payload = file and slices.read_payload(file.path, offset)
+    if not payload:
+        raise OSError(f"{source.files[0].path} changed while it was being read")
+    return payload
+
+
+def note_at(source: Source, position: int) -> Note:
+    """Return the note at a position, or an empty one for -1 or a file that is gone."""
+    with contextlib.suppress(OSError, ValueError):
+        return notes.extras_of(_payload(source, position)).note if position >= 0 else {}
+    return {}
+
+
+class Item:
+    """A point's record. It is read, and taken apart, only when that is asked for."""
+
+    def __init__(self, series: Series, source: Source, position: int) -> None:
+        self._series, self._source, self._position = series, source, position
+
+    @property
+    def rank(self) -> int | None:
+        """The rank that logged it, or None in a job of one process."""
+        header = self._source.header
+        return header.rank if header.distributed else None
+
+    @functools.cached_property
+    def payload(self) -> bytes:
+        """The serialised event. Raises OSError if the file no longer has it."""
+        return _payload(self._source, self._position)
+
+    @functools.cached_property
+    def _parsed(self) -> tuple[Any, notes.Extras]:
+        return decode.parse(self.payload)
+
+    @property
+    def event(self) -> Any:
+        """The `Event`."""
+        return self._parsed[0]
+
+    @property
+    def note(self) -> Note:
+        """What tbmux has added to the event."""
+        return self._parsed[1].note
+
+    @functools.cached_property
+    def value(self) -> Any:
+        """The `Summary.Value`, or None for a graph or printed lines."""
+        return dict(decode.contents(self.event, self.note, self._source)).get(self._series)

@@ -1,0 +1,1 @@
+"""Questions about a run. `run.Run` is the way in."""
