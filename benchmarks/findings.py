@@ -13,8 +13,8 @@ import torch
 
 import tbmux
 from benchmarks.measure import TBMUX, Row, command, duration
+from tbmux._diagnose.status import take_status
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.status import take_status
 from tests.support.simulated_jobs import FAULTS, simulate
 
 HEALTHY_RUNS, RUNS_OF_A_FAULT = 500, 50

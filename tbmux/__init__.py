@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tbmux._errors import TbmuxError
 
 if TYPE_CHECKING:
+    from tbmux._export.hparams import read_hparams
+    from tbmux._export.scalars import read_scalars
     from tbmux._merge.api import merge
     from tbmux._merge.summary import MergeSummary
-    from tbmux._report.hparams import read_hparams
-    from tbmux._report.scalars import read_scalars
     from tbmux._writer.api.writer import SummaryWriter
     from tbmux._writer.capture.console import capture_console
     from tbmux._writer.capture.logger import LogHandler, get_logger
@@ -38,8 +38,8 @@ _HOMES = {
     "get_logger": "_writer.capture.logger",
     "merge": "_merge.api",
     "patch": "_writer.patch",
-    "read_hparams": "_report.hparams",
-    "read_scalars": "_report.scalars",
+    "read_hparams": "_export.hparams",
+    "read_scalars": "_export.scalars",
 }
 
 if not TYPE_CHECKING:

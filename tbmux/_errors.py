@@ -1,5 +1,8 @@
 """The failures that tbmux expects."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class TbmuxError(Exception):
     """An expected failure. The message names the cause and the fix."""
@@ -19,3 +22,14 @@ def missing_extra(purpose: str, package: str, extra: str) -> str:
         f"{purpose} needs {package}, which is not installed. "
         f"Run `pip install {package}`, or install tbmux with its extra: tbmux[{extra}]."
     )
+
+
+@contextlib.contextmanager
+def readable(path: str) -> Iterator[None]:
+    """Raise TbmuxError for an OSError in the block."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise TbmuxError(f"cannot go on with {path}: {error}.") from error

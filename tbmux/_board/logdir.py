@@ -56,8 +56,7 @@ def _runs_in(root: Root) -> dict[str, str]:
     path = _located(root)
     if not storage.is_url(path) and not _may_hold_a_run(path):
         return {}
-    from tbmux._reader.files.discover import find_runs
-    from tbmux._report.runs import relative
+    from tbmux._reader.files.discover import find_runs, relative
 
     inside = (run for run in find_runs(path).runs if run.startswith(path))
     return {os.path.join(root.name, relative(run, path)).removesuffix("/."): run for run in inside}

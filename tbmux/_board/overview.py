@@ -9,13 +9,13 @@ import numpy as np
 from tbmux._board.errors import NotFoundError
 from tbmux._board.questions import Count, Question
 from tbmux._board.runs import Run
+from tbmux._diagnose.status import Status, take_status
 from tbmux._format.names import natural_key
 from tbmux._format.ranks import RankSet
 from tbmux._format.text import printable
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.query.queries import full_tag
 from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
-from tbmux._report.status import Status, take_status
 
 PAGE = 100
 

@@ -5,9 +5,9 @@ from collections import Counter
 import click
 
 from tbmux._cli.text import WIDTH, aligned, counted, duration, one_line, short
+from tbmux._diagnose.folders import Folder
+from tbmux._diagnose.status import Status
 from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED
-from tbmux._report.folders import Folder
-from tbmux._report.status import Status
 
 _LEAST_NAME_WIDTH = 20
 

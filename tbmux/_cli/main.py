@@ -165,8 +165,8 @@ def status(
 ) -> None:
     """Show what each rank of the run at PATH is doing, or a row for each of several runs."""
     from tbmux._cli import folder_text, status_text
-    from tbmux._report.folders import Monitor
-    from tbmux._report.status import Status
+    from tbmux._diagnose.folders import Monitor
+    from tbmux._diagnose.status import Status
 
     monitor = Monitor(path, total_steps, stall_after, repeated=watch)
 
@@ -214,10 +214,10 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 )
 def logs(run: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
+    from tbmux._errors import readable
     from tbmux._format.ranks import RankSet
     from tbmux._format.text import prefixed, printable
     from tbmux._reader.query.lines import Bookmark
-    from tbmux._report.reading import readable
 
     RankSet(rank)
     current, bookmark = _reading(run, repeated=follow), Bookmark()
@@ -272,12 +272,12 @@ def export(
 
     With neither FILE nor --media, CSV goes to stdout.
     """
+    from tbmux._errors import readable
+    from tbmux._export import scalars, tables
+    from tbmux._export.hparams import hparams_table
+    from tbmux._export.media import write_media
+    from tbmux._export.runs import open_runs
     from tbmux._reader.query.queries import Query
-    from tbmux._report import scalars, tables
-    from tbmux._report.hparams import hparams_table
-    from tbmux._report.media import write_media
-    from tbmux._report.reading import readable
-    from tbmux._report.runs import open_runs
 
     query, counts = Query(tags or ("*",), rank, replaced=replaced), []
     if hparams and (reduced or replaced):

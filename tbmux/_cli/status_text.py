@@ -5,11 +5,11 @@ from collections import Counter
 import click
 
 from tbmux._cli.text import aligned, counted, duration, one_line, short, wrapped
+from tbmux._diagnose.findings import Finding
+from tbmux._diagnose.findings.finding import capital, named
+from tbmux._diagnose.findings.hangs import describe_waiting
+from tbmux._diagnose.status import Status
 from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
-from tbmux._report.findings import Finding
-from tbmux._report.findings.finding import capital, named
-from tbmux._report.findings.hangs import describe_waiting
-from tbmux._report.status import Status
 
 MAX_ROWS = 32
 """With more ranks than this, only those that need attention are listed."""

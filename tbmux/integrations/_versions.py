@@ -1,6 +1,6 @@
 """Let all ranks agree on Lightning's `version_N` without a collective.
 
-Each version is a sheet in the sense of `_writer/job/signup.py`, but other jobs take versions in between.
+Each version is a sheet in the sense of `job/signup.py`, but other jobs take versions in between.
 So the first rank to need one creates the directory, in one step, with a claim in it that says what
 it knows of its job. The others look for the latest claim that fits theirs, and sign their seat.
 That works before any process group exists, and for a parent after its children have ended.

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tbmux._cli import status_text
+from tbmux._diagnose.status import take_status
 from tbmux._errors import TbmuxError
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.status import take_status
 from tests.support.processes import (
     JOBS,
     TRAINING,

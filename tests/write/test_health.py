@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
+from tbmux._diagnose.status import take_status
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.status import take_status
 from tbmux._writer.health import stacks
 from tests.support import streams
 from tests.support.processes import cli, python

@@ -53,6 +53,12 @@ def listed(paths: list[str]) -> str:
     return ", ".join(paths[:_MAX_LISTED]) + f" and {more:,} more" * (more > 0)
 
 
+def relative(run: str, path: str) -> str:
+    """Name a run as TensorBoard would, given a folder that it is in."""
+    name = run[len(path) :].lstrip("/") if run.startswith(path) else ""
+    return os.fsencode(name or ".").decode(errors="backslashreplace")
+
+
 def outermost(directories: Iterable[str], among: Collection[str]) -> list[str]:
     """Return, in order, the directories that are not inside any of `among`."""
 

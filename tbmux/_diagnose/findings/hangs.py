@@ -6,9 +6,9 @@ somewhere else. A rank that is often in a collective, but each time in a new cal
 
 from collections import defaultdict
 
+from tbmux._diagnose.findings.finding import Finding, lasting, sentence, subject, verb, where
 from tbmux._format.health import FOR_ALL_RANKS, Place
 from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
-from tbmux._report.findings.finding import Finding, lasting, sentence, subject, verb, where
 
 STUCK_SECONDS = 30.0
 

@@ -11,6 +11,10 @@ from google.protobuf.message import DecodeError
 from tensorboard.plugins.hparams import metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
+from tbmux._errors import readable
+from tbmux._export import tables
+from tbmux._export.runs import Runs, open_runs
+from tbmux._export.tables import Table
 from tbmux._format import names
 from tbmux._format.arrays import greatest_by
 from tbmux._kinds.once import HPARAMS
@@ -21,10 +25,6 @@ from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.model.series import Series
 from tbmux._reader.query.queries import Query, curves_of
 from tbmux._reader.query.reader import RunReader
-from tbmux._report import tables
-from tbmux._report.reading import readable
-from tbmux._report.runs import Runs, open_runs
-from tbmux._report.tables import Table
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import tbmux
-from tbmux._report.folders import Monitor
+from tbmux._diagnose.folders import Monitor
 from tests.support.processes import cli
 from tests.support.ranks import RankFile, stock
 

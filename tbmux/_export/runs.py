@@ -4,11 +4,10 @@ import os
 from typing import NamedTuple
 
 from tbmux import _storage as storage
-from tbmux._errors import TbmuxError
+from tbmux._errors import TbmuxError, readable
 from tbmux._format import names
-from tbmux._reader.files.discover import find_runs, listed, outermost
+from tbmux._reader.files.discover import find_runs, listed, outermost, relative
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.reading import readable
 from tbmux._storage import local
 from tbmux._warnings import warn
 
@@ -20,12 +19,6 @@ class Runs(NamedTuple):
     """By their paths relative to the PATH. There is at least one."""
     are_named: bool
     """Whether the tables get the column `run`."""
-
-
-def relative(run: str, path: str) -> str:
-    """Name a run as TensorBoard would, given a folder that it is in."""
-    name = run[len(path) :].lstrip("/") if run.startswith(path) else ""
-    return os.fsencode(name or ".").decode(errors="backslashreplace")
 
 
 def open_runs(given: str | os.PathLike[str], *, recursive: bool, for_hparams: bool = False) -> Runs:

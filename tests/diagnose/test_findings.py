@@ -10,10 +10,10 @@ import pytest
 
 import tbmux
 from tbmux._cli import status_text
+from tbmux._diagnose.findings import grids
+from tbmux._diagnose.status import take_status
 from tbmux._format import events
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.findings import grids
-from tbmux._report.status import take_status
 from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 from tests.support.simulated_jobs import (

@@ -4,12 +4,12 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+from tbmux._diagnose import findings, stragglers
+from tbmux._diagnose.findings import Finding
+from tbmux._diagnose.stragglers import Straggler
 from tbmux._reader.files.sources import Source
 from tbmux._reader.query.ranks import DEAD, STALLED, RankState
 from tbmux._reader.query.reader import RunReader
-from tbmux._report import findings, stragglers
-from tbmux._report.findings import Finding
-from tbmux._report.stragglers import Straggler
 
 STALL_SECONDS = 600.0
 

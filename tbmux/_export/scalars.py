@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tbmux._errors import TbmuxError, UsageError
+from tbmux._errors import TbmuxError, UsageError, readable
+from tbmux._export import tables
+from tbmux._export.runs import Runs, open_runs
+from tbmux._export.tables import Column, Table, Text
 from tbmux._format.ranks import RankSet, describe_ranks
 from tbmux._reader.query.queries import Curves, Query, Scalars
 from tbmux._reader.query.reader import RunReader
-from tbmux._report import tables
-from tbmux._report.reading import readable
-from tbmux._report.runs import Runs, open_runs
-from tbmux._report.tables import Column, Table, Text
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:

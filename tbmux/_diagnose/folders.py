@@ -3,12 +3,10 @@
 from typing import Any, NamedTuple
 
 from tbmux import _storage as storage
-from tbmux._errors import TbmuxError
-from tbmux._reader.files.discover import SeveralRunsError, listed, only_run_in
+from tbmux._diagnose.status import Status, take_status
+from tbmux._errors import TbmuxError, readable
+from tbmux._reader.files.discover import SeveralRunsError, listed, only_run_in, relative
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.reading import readable
-from tbmux._report.runs import relative
-from tbmux._report.status import Status, take_status
 from tbmux._warnings import Warnings
 
 

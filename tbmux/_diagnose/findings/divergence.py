@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tbmux._diagnose.findings.finding import Finding, named
+from tbmux._diagnose.findings.grids import Grid, Grids, grids_of
 from tbmux._format.arrays import Array
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import NEVER
-from tbmux._report.findings.finding import Finding, named
-from tbmux._report.findings.grids import Grid, Grids, grids_of
 
 _EQUAL_STEPS, _DIFFERENT_STEPS = 10, 3
 _MAX_SERIES = 8

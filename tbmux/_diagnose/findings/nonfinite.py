@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tbmux._diagnose.findings.finding import Finding, capital, named, subject, verb
+from tbmux._diagnose.findings.grids import Grids, current
 from tbmux._format.arrays import greatest_by, least_by
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.query.queries import full_tag
 from tbmux._reader.query.ranks import RUNNING, RankState
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.findings.finding import Finding, capital, named, subject, verb
-from tbmux._report.findings.grids import Grids, current
 
 _MAX_SERIES, _MANY = 16, 5
 

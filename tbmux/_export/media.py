@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 
+from tbmux._export.runs import Runs
+from tbmux._export.tables import cell
 from tbmux._format import names
 from tbmux._format.file_types import file_type
 from tbmux._reader.query.queries import MediaPoint, Query, full_tag
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.runs import Runs
-from tbmux._report.tables import cell
 from tbmux._storage import local
 
 _MAX_SLUG = 60

@@ -3,9 +3,7 @@
 A false alarm costs as much trust as a miss, so each module's docstring says what is no trouble.
 """
 
-from tbmux._reader.query.ranks import RUNNING, RankState
-from tbmux._reader.query.reader import RunReader
-from tbmux._report.findings import (
+from tbmux._diagnose.findings import (
     crashes,
     divergence,
     fingerprints,
@@ -14,9 +12,11 @@ from tbmux._report.findings import (
     outliers,
     slowness,
 )
-from tbmux._report.findings.finding import Finding
-from tbmux._report.findings.grids import Grids
-from tbmux._report.stragglers import Straggler
+from tbmux._diagnose.findings.finding import Finding
+from tbmux._diagnose.findings.grids import Grids
+from tbmux._diagnose.stragglers import Straggler
+from tbmux._reader.query.ranks import RUNNING, RankState
+from tbmux._reader.query.reader import RunReader
 
 __all__ = ["Finding", "find"]
 

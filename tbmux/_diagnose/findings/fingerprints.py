@@ -11,14 +11,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tbmux._diagnose.findings.divergence import is_settled, sides
+from tbmux._diagnose.findings.finding import Finding, capital, named
+from tbmux._diagnose.findings.grids import current
 from tbmux._format.health import Fingerprint
 from tbmux._kinds.fingerprints import FINGERPRINTS, SHARD
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, Points
 from tbmux._reader.query.reader import RunReader
-from tbmux._report.findings.divergence import is_settled, sides
-from tbmux._report.findings.finding import Finding, capital, named
-from tbmux._report.findings.grids import current
 
 _RECORDS, _MIN_STEPS = 2**11, 4
 """About how many of a tag's latest fingerprints are compared."""

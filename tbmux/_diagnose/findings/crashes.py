@@ -8,10 +8,10 @@ while others saw it go is.
 import re
 from collections import defaultdict
 
+from tbmux._diagnose.findings.finding import Finding, subject, verb
+from tbmux._diagnose.findings.hangs import is_waiting
 from tbmux._format.health import Error
 from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
-from tbmux._report.findings.finding import Finding, subject, verb
-from tbmux._report.findings.hangs import is_waiting
 
 _LOST_ITS_PEER = re.compile(
     r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"

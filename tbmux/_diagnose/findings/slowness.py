@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tbmux._diagnose.findings.finding import Finding, sentence, subject, verb, where
+from tbmux._diagnose.stragglers import Straggler
 from tbmux._format.health import FOR_ALL_RANKS, Health, Place
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._reader.query.ranks import RankState
-from tbmux._report.findings.finding import Finding, sentence, subject, verb, where
-from tbmux._report.stragglers import Straggler
 
 _MIN_SAMPLES, _MIN_WAITS = 20, 6
 _MIN_SHARE = 0.25

@@ -11,9 +11,9 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tbmux._diagnose.findings.finding import Finding, named
+from tbmux._diagnose.findings.grids import Grid, Grids, medians
 from tbmux._format.arrays import Array, groups, order_by
-from tbmux._report.findings.finding import Finding, named
-from tbmux._report.findings.grids import Grid, Grids, medians
 
 _TAIL_GAPS, _MIN_SPIKE = 12.0, 2.2
 """A spike lies this many of the tail's usual gaps, and this factor, above all others' values."""

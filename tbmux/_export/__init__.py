@@ -1,0 +1,1 @@
+"""Get data out of runs: scalars and hyperparameters as tables, clips and images as files."""

@@ -1,1 +1,0 @@
-"""Answer questions about a run from its rank files: status, its findings, and export."""
