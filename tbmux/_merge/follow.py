@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from tbmux._backoff import Backoff
 from tbmux._errors import TbmuxError
 from tbmux._merge.merger import Merger
 from tbmux._merge.rebuilds import NoRoomError
@@ -17,7 +18,7 @@ _CPU_SHARE, _CHORE_SHARE = 0.15, 0.005
 _MAX_LAG_SECONDS = 3.0
 _REVIEW_SECONDS = 10.0
 _STOP_POLL_SECONDS = 0.1
-_MAX_SETBACK_SECONDS = 120.0
+_MAX_RETRY_SECONDS = 120.0
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Follower:
         self, find: Callable[[], list[Merger]], alert: Callable[[str], None] = lambda _: None
     ) -> None:
         """`alert` also gets whatever keeps a stream from being right until the user acts."""
-        self._alert, self._setbacks = alert, dict[Merger, tuple[float, float]]()
+        self._alert, self._retries = alert, dict[Merger, Backoff]()
         self._find, self._mergers = find, list[Merger]()
         self._search, self._review = _Chore(0.0), _Chore(_REVIEW_SECONDS)
         self.warnings = Warnings()
@@ -61,19 +62,18 @@ class Follower:
 
     def _merge(self, merger: Merger) -> bool:
         """Make a pass. One that has filled the disk, or was refused, is not repeated at once."""
-        pause, retry_at = self._setbacks.get(merger, (BUSY_SECONDS, 0.0))
-        if time.monotonic() < retry_at:
+        retries = self._retries.setdefault(merger, Backoff(2 * BUSY_SECONDS, _MAX_RETRY_SECONDS))
+        if not retries.may_try():
             return False
         try:
             busy = merger.merge(live=True)
         except (OSError, TbmuxError) as error:
             self._complain(error)
             if isinstance(error, TbmuxError) or error.errno in local.NO_ROOM:
-                pause = min(2 * pause, _MAX_SETBACK_SECONDS)
-                self._setbacks[merger] = pause, time.monotonic() + pause
+                retries.failed()
                 self._alert(str(error))
             return False
-        self._setbacks.pop(merger, None)
+        retries.succeeded()
         for problem in merger.undone():
             self._alert(problem)
         return busy

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from tbmux._backoff import Backoff
 from tbmux._errors import UndoneError
 from tbmux._format import names
 from tbmux._storage import local, receipt
@@ -48,7 +49,7 @@ class AutoMerge:
         self._helper_lock = Lock(f"{run}/{names.HELPER_LOCK}")
         self._is_served = False  # by this process's helper
         self._next_check = self._next_touch = 0.0
-        self._failures = 0  # in a row
+        self._retries = Backoff(_CHECK_SECONDS, _MAX_RETRY_SECONDS)
         self._warn = Warnings(threads.warn).once
 
     def tend(self, rank: Rank) -> None:
@@ -64,11 +65,12 @@ class AutoMerge:
                 self._marker.refresh()
                 self._next_touch = now + _CHECK_SECONDS
         running = self.is_served()
-        if now >= self._next_check and self._has_rank_files():
+        if now >= self._next_check and self._retries.may_try() and self._has_rank_files():
             # In a large job the ranks take turns to look.
             turns = _dice.uniform(1, max(1, (rank.world_size or 1) / _RANKS_PER_CHECK))
             self._next_check = now + _CHECK_SECONDS * turns
-            self._failures = 0 if running else self._failures
+            if running:
+                self._retries.succeeded()
             self._ensure_helper()
 
     def is_served(self) -> bool:
@@ -119,7 +121,7 @@ class AutoMerge:
         """Tell the user to merge by hand."""
         if isinstance(cause, UndoneError):
             self._warn(f"the automatic merge says: {cause}", topic="alert")
-        elif self._failures < 2:
+        elif self._retries.failures < 2:
             self._warn(
                 f"the automatic merge did not finish ({str(cause).rstrip('.')}). Nothing is lost. "
                 f"Run: {self._command(cause)}",
@@ -141,10 +143,8 @@ class AutoMerge:
 
     def _fail(self, cause: object) -> None:
         """Try again, ever more rarely. Warn at the second failure: `.tbmux` may just be deleted."""
-        self._failures += 1
-        pause = _CHECK_SECONDS * 2 ** min(self._failures - 1, 16)
-        self._next_check = time.monotonic() + min(pause, _MAX_RETRY_SECONDS)
-        if self._failures >= 2:
+        self._retries.failed()
+        if self._retries.failures >= 2:
             self._warn(
                 f"the automatic merge cannot run ({cause}). Training goes on and nothing is lost. "
                 f"To see the run, use: {self._command(cause)} --follow",
