@@ -65,7 +65,7 @@ def _open(run: str) -> RunReader:
     with readable(run):
         reader = RunReader.open(run, or_streams=True)
         problems = reader.problems()
-        if reader.source(0).is_stream:
+        if reader.sources()[0].is_stream:
             problems.append(
                 f"{reader.run} has no rank files, so its merged stream is read: the tags are those "
                 "that TensorBoard shows, and the rank is always 0."

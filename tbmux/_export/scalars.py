@@ -63,7 +63,7 @@ def scalar_table(runs: Runs, query: Query, *, reduced: bool, at_once: bool = Fal
 
 def _with_ranks(readers: dict[str, RunReader]) -> dict[str, RunReader]:
     """Leave out the archives, whose streams no longer say which ranks took part."""
-    kept = {name: reader for name, reader in readers.items() if not reader.source(0).is_stream}
+    kept = {name: reader for name, reader in readers.items() if not reader.sources()[0].is_stream}
     for name in (name for name in readers if name not in kept):
         problem = (
             f"{readers[name].run} cannot be reduced without its rank files. Export it unreduced: "

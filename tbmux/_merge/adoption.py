@@ -11,7 +11,7 @@ from tbmux._merge.passes import Pass
 from tbmux._merge.state import Generation, StreamState
 from tbmux._reader.files.inventory import OneFileInventory
 from tbmux._reader.files.options import Options
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 from tbmux._storage import local
 from tbmux._storage.journal import Commit, Journal
 
@@ -29,10 +29,10 @@ def adopt(run: str) -> None:
             return
 
     # A pass over that one file stages other bytes, but the same points.
-    reader, options = RunReader(OneFileInventory(run, f"{run}/{file}")), Options().settled()
-    reader.refresh()
+    indexer, options = Indexer(OneFileInventory(run, f"{run}/{file}")), Options().settled()
+    indexer.refresh()
     state = StreamState(Generation(generation, options.to_json(), inherited=False))
-    rehearsal = Pass(reader, state, Naming(reader.catalog, options, {}), lambda *_: None)
+    rehearsal = Pass(indexer, state, Naming(indexer.catalog, options, {}), lambda *_: None)
     try:
         update = rehearsal.stage(Timing(), Predecessors(run)).update
     finally:
@@ -40,7 +40,7 @@ def adopt(run: str) -> None:
     files = update.published.files
     files.sizes, files.steps = {directory: len(data) for directory, data in streams.items()}, []
     state.apply(update)
-    Journal(run).replace(Commit(reader.snapshot(), state.snapshot()))
+    Journal(run).replace(Commit(indexer.dump(), state.snapshot()))
 
 
 def _first_file(run: str) -> str | None:

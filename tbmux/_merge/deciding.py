@@ -10,9 +10,9 @@ from tbmux._merge import provisional
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.plan import Pace, Plan, Work
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs, StreamState
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
-from tbmux._reader.query.reader import RunReader
 
 
 class Timing(NamedTuple):
@@ -40,7 +40,7 @@ class Decision(NamedTuple):
 
 
 def decide(
-    reader: RunReader,
+    indexer: Indexer,
     state: StreamState,
     changed: Selection,
     changed_from: Array,
@@ -53,7 +53,7 @@ def decide(
     )
     news = planning.least_for_outputs(outputs, planning.links(changed, outputs), changed_from)
     earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
-    selection = reader.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
+    selection = indexer.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
     to = planning.links(selection, outputs)
     max_step = -planning.least_for_outputs(outputs, to, -selection.segments.max_step())
 
@@ -61,22 +61,22 @@ def decide(
     if timing.job_is_running:
         shown_in = to.reduced if plain_tags else to.own
         complete = provisional.complete_blocks(
-            selection, shown_in, len(outputs), reader.open_sources()
+            selection, shown_in, len(outputs), indexer.open_sources()
         )
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
             pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
     if timing.pacer:
         reduced = np.flatnonzero(outputs.rank == REDUCED)
         reduced = reduced[
-            reader.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
+            indexer.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
         ]
         reduced = reduced[np.argsort(outputs.series[reduced])]
-        series, writers = outputs.series[reduced], reader.open_sources()
+        series, writers = outputs.series[reduced], indexer.open_sources()
         pace.horizon[reduced] = timing.pacer.horizons(series, max_step[reduced], selection, writers)
         pace.may_correct[reduced] = timing.pacer.may_correct(series)
 
     plan, refusals = planning.make_plan(outputs, news, max_step, pace), []
-    if gone := reader.gone_files():
+    if gone := indexer.gone_files():
         lacking = _lacking_points(Work(outputs, plan, selection, to))
         tags = {selection.series[number].tag for number in outputs.series[lacking].tolist()}
         refusals = [
@@ -91,15 +91,15 @@ def decide(
     return Decision(Work(outputs, plan, selection, to), complete, refusals)
 
 
-def plan_bands(reader: RunReader, work: Work, reductions: Array) -> Work:
+def plan_bands(indexer: Indexer, work: Work, reductions: Array) -> Work:
     """Plan to publish the whole bands of some reductions, as far as those are published.
 
     Under plain tags there is no band until the ranks first differ. Then its past is made up for.
     """
-    outputs, count = work.outputs, len(reader.catalog.series)
+    outputs, count = work.outputs, len(indexer.catalog.series)
     steps = np.full(count, NEVER)
     steps[outputs.series[reductions]] = outputs.first_step[reductions]
-    selection = reader.select_from(steps)
+    selection = indexer.select_from(steps)
     # Without all its ranks a band would be wrong. What this pass has read is known to be there.
     lacking = selection.segments.series[selection.needs_gone_file(steps[selection.segments.series])]
     for row in reductions[np.isin(outputs.series[reductions], lacking)].tolist():
@@ -122,7 +122,7 @@ def _lacking_points(work: Work) -> Array:
     return lacking
 
 
-def replaced_points(reader: RunReader, outputs: Outputs, plan: Plan) -> tuple[Array, Array]:
+def replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Array, Array]:
     """Return for each output the first published step that a plan replaces, and how many points.
 
     The step matters for images and the like. If a resume takes back all from step 1,001 on, and the
@@ -131,15 +131,15 @@ def replaced_points(reader: RunReader, outputs: Outputs, plan: Plan) -> tuple[Ar
     start = np.where(
         (outputs.first_step != NEVER) & (plan.start <= outputs.last_step), plan.start, NEVER
     )
-    counted = reader.catalog.where(
+    counted = indexer.catalog.where(
         outputs.series, lambda logged: logged.kind.counted_as is not None
     )
     of_a_rank = np.where(counted & (outputs.rank > REDUCED), start, NEVER)
     first = np.where(of_a_rank == NEVER, np.maximum(start, outputs.first_step), NEVER)
     count = np.zeros(len(outputs), np.int64)
     if (of_a_rank != NEVER).any():
-        steps = least_by(outputs.series, of_a_rank, len(reader.catalog.series), NEVER)
-        saved = reader.select_from(steps, as_saved=True)
+        steps = least_by(outputs.series, of_a_rank, len(indexer.catalog.series), NEVER)
+        saved = indexer.select_from(steps, as_saved=True)
         own = planning.links(saved, outputs).own
         from_step = np.append(of_a_rank, NEVER)[own]
         for points in saved.batches(from_step, repeats=True):

@@ -15,21 +15,21 @@ from tbmux._merge import archives, publish, rewinds
 from tbmux._merge.publish import Batch
 from tbmux._reader.files.sources import File
 from tbmux._reader.files.streams import Survey, survey
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.model.points import NEVER
-from tbmux._reader.query.reader import RunReader
 from tbmux._storage import Entry, local
 
 
-def _input_key(reader: RunReader, file: File) -> str:
-    return f"{reader.source(file.source).header.id}-{file.part}"
+def _input_key(indexer: Indexer, file: File) -> str:
+    return f"{indexer.sources[file.source].header.id}-{file.part}"
 
 
-def name_inputs(reader: RunReader, files: Iterable[File], batch: Batch) -> None:
+def name_inputs(indexer: Indexer, files: Iterable[File], batch: Batch) -> None:
     """Say in the streams that they have points from some files. The run's own path is left out."""
     inputs: dict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
-        path = file.path.removeprefix(f"{reader.run}/")
-        inputs[reader.source(file.source).sub_run][_input_key(reader, file)] = path
+        path = file.path.removeprefix(f"{indexer.run}/")
+        inputs[indexer.sources[file.source].sub_run][_input_key(indexer, file)] = path
     for sub_run, paths in inputs.items():
         batch.write(sub_run, events.note_record(time.time(), {"inputs": paths}))
 
@@ -60,15 +60,15 @@ class Predecessors:
         """Count by the clock: TensorBoard never reopens a name, even if its file was deleted."""
         return max(self._latest + 1, current + 1, int(time.time()))
 
-    def read(self, reader: RunReader) -> None:
+    def read(self, indexer: Indexer) -> None:
         """Read the streams. Raises TbmuxError if they hold the only copy of a part of the run.
 
         A generation of which no input is left is an *archive*: someone has kept only the merged
         stream. It stays as it is, like a stock writer's file, and the new one continues it.
         """
-        files = (file for source in reader.sources() for file in source.files)
-        present = {_input_key(reader, file) for file in files if not file.gone}
-        in_place = reader.inventory.is_in_place()
+        files = (file for source in indexer.sources for file in source.files)
+        present = {_input_key(indexer, file) for file in files if not file.gone}
+        in_place = indexer.inventory.is_in_place()
 
         def is_lost(key: str, path: str) -> bool:
             # An older stream has whole paths. In a copy they name the original, which is no input.

@@ -22,11 +22,11 @@ def needs_a_limit(memory: Memory) -> bool:
     state = memory.state
     if memory.options.ranks is not None or (state and (state.outputs.rank == LOWEST).any()):
         return False
-    headers = [source.header for source in memory.reader.sources()]
+    headers = [source.header for source in memory.indexer.sources]
     size = max([len({h.rank for h in headers}), *(h.world_size or 0 for h in headers)])
     if size <= _MAX_RANKS or memory.wanted_options().plain_tags:
         return False
-    return bool(state) or not Predecessors(memory.reader.run).streams
+    return bool(state) or not Predecessors(memory.indexer.run).streams
 
 
 def notice(run: str) -> str:

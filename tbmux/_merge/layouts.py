@@ -15,13 +15,13 @@ from tbmux._kinds.once import LAYOUT
 from tbmux._merge.naming import Naming
 from tbmux._merge.rewinds import Sink, rewind
 from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Layouts
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 
 _TAG = "custom_scalars__config__"
 
 
 def publish_layouts(
-    reader: RunReader,
+    indexer: Indexer,
     naming: Naming,
     banded: Array,
     layouts: Layouts,
@@ -36,10 +36,10 @@ def publish_layouts(
     bands: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for number in np.unique(banded).tolist():
         tags = tuple(naming.tag(number, which) for which in (REDUCED, LOWEST, HIGHEST))
-        bands[reader.catalog.series[number].sub_run].append(tags)
-    selection = reader.select(lambda logged: logged.kind is LAYOUT)
+        bands[indexer.catalog.series[number].sub_run].append(tags)
+    selection = indexer.select(lambda logged: logged.kind is LAYOUT)
     own = {selection.series[n].sub_run: n for n in selection.segments.series.tolist()}
-    wall_time, written = max(source.header.started for source in reader.sources()), 0
+    wall_time, written = max(source.header.started for source in indexer.sources), 0
     for sub_run in sorted({*bands, *own, *layouts.digests}):
         layout = layout_pb2.Layout()
         if sub_run in own and (item := selection.single(own[sub_run])):

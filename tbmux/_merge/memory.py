@@ -12,7 +12,7 @@ from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
 from tbmux._reader.files.inventory import Inventory
 from tbmux._reader.files.options import Options
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 from tbmux._storage.journal import Commit, Journal
 
 _SAVE_NOTES_SECONDS = 60.0
@@ -23,9 +23,9 @@ def _state_in(saved: list[Commit]) -> StreamState:
 
 
 class Memory:
-    """A run's reader and state.
+    """A run's indexer and state.
 
-    The reader may have read more than the state file has saved. `state` is what has been committed.
+    The indexer may have read more than the state file has saved. `state` is what is committed.
     """
 
     def __init__(self, out: str) -> None:
@@ -37,8 +37,8 @@ class Memory:
     def start_over(self) -> None:
         """Know nothing, so that the next pass begins a generation."""
         self.state: StreamState | None = None
-        self.reader = RunReader(Inventory(self._out, self.options))
-        self.naming, self.pacer = Naming(self.reader.catalog, self.options, {}), Pacer()
+        self.indexer = Indexer(Inventory(self._out, self.options))
+        self.naming, self.pacer = Naming(self.indexer.catalog, self.options, {}), Pacer()
 
     def distrust(self) -> None:
         """Make the next `load` read the state file again."""
@@ -56,49 +56,49 @@ class Memory:
             # a rebuild, and goes on appending if that fails.
             asked = options.settled(plain_by_default=bool(state.options.plain_tags))
             if use_state and state.options == asked:
-                self.reader = RunReader(self.reader.inventory, [entry.read for entry in saved])
-                self.naming = Naming(self.reader.catalog, asked, state.published.renamed)
+                self.indexer = Indexer(self.indexer.inventory, [entry.read for entry in saved])
+                self.naming = Naming(self.indexer.catalog, asked, state.published.renamed)
                 self.state = state
         return True
 
     def wanted_options(self) -> Options:
         """Return the options for a new generation. The saved ones win over the writers'."""
-        return self.options.settled(plain_by_default=self.reader.wants_plain_tags())
+        return self.options.settled(plain_by_default=self.indexer.wants_plain_tags())
 
     def refresh(self, *, live: bool, thorough: bool, progress: Callable[[int, int], None]) -> None:
         """Read what is new in the inputs."""
-        moved = self.reader.refresh(patient=live, thorough=thorough, progress=progress)
+        moved = self.indexer.refresh(patient=live, thorough=thorough, progress=progress)
         self._has_unsaved_notes |= moved
         if self.state and self._is_archive():
             self.start_over()
-            self.reader.refresh(patient=live, thorough=thorough, progress=progress)
-        elif self.reader.has_restarted:
+            self.indexer.refresh(patient=live, thorough=thorough, progress=progress)
+        elif self.indexer.has_restarted:
             self.state, self.pacer = None, Pacer()
 
     def _is_archive(self) -> bool:
         """Tell whether a job goes on in a run of which only the stream and the state were kept."""
-        reader = self.reader
-        if not (reader.gone_files() and reader.inventory.is_in_place()):
+        indexer = self.indexer
+        if not (indexer.gone_files() and indexer.inventory.is_in_place()):
             return False
-        begun = set(reader.changes().begun)
-        files = (f for source in reader.sources() if source.last_point >= 0 for f in source.files)
+        begun = set(indexer.changes().begun)
+        files = (f for source in indexer.sources if source.last_point >= 0 for f in source.files)
         return bool(begun) and all(file.gone or file in begun for file in files)
 
     def has_news(self, *, live: bool) -> bool:
-        """Tell whether the reader has something to save. Heartbeats alone are saved rarely."""
+        """Tell whether the indexer has something to save. Heartbeats alone are saved rarely."""
         notes_are_due = not live or time.monotonic() - self._saved_at > _SAVE_NOTES_SECONDS
         if self._has_unsaved_notes and notes_are_due:
             return True
-        return bool(len(self.reader.changes().segments))
+        return bool(len(self.indexer.changes().segments))
 
     def commit(self, state: StreamState, staged: Staged) -> None:
         """Save a pass, on the current state or a new one. Call it only under the lock."""
         state.apply(staged.update)
         if state is self.state and self._journal.can_append():
-            self._journal.append(Commit(self.reader.unsaved(), packing.pack(staged.update)))
+            self._journal.append(Commit(self.indexer.dump_changes(), packing.pack(staged.update)))
         else:
-            self._journal.replace(Commit(self.reader.snapshot(), state.snapshot()))
-        self.reader.mark_saved()
+            self._journal.replace(Commit(self.indexer.dump(), state.snapshot()))
+        self.indexer.mark_saved()
         self.state, self.naming = state, staged.naming
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()
 

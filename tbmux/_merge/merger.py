@@ -23,7 +23,6 @@ from tbmux._merge.state import Generation, RebuildError, StreamState
 from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._merge.warnings import warnings_about
 from tbmux._reader.files.options import Options
-from tbmux._reader.index.problems import is_routine
 from tbmux._storage import local
 from tbmux._storage.lock import Lock
 from tbmux._warnings import warn
@@ -86,7 +85,7 @@ class Merger:
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
-        sources = self._memory.reader.sources()
+        sources = self._memory.indexer.sources
         return any(file.offset and not file.gone for source in sources for file in source.files)
 
     def undone(self) -> list[str]:
@@ -95,22 +94,20 @@ class Merger:
 
     def problems(self) -> list[str]:
         """Return the warnings that are known already. Unlike `warnings`, this reads no file."""
-        inputs = self._memory.reader.problems()
-        if self._automatic:  # at any moment, a rank may be in the middle of a write
-            inputs = [problem for problem in inputs if not is_routine(problem)]
+        inputs = self._memory.indexer.problems(while_writing=self._automatic)
         return inputs + self.undone() + self._memory.naming.problems()
 
     def warnings(self) -> list[str]:
         """Return all that the user should know."""
         if self._memory.state is None or not self.has_data():
             return self.problems()
-        return self.problems() + warnings_about(self._memory.reader, self._memory.state)
+        return self.problems() + warnings_about(self._memory.indexer, self._memory.state)
 
     def summary(self) -> MergeSummary | None:
         """Describe the run as the last pass left it, or return None if it has nothing to show."""
         if self._memory.state is None or not self.has_data():
             return None
-        return summarise(self._memory.reader, self._memory.state, self.warnings())
+        return summarise(self._memory.indexer, self._memory.state, self.warnings())
 
     # Reading.
 
@@ -132,7 +129,7 @@ class Merger:
         if (state := memory.state) is None:
             return self.has_data()
         self._schedule.note(is_stale=state.needs_rebuild())
-        projectors = embeddings.foreign_digest(memory.reader.inventory)
+        projectors = embeddings.foreign_digest(memory.indexer.inventory)
         return (
             memory.has_news(live=live)
             or state.has_put_something_off()
@@ -176,11 +173,11 @@ class Merger:
             self._memory.options = dataclasses.replace(self._memory.options, **self._changes)
             self._notice = large_jobs.notice(self.out)
         # An automatic merge makes a pass that is not live only once no writer is open.
-        running = (live or not self._automatic) and self._memory.reader.is_running()
+        running = (live or not self._automatic) and self._memory.indexer.is_running()
         timing = Timing(self._memory.pacer if live and self._paced else None, running)
         if state := self._memory.state:
             # Appending first would leave cards of the old kind in a running TensorBoard.
-            may_try = not live or self._schedule.may_try()
+            may_try = not live or self._schedule.retries.may_try()
             switching = may_try and self._has_other_tags(state)
             if switching and self._try_rebuild(state, timing):
                 return True
@@ -202,14 +199,16 @@ class Merger:
         return has_news or state.waits_for_a_rank()
 
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
-        if live and not self._schedule.may_try():
+        if live and not self._schedule.retries.may_try():
             return False
         if state.needs_rebuild() and (not live or self._schedule.has_settled()):
             return True
         if self._has_other_tags(state) or rebuilds.is_bloated(state):
             return True
         only_once = live or self._automatic
-        return bool(rebuilds.launch_to_clean_after(self._memory.reader, state, only_once=only_once))
+        return bool(
+            rebuilds.launch_to_clean_after(self._memory.indexer, state, only_once=only_once)
+        )
 
     def _has_other_tags(self, state: StreamState) -> bool:
         """Tell whether the writers have switched plain tags on or off."""
@@ -222,11 +221,11 @@ class Merger:
         except (TbmuxError, OSError) as error:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
-            self._schedule.failed()
+            self._schedule.retries.failed()
             if old.needs_rebuild() or self._has_other_tags(old):
                 self._obstacle = f"new points are merged, but the rest has to wait: {error}"
             return False
-        launch = rebuilds.launch_to_clean_after(self._memory.reader, old, only_once=False)
+        launch = rebuilds.launch_to_clean_after(self._memory.indexer, old, only_once=False)
         state.generation.cleaned_after = launch
         self._commit(state, staged)
         return True
@@ -237,12 +236,12 @@ class Merger:
             size = sum(memory.state.published.files.sizes.values())
             rebuilds.check_room(self.out, size, beside_job=beside_job)
         old = Predecessors(self.out)
-        old.read(memory.reader)
+        old.read(memory.indexer)
         rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
         number = old.next_generation(memory.state.generation.number if memory.state else 0)
         options = memory.wanted_options()
         state = StreamState(Generation(number, options.to_json(), inherited=old.exist))
-        naming = Naming(memory.reader.catalog, options, {})
+        naming = Naming(memory.indexer.catalog, options, {})
         # A curve that TensorBoard is showing must not shrink while its last steps wait.
         return state, self._stage(state, naming, Timing() if old.streams else timing, old)
 
@@ -251,7 +250,7 @@ class Merger:
     ) -> Staged:
         writing = functools.partial(self._progress, "Writing")
         try:
-            staged = Pass(self._memory.reader, state, naming, writing).stage(timing, old)
+            staged = Pass(self._memory.indexer, state, naming, writing).stage(timing, old)
             self._lock.check()
             self._save_options()
         except BaseException:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._reader.files.sources import Source
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 
 _APART_SECONDS, _TOGETHER_SECONDS = 60.0, 10.0
 _VERSION_DIRECTORY = re.compile(r"version_[0-9]+")
@@ -27,9 +27,9 @@ class _File(NamedTuple):
     source: Source
 
 
-def mixups(reader: RunReader) -> list[str]:
+def mixups(indexer: Indexer) -> list[str]:
     """Return the warnings."""
-    selection = reader.select(lambda logged: logged.kind.replaceable)
+    selection = indexer.select(lambda logged: logged.kind.replaceable)
     segments = selection.take(selection.of_source(lambda source: source.foreign)).segments
     columns = (
         segments.source,
@@ -50,14 +50,14 @@ def mixups(reader: RunReader) -> list[str]:
     return _launches_as_ranks(one_job) + _ranks_as_launches(list(ranks.values()))
 
 
-def wrong_order(reader: RunReader, paths: Sequence[str]) -> list[str]:
+def wrong_order(indexer: Indexer, paths: Sequence[str]) -> list[str]:
     """Check the PATHs of --successive: one may have ended before the one in front of it began."""
     if len(paths) == 1:
         return [
             f"--successive has only one PATH, {paths[0]}, and so joins nothing. Name each launch's "
             "directory, the earliest first."
         ]
-    selection = reader.select(lambda logged: logged.kind.replaceable)
+    selection = indexer.select(lambda logged: logged.kind.replaceable)
     turn, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
     for a, b in itertools.pairwise(np.unique(turn[turn <= len(paths)]).tolist()):
         if segments.last_time[turn == b].max() < segments.since_time[turn == a].min():

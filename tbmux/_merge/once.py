@@ -8,17 +8,17 @@ from tbmux._format import events, frames
 from tbmux._kinds.once import LAYOUT
 from tbmux._merge.rewinds import Sink
 from tbmux._merge.state import Singles
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.query.reader import RunReader
 
 
-def publish_singles(reader: RunReader, changed: Selection, singles: Singles, sink: Sink) -> None:
+def publish_singles(indexer: Indexer, changed: Selection, singles: Singles, sink: Sink) -> None:
     """Write the graphs and hparams that are new. One that has changed takes a new generation."""
     news = changed.where(lambda logged: logged.kind.once and logged.kind is not LAYOUT)
     numbers = {changed.series[number]: number for number in changed.segments.series[news].tolist()}
     if not numbers:
         return
-    selection = reader.select(numbers.__contains__)
+    selection = indexer.select(numbers.__contains__)
     for logged, number in sorted(numbers.items(), key=lambda item: item[1]):
         if (item := selection.single(number)) is None:
             continue

@@ -1,4 +1,4 @@
-"""Stage one pass: everything that the streams lack, given a reader that is up to date."""
+"""Stage one pass: everything that the streams lack, given an indexer that is up to date."""
 
 import functools
 from collections.abc import Callable
@@ -21,10 +21,10 @@ from tbmux._merge.publish import Batch
 from tbmux._merge.rewinds import Rewinds
 from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
 from tbmux._reader.files.sources import SOLO
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.model.series import Series
-from tbmux._reader.query.reader import RunReader
 
 
 class Staged(NamedTuple):
@@ -49,33 +49,33 @@ class Pass:
 
     def __init__(
         self,
-        reader: RunReader,
+        indexer: Indexer,
         state: StreamState,
         naming: Naming,
         progress: Callable[[int, int], None],
     ) -> None:
-        self._reader, self._state, self._naming, self._progress = reader, state, naming, progress
+        self._indexer, self._state, self._naming, self._progress = indexer, state, naming, progress
         self._draft = state.published.draft()
         started = functools.cache(self._started)
-        self._batch = Batch(reader.run, state.generation.number, self._draft.files, started)
+        self._batch = Batch(indexer.run, state.generation.number, self._draft.files, started)
 
     def stage(self, timing: Timing, old: Predecessors | None = None) -> Staged:
         """Stage what is new, or with `old`, the whole of a new generation.
 
         Without `old` this may raise RebuildError, before anything is written.
         """
-        reader, batch, draft = self._reader, self._batch, self._draft
+        indexer, batch, draft = self._indexer, self._batch, self._draft
         if old:
-            changed, sources = reader.select(), reader.sources()
+            changed, sources = indexer.select(), indexer.sources
             changed_from = np.full(len(changed), ALWAYS)
             begun = [
                 f for s in sources for f in s.files if notes.position(f.part, 0) <= s.last_point
             ]
         else:
-            changed, begun, _ = changes = reader.changes()
+            changed, begun, _ = changes = indexer.changes()
             sources, changed_from = [], changed.segments.changed_from
         work, complete_blocks, refusals = deciding.decide(
-            reader, self._state, changed, changed_from, timing
+            indexer, self._state, changed, changed_from, timing
         )
         outputs = work.outputs
         before = outputs.take(np.arange(len(outputs)))
@@ -83,8 +83,8 @@ class Pass:
 
         for sub_run in {source.sub_run for source in sources}:
             batch.write(sub_run, b"")
-        generations.name_inputs(reader, begun, batch)
-        once.publish_singles(reader, changed, draft.singles, batch.write)
+        generations.name_inputs(indexer, begun, batch)
+        once.publish_singles(indexer, changed, draft.singles, batch.write)
         plain_tags = self._naming.options.plain_tags
         if old and not plain_tags:  # the layout is at step 0, so it goes first if it is known
             valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
@@ -95,7 +95,7 @@ class Pass:
         if old and old.archives:
             embeddings.keep_archived("")
         composer = self._write_points(work, embeddings, old)
-        embeddings.copy_foreign(reader.inventory, self._naming)
+        embeddings.copy_foreign(indexer.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
             if plain_tags:
@@ -105,7 +105,7 @@ class Pass:
         else:
             self._update_layouts(changed, before, outputs, timing)
             draft.has_late_corrections |= composer.items.has_split_repeats or any(
-                _is_scalar(reader.catalog.series[series]) or series in composer.items.corrected
+                _is_scalar(indexer.catalog.series[series]) or series in composer.items.corrected
                 for series in series_with_late_points(changes, before).tolist()
             )
         batch.seal()
@@ -165,8 +165,8 @@ class Pass:
         self, work: Work, embeddings: Embeddings, old: Predecessors | None
     ) -> Composer:
         outputs, plan = work.outputs, work.plan
-        catalog, inherited = self._reader.catalog, self._state.generation.inherited
-        replaced_from, replaced = deciding.replaced_points(self._reader, outputs, plan)
+        catalog, inherited = self._indexer.catalog, self._state.generation.inherited
+        replaced_from, replaced = deciding.replaced_points(self._indexer, outputs, plan)
         rewinds = Rewinds(
             outputs, replaced_from, self._naming, self._batch.write, inherited=inherited
         )
@@ -186,7 +186,7 @@ class Pass:
             composer.look_ahead()
         self._feed(composer, work.selection)
         if len(late := composer.bands_to_make_up_for()):
-            bands = deciding.plan_bands(self._reader, work, late)
+            bands = deciding.plan_bands(self._indexer, work, late)
             second = Composer(bands, self._naming, rewinds, embeddings, self._batch.write)
             self._feed(second, bands.selection)
         outputs.count[:] -= replaced
@@ -231,20 +231,20 @@ class Pass:
         unchanged, rows = calls_for_one(known), known.find(outputs.series, outputs.rank)
         unchanged[rows[rows >= 0]] = False
         series = np.append(known.series[unchanged], outputs.series[calls_for_one(outputs)])
-        banded: Array = series[self._reader.catalog.where(series, _is_scalar)]
+        banded: Array = series[self._indexer.catalog.where(series, _is_scalar)]
         return banded
 
     def _publish_layouts(self, banded: Array, timing: Timing) -> None:
         state, inherited = self._draft.layouts, self._state.generation.inherited
         size = layouts.publish_layouts(
-            self._reader, self._naming, banded, state, self._batch.write, inherited=inherited
+            self._indexer, self._naming, banded, state, self._batch.write, inherited=inherited
         )
         state.provisional_bytes += size * timing.job_is_running
 
     def _started(self) -> float:
         """Return when the run began. Other writers' files say so only through their points."""
-        sources = self._reader.sources()
+        sources = self._indexer.sources
         times = [source.header.started for source in sources]
         if any(source.foreign for source in sources):
-            times += self._reader.select().segments.since_time.tolist()
+            times += self._indexer.select().segments.since_time.tolist()
         return min(filter(None, times), default=0.0)

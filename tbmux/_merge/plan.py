@@ -13,9 +13,9 @@ from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
 from tbmux._reader.files.sources import SOLO
+from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
-from tbmux._reader.query.reader import Changes
 
 
 class Pace(NamedTuple):

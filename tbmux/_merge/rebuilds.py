@@ -3,11 +3,12 @@
 import shutil
 import time
 
+from tbmux._backoff import Backoff
 from tbmux._errors import TbmuxError
 from tbmux._merge.state import StreamState
 from tbmux._merge.warnings import missing_ranks
 from tbmux._reader.files.sources import Source
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 
 SETTLE_SECONDS = 30.0
 """A live merge waits until nothing more has gone stale for this long. After a resume, the ranks
@@ -45,7 +46,7 @@ def is_bloated(state: StreamState) -> bool:
     return published.rewritten_bytes > max(sum(published.files.sizes.values()) / 2, BLOAT_BYTES)
 
 
-def launch_to_clean_after(reader: RunReader, state: StreamState, *, only_once: bool) -> str | None:
+def launch_to_clean_after(indexer: Indexer, state: StreamState, *, only_once: bool) -> str | None:
     """Name the launch that has just ended, if its late ranks' corrections are worth a rebuild.
 
     TensorBoard shows a corrected step once. Other tools that read the stream see it twice.
@@ -53,7 +54,7 @@ def launch_to_clean_after(reader: RunReader, state: StreamState, *, only_once: b
     published = state.published
     if not published.has_late_corrections or sum(published.files.sizes.values()) > CLEAN_BYTES:
         return None
-    if reader.is_running() or reader.gone_files() or missing_ranks(sources := reader.sources()):
+    if indexer.is_running() or indexer.gone_files() or missing_ranks(sources := indexer.sources):
         return None
     # A job that closes its writers after each epoch seems to end each time.
     latest = max(sources, key=Source.recency).header
@@ -66,8 +67,8 @@ class Schedule:
 
     def __init__(self) -> None:
         self._first: float | None = None
-        self._latest = self._retry_at = 0.0
-        self._failures = 0
+        self._latest = 0.0
+        self.retries = Backoff(RETRY_SECONDS, _MAX_RETRY_SECONDS)
 
     def note(self, *, is_stale: bool, has_more: bool = False) -> None:
         """Learn whether the streams have stale points, and whether a pass has added to them."""
@@ -78,15 +79,6 @@ class Schedule:
             self._first = self._latest = now
         elif has_more:
             self._latest = now
-
-    def failed(self) -> None:
-        """Try again later, ever more rarely."""
-        pause = min(RETRY_SECONDS * 2 ** min(self._failures, 16), _MAX_RETRY_SECONDS)
-        self._retry_at, self._failures = time.monotonic() + pause, self._failures + 1
-
-    def may_try(self) -> bool:
-        """Tell whether the last failure is long enough ago."""
-        return time.monotonic() >= self._retry_at
 
     def has_settled(self) -> bool:
         """Tell whether stale points have waited long enough for others to take their place."""

@@ -13,8 +13,8 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tbmux._format import names
 from tbmux._reader.files.sources import Source
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.query.reader import RunReader
 
 _START_TAG = "_hparams_/session_start_info"
 _MAX_COMPARED, _MAX_NAMED = 16, 8
@@ -27,11 +27,11 @@ def _lacks_launch(source: Source) -> bool:
     )
 
 
-def split_sessions(reader: RunReader) -> list[str]:
+def split_sessions(indexer: Indexer) -> list[str]:
     """Return the warning, if there is cause for one."""
-    if not any(map(_lacks_launch, reader.sources())):
+    if not any(map(_lacks_launch, indexer.sources)):
         return []
-    selection = reader.select(
+    selection = indexer.select(
         lambda logged: logged.tag == _START_TAG and names.session_number(logged.sub_run) is not None
     )
     selection = selection.take(selection.of_source(_lacks_launch))

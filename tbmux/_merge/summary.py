@@ -7,7 +7,7 @@ import numpy as np
 
 from tbmux._merge.state import StreamState
 from tbmux._merge.warnings import missing_ranks, stock_files
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 from tbmux._warnings import about_files
 
 
@@ -33,21 +33,21 @@ class MergeSummary:
     """Remarks that call for no action, such as the rank that each input was given."""
 
 
-def summarise(reader: RunReader, state: StreamState, warnings: list[str]) -> MergeSummary:
-    """Describe a run whose streams are up to date with its reader."""
-    series, sources, segments = reader.series(), reader.sources(), reader.select().segments
+def summarise(indexer: Indexer, state: StreamState, warnings: list[str]) -> MergeSummary:
+    """Describe a run whose streams are up to date with its indexer."""
+    series, sources, segments = indexer.catalog.series, indexer.sources, indexer.select().segments
     valid = np.bincount(state.outputs.series, state.outputs.count, len(series)).astype(np.int64)
     logged = np.bincount(segments.series, segments.count, len(series)).astype(np.int64)
     counts: Counter[str] = Counter()
     for number, each in enumerate(series):
         if field := each.kind.counted_as:
             counts[field] += int(valid[number])
-            if number not in reader.catalog.timers:  # each running total replaces the one before
+            if number not in indexer.catalog.timers:  # each running total replaces the one before
                 counts["replaced"] += int(logged[number] - valid[number])
-    notes = [f"rank {rank}: {path}" for rank, path in dict.fromkeys(reader.inventory.mapping)]
+    notes = [f"rank {rank}: {path}" for rank, path in dict.fromkeys(indexer.inventory.mapping)]
     notes += about_files(
         (path, "is a stock writer's file, left for TensorBoard to read.")
-        for path, fault in stock_files(reader, state)
+        for path, fault in stock_files(indexer, state)
         if not fault
     )
     if state.published.has_late_corrections:
@@ -58,7 +58,7 @@ def summarise(reader: RunReader, state: StreamState, warnings: list[str]) -> Mer
     if len(state.pending) or state.published.layouts.is_due:
         notes.append("the job is still running, so its latest printed lines or band charts wait")
     return MergeSummary(
-        run=reader.run,
+        run=indexer.run,
         ranks=tuple(sorted({source.header.rank for source in sources})),
         missing_ranks=tuple(missing_ranks(sources)),
         points=counts["points"],

@@ -15,32 +15,34 @@ from tbmux._merge.state import StreamState
 from tbmux._reader.files.headers import read_header
 from tbmux._reader.files.inventory import Inventory
 from tbmux._reader.files.sources import Source
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.index.indexer import Indexer
 from tbmux._storage import Entry, local
 from tbmux._warnings import about_files
 
 _MAX_SIBLINGS = 256
 
 
-def warnings_about(reader: RunReader, state: StreamState) -> list[str]:
+def warnings_about(indexer: Indexer, state: StreamState) -> list[str]:
     """Return the warnings for a run that has been merged."""
-    sources = reader.sources()
+    sources = indexer.sources
     found = [
-        f"the ranks ask for different reductions of {reader.catalog.series[number].tag!r}; the "
+        f"the ranks ask for different reductions of {indexer.catalog.series[number].tag!r}; the "
         "lowest rank's is shown. Pass the same reduce= on every rank."
         for number in sorted(state.published.disputed)
     ]
     if any(source.header.rank_source == BORROWED_RANK for source in sources):
-        found += _unknown_ranks(reader)
-    if reader.inventory.foreign:
-        found += mixups(reader)
+        found += _unknown_ranks(indexer)
+    if indexer.inventory.foreign:
+        found += mixups(indexer)
     if state.options.successive:
-        found += wrong_order(reader, state.options.inputs)
-    found += split_sessions(reader)
+        found += wrong_order(indexer, state.options.inputs)
+    found += split_sessions(indexer)
     if missing := missing_ranks(sources):
         latest = max(sources, key=Source.recency).header
-        found += _split_run(reader.run, reader.inventory, latest, set(missing))
-    return found + about_files((path, fault) for path, fault in stock_files(reader, state) if fault)
+        found += _split_run(indexer.run, indexer.inventory, latest, set(missing))
+    return found + about_files(
+        (path, fault) for path, fault in stock_files(indexer, state) if fault
+    )
 
 
 def missing_ranks(sources: list[Source]) -> list[int]:
@@ -49,9 +51,9 @@ def missing_ranks(sources: list[Source]) -> list[int]:
     return sorted(set(range(min(world_size, MAX_WORLD_SIZE))) - {s.header.rank for s in sources})
 
 
-def _unknown_ranks(reader: RunReader) -> list[str]:
+def _unknown_ranks(indexer: Indexer) -> list[str]:
     """Look for children of one script that began a series at the same step, as ranks would."""
-    selection, seen = reader.select(lambda logged: logged.kind.replaceable), set()
+    selection, seen = indexer.select(lambda logged: logged.kind.replaceable), set()
     segments = selection.segments
     borrowed = selection.of_source(lambda source: source.header.rank_source == BORROWED_RANK)
     for row in np.flatnonzero(borrowed).tolist():
@@ -67,21 +69,23 @@ def _unknown_ranks(reader: RunReader) -> list[str]:
     return []
 
 
-def stock_files(reader: RunReader, state: StreamState) -> list[tuple[str, str | None]]:
+def stock_files(indexer: Indexer, state: StreamState) -> list[tuple[str, str | None]]:
     """Return the path of each stock writer's file beside the streams, and any fault with it."""
-    directories = (os.path.join(reader.run, directory) for directory in state.published.files.sizes)
+    directories = (
+        os.path.join(indexer.run, directory) for directory in state.published.files.sizes
+    )
     paths = [os.path.join(d, name) for d in directories for name in sorted(local.names(d))]
     entries = (local.stat(path) for path in paths if names.is_stock_file(os.path.basename(path)))
-    return [(entry.path, _about_stock_file(entry, reader)) for entry in entries if entry]
+    return [(entry.path, _about_stock_file(entry, indexer)) for entry in entries if entry]
 
 
-def _about_stock_file(entry: Entry, reader: RunReader) -> str | None:
+def _about_stock_file(entry: Entry, indexer: Indexer) -> str | None:
     if names.is_leftover(entry.name):
         return (
             "was skipped: it looks like an editor's or a copying tool's leftover. "
             "TensorBoard will read it as events, so delete it."
         )
-    if entry.mtime > min((s.header.started for s in reader.sources() if not s.foreign), default=0):
+    if entry.mtime > min((s.header.started for s in indexer.sources if not s.foreign), default=0):
         return (
             "is a stock writer's file that has grown since tbmux began writing here. "
             "While it grows, it can erase or hide merged points in TensorBoard. Use tbmux's "

@@ -10,8 +10,7 @@ import tbmux
 from tbmux._merge import pacing, provisional, rebuilds
 from tbmux._merge.merger import Merger
 from tbmux._reader.index import scan, streaming
-from tbmux._reader.query import ranks
-from tbmux._storage import journal
+from tbmux._storage import journal, presence
 from tests.support import streams
 from tests.support.model import Watcher, comparable, launches, model, scalars_of
 from tests.support.quick import by_length
@@ -66,7 +65,7 @@ def test_any_history_of_merges_gives_the_one_answer(tags, seed, run, tmp_path, m
                 assert comparable(streams.shown(run)) == model(everyone, plain_tags=plain_tags)[0]
 
     expected, replaced = model(everyone, plain_tags=plain_tags)
-    monkeypatch.setattr(ranks, "SILENT_SECONDS", 0)  # the job has been killed
+    monkeypatch.setattr(presence, "SILENT_SECONDS", 0)  # the job has been killed
     [summary] = tbmux.merge(run)
     watcher.reload()
     assert comparable(streams.shown(run)) == expected

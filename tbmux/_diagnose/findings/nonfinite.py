@@ -72,7 +72,7 @@ def find(reader: RunReader, ranks: list[RankState], grids: Grids) -> list[Findin
         return subject([rank for rank in ranks if rank.rank in wanted] or [RankState(numbers[0])])
 
     if first := _lasting(reader):
-        tag = full_tag(reader.catalog.series[first.series])
+        tag = full_tag(reader.series()[first.series])
         behind = _yet_to_write(reader, first, ranks)
         how = "logged NaN or inf" + " first" * (first.size < len(ranks) and not behind)
         message = f"{who(first.ranks)} {how}: {tag!r} at step {first.step:,}, and ever since."

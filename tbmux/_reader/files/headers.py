@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     header: Header | None
     problem: str | None = None
     may_heal: bool = False
+    is_cut_off: bool = False
 
 
 def _from_name(entry: Entry) -> Verdict:
@@ -58,4 +59,4 @@ def read_header(entry: Entry) -> Verdict:
     else:
         problem = "has no readable header at offset 0 and was skipped"
         advice = "If it is not an event file, move it away."
-    return Verdict(None, f"{problem}. {advice}", may_heal=True)
+    return Verdict(None, f"{problem}. {advice}", may_heal=True, is_cut_off=cut_off)

@@ -2,11 +2,15 @@
 
 import bisect
 import sys
+import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from tbmux._format.notes import Header, Note
+from tbmux._reader.files import slices
+from tbmux._storage import presence, processes
 
 SOLO = -1
 """Stands for the rank of a one-process job, whose tags are shown as they are."""
@@ -45,6 +49,11 @@ class File(msgspec.Struct, eq=False, gc=False, array_like=True):
     def path(self) -> str:
         """Where it is."""
         return self.location.decode(*_PATH_ENCODING)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether it ends inside a record, as it does during a write and after a kill."""
+        return self.tail_fault == slices.TORN
 
 
 class Source(msgspec.Struct, gc=False, array_like=True):
@@ -123,6 +132,16 @@ class Source(msgspec.Struct, gc=False, array_like=True):
             header.sequence,
         )
 
+    def is_alive(self, now: float) -> bool:
+        """Tell whether its writer is still open. `now` comes from `file_time`."""
+        if self.end or self.foreign:
+            return False
+        alive = processes.is_alive(self.header.process)
+        if alive is None:
+            silence = min(now - self.files[-1].mtime, abs(time.time() - self.last_time))
+            return silence < presence.SILENT_SECONDS
+        return alive
+
     def file(self, part: int) -> File | None:
         """Return the file that holds a part."""
         at = self.index_of(part)
@@ -151,3 +170,8 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         if "world_size" in note:
             self.header.world_size = note["world_size"]
             self.header.distributed = self.header.rank > 0 or note["world_size"] > 1
+
+
+def file_time(sources: Iterable[Source]) -> float:
+    """Return the time now. Files are stamped by the file server, whose clock may be ahead."""
+    return max([time.time(), *(source.files[-1].mtime for source in sources)])

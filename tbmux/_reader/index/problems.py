@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from tbmux._reader.files import slices
-from tbmux._reader.files.sources import File
+from tbmux._reader.files.sources import File, Hole
 from tbmux._reader.index.index import Index
 from tbmux._warnings import about_files
 
 _GONE = "is gone. What was merged from it stays, but a rebuild needs it back."
+_NO_EVENT_FILE = "It does not look like an event file; move it away to silence this."
 _PUT_BACK = "If you have a good copy of the file, put it back and merge again."
 
 
-def problems_of(index: Index) -> Iterator[str]:
+def problems_of(index: Index, *, while_writing: bool) -> Iterator[str]:
     """Yield what the user should know. This looks at every file of the index."""
     for numbers in index.order.rivals:
         a, b = (index.sources[number] for number in numbers)
@@ -23,8 +24,10 @@ def problems_of(index: Index) -> Iterator[str]:
     yield from about_files((file.path, _GONE) for file in index.gone_files())
     for source in index.sources:
         for file in source.files:
-            if file.holes or file.tail_fault:
-                yield from _of_file(file)
+            if file.holes:
+                yield from (_about_hole(file, hole) for hole in file.holes)
+            if file.tail_fault and not (file.gone or (while_writing and file.is_cut_off)):
+                yield _about_tail(file)
         if source.dropped:
             yield (
                 f"rank {source.header.rank} dropped {source.dropped:,} items that it could not "
@@ -32,27 +35,17 @@ def problems_of(index: Index) -> Iterator[str]:
             )
 
 
-def is_routine(problem: str) -> bool:
-    """Tell whether a problem is only that a file is being written, or was when its job died."""
-    return slices.TORN_ADVICE in problem
+def _about_hole(file: File, hole: Hole) -> str:
+    return (
+        f"{file.path}: skipped {hole.end - hole.start:,} damaged bytes at offset {hole.start}: "
+        f"{hole.reason}. The records after them are kept. {_PUT_BACK}"
+    )
 
 
-def _of_file(file: File) -> Iterator[str]:
-    for hole in file.holes:
-        yield (
-            f"{file.path}: skipped {hole.end - hole.start:,} damaged bytes at offset {hole.start}: "
-            f"{hole.reason}. The records after them are kept. {_PUT_BACK}"
-        )
-    if file.tail_fault and not file.gone:
-        if file.tail_fault == slices.TORN:
-            advice = slices.TORN_ADVICE
-        elif file.tail_fault == slices.LFS_POINTER:
-            advice = slices.LFS_ADVICE
-        elif file.offset == 0:
-            advice = "It does not look like an event file; move it away to silence this."
-        else:
-            advice = _PUT_BACK
-        yield (
-            f"{file.path}: skipped the last {file.size - file.offset:,} bytes, from offset "
-            f"{file.offset}: {file.tail_fault}. {advice}"
-        )
+def _about_tail(file: File) -> str:
+    advice = {slices.TORN: slices.TORN_ADVICE, slices.LFS_POINTER: slices.LFS_ADVICE}
+    otherwise = _PUT_BACK if file.offset else _NO_EVENT_FILE
+    return (
+        f"{file.path}: skipped the last {file.size - file.offset:,} bytes, from offset "
+        f"{file.offset}: {file.tail_fault}. {advice.get(file.tail_fault or '', otherwise)}"
+    )

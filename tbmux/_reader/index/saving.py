@@ -1,4 +1,4 @@
-"""Save an index as a snapshot or as its changes, and put it together again."""
+"""Save an index whole or as its changes, and put it together again."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from tbmux._reader.model.series import Series
 
 
 class _Changes(msgspec.Struct, forbid_unknown_fields=True):
-    """What an index has gained. A snapshot is what it has gained since it was empty."""
+    """What an index has gained. If it was empty, that is the whole of it."""
 
     series: list[Series]
     timers: set[int]
@@ -31,7 +31,7 @@ class _Changes(msgspec.Struct, forbid_unknown_fields=True):
     """The successions and rivals of a new order. Then `places` is whole, too."""
 
 
-def snapshot(index: Index) -> bytes:
+def whole(index: Index) -> bytes:
     """Return the whole index."""
     sources = dict(enumerate(index.sources))
     segments = index.segments.columns(saved_only=True)
@@ -75,7 +75,7 @@ def _pack(
 
 
 def restore(saved: Sequence[bytes]) -> Index:
-    """Return the index that a snapshot and the changes after it make. Raises ValueError."""
+    """Return the index that a whole one and the changes after it make. Raises ValueError."""
     index, segments = Index(), []
     sources: dict[int, Source] = {}
     for entry in (packing.unpack(data, _Changes) for data in saved):

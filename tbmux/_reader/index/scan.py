@@ -33,7 +33,7 @@ class Scanner:
         self._waiting: dict[tuple[str, int], float] = {}
         self._patient, self._steps = False, streaming.StepReader()
         self._ahead: dict[File, bytes] = {}
-        self._problems: tuple[int, list[str]] = -1, []
+        self._problems: tuple[object, list[str]] = None, []
 
     def refresh(
         self, *, patient: bool = False, thorough: bool = True, progress: Progress | None = None
@@ -53,11 +53,13 @@ class Scanner:
         self.watchlist.drop_finished()
         return bool(moved)
 
-    def problems(self) -> list[str]:
+    def problems(self, *, while_writing: bool) -> list[str]:
         """Return what the user should know about the inputs, as of the last refresh."""
-        if self._problems[0] != self.index.troubles:
-            self._problems = self.index.troubles, list(problems_of(self.index))
-        return about_files(self.inventory.problems + self.watchlist.problems) + self._problems[1]
+        if self._problems[0] != (key := (self.index.troubles, while_writing)):
+            self._problems = key, list(problems_of(self.index, while_writing=while_writing))
+        left_out = self.inventory.problems + self.watchlist.problems
+        left_out += [] if while_writing else self.watchlist.cut_off
+        return about_files(left_out) + self._problems[1]
 
     def _has_waited(self, path: str, offset: int) -> bool:
         """Tell whether damage has had its time to heal. If it stays, the wait starts again."""

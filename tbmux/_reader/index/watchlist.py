@@ -48,10 +48,12 @@ class Watchlist:
         self._next_hole_check = 0.0
         self.problems: list[tuple[str, str]] = []
         """The path of each file that is left out, and why."""
+        self.cut_off: list[tuple[str, str]] = []
+        """Likewise for those that end inside their header, which may be on its way."""
 
     def unread(self, *, thorough: bool) -> dict[File, bytes]:
         """Return the files that have more to read, each with the first of it if that is at hand."""
-        self.problems = []
+        self.problems, self.cut_off = [], []
         self._inventory.refresh(thorough=thorough)
         self._match_inputs()
         if thorough:
@@ -76,10 +78,6 @@ class Watchlist:
                 if file.offset < file.size:
                     unread[file] = ahead
         return unread
-
-    def number_of(self, sub_run: str, source_id: str) -> int:
-        """Return a source's number. Raises KeyError if there is no such source."""
-        return self._numbers[sub_run, source_id]
 
     def drop_finished(self) -> None:
         """Stop watching the files to which nobody will add."""
@@ -200,7 +198,7 @@ class Watchlist:
         if verdict.may_heal and not self._has_waited(path, -1):
             return None
         if verdict.problem:
-            self.problems.append((path, verdict.problem))
+            (self.cut_off if verdict.is_cut_off else self.problems).append((path, verdict.problem))
         return verdict.header
 
     def _source(self, header: Header, found: Input) -> Source:

@@ -1,9 +1,7 @@
 """What each rank of the latest launch is doing."""
 
 import re
-import time
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,11 +12,10 @@ from tbmux._format.names import TIMER_PREFIX
 from tbmux._format.notes import HEARTBEAT_SECONDS, MAX_WORLD_SIZE
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.files.items import note_at
-from tbmux._reader.files.sources import Source
+from tbmux._reader.files.sources import Source, file_time
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS
 from tbmux._storage import processes
-from tbmux._storage.presence import SILENT_SECONDS
 
 RUNNING, FINISHED, STALLED, DEAD, MISSING = "running", "finished", "stalled", "dead", "missing"
 
@@ -85,22 +82,6 @@ class RankState:
         }
 
 
-def file_time(sources: Sequence[Source]) -> float:
-    """Return the time now. Files are stamped by the file server, whose clock may be ahead."""
-    return max([time.time(), *(source.files[-1].mtime for source in sources)])
-
-
-def is_alive(source: Source, now: float) -> bool:
-    """Tell whether a source's writer is still open. `now` comes from `file_time`."""
-    if source.end or source.foreign:
-        return False
-    alive = processes.is_alive(source.header.process)
-    if alive is None:
-        silence = min(now - source.files[-1].mtime, abs(time.time() - source.last_time))
-        return silence < SILENT_SECONDS
-    return alive
-
-
 def rank_states(
     selection: Selection, stall_after: float, total_steps: int | None
 ) -> list[RankState]:
@@ -156,7 +137,7 @@ class _Observer:
         main = max(sources, key=Source.recency)
         found = RankState(rank, host=main.header.host or None)
         found.elapsed = max(main.last_time - main.header.started, 0.0)
-        if is_alive(main, self._now):
+        if main.is_alive(self._now):
             idle = min(self._idle(source) for source in sources if source is main or not source.end)
             found.state = STALLED if idle >= self._stall_after else RUNNING
             found.idle_seconds = round(idle, 1)
