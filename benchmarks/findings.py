@@ -14,7 +14,7 @@ import torch
 import tbmux
 from benchmarks.measure import TBMUX, Row, command, duration
 from tbmux._diagnose.status import take_status
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tests.support.simulated_jobs import FAULTS, simulate
 
 HEALTHY_RUNS, RUNS_OF_A_FAULT = 500, 50
@@ -22,7 +22,7 @@ FIRST_SEED = 30_000  # the thresholds were chosen with lower ones
 
 
 def _findings(run: Path) -> list[tuple[str, list[int]]]:
-    found = [(f.kind, f.ranks) for f in take_status(RunReader.open(run)).findings]
+    found = [(f.kind, f.ranks) for f in take_status(Run(run)).findings]
     shutil.rmtree(run)
     return found
 

@@ -9,11 +9,11 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+
 import tbmux
 from benchmarks.measure import Row, duration, faster
 from benchmarks.simulated import TAGS, Writer, scalars
-from tbmux._reader.query.queries import Query
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 
 RANKS, STEPS, REPEATS = 1024, 1000, 5
 POINTS = RANKS * STEPS * len(TAGS)
@@ -66,8 +66,10 @@ def questions(scratch: Path) -> Iterator[Row]:
     yield faster(work, table / POINTS, peer, loader / POINTS, 4)
     yield faster("… of a run that was never merged", unmerged / POINTS, peer, loader / POINTS, None)
 
-    one = Query(tags=(TAGS[3],))
-    of_all = seconds(lambda: len(RunReader.open(run).scalars().step), POINTS)
-    of_one = seconds(lambda: len(RunReader.open(run).scalars(one).step), POINTS // len(TAGS))
+    def count(tags: list[str]) -> int:
+        return Run(run).select(lambda series: series.tag in tags).points().size
+
+    of_all = seconds(lambda: count(TAGS), POINTS)
+    of_one = seconds(lambda: count(TAGS[3:4]), POINTS // len(TAGS))
     cells = duration(of_one), f"all ten {duration(of_all)}", f"{of_one / of_all:.2f} of the time"
     yield Row("One tag of those ten, from a new reader", *cells, "under 0.2", of_one < of_all / 5)

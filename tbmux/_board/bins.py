@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, order_by
-from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER, Points
+from tbmux._reader.query.query import Query
 
 MAX_COLUMNS = 256
 
@@ -36,13 +36,12 @@ class Columns(NamedTuple):
 
     @classmethod
     def over(
-        cls, selection: Selection, first_step: int, last_step: int, most: int = MAX_COLUMNS
+        cls, query: Query, first_step: int, last_step: int, most: int = MAX_COLUMNS
     ) -> "Columns":
-        """Cover those of a selection's steps that lie between two others."""
-        max_step = selection.segments.max_step()
-        valid = max_step != ALWAYS
-        first = max(first_step, int(selection.segments.min_step[valid].min(initial=last_step)))
-        last = min(last_step, int(max_step[valid].max(initial=first)))
+        """Cover those of a query's steps that lie between two others."""
+        steps = query.steps() or range(last_step, last_step + 1)
+        first = max(first_step, min(steps[0], last_step))
+        last = min(last_step, max(steps[-1], first))
         return cls(first, last_step, power_of_two(max(last - first, 0) // most + 1), most)
 
     def around(self, first_step: int, last_step: int) -> tuple[int, int]:
@@ -101,30 +100,28 @@ class Chart(ABC):
 
     def __init__(self, columns: Columns, grids: list[Extremes]) -> None:
         self.columns, self._grids = columns, grids
-        self.caught_up_with: Selection | None = None
+        self.caught_up_with: Query | None = None
 
-    def update(self, selection: Selection) -> None:
+    def update(self, query: Query) -> None:
         """Catch up with the tag's segments."""
         first_step, last_step, width, most = self.columns
         before, self.caught_up_with = self.caught_up_with, None  # in case that reading fails
-        since = ALWAYS if before is None else selection.changed_since(before)
-        margin = self._margin(selection)
+        since = ALWAYS if before is None else query.changed_since(before)
+        margin = self._margin(query)
         column = max(since - margin - first_step, 0) // width
         if column < most and since != NEVER and since - margin <= last_step:
             for grid in self._grids:
                 grid.clear_from(column)
             from_step = first_step + column * width
             steps = from_step - margin, last_step + margin
-            for points in selection.batches(*steps, size=_BATCH_POINTS):
-                self._add(
-                    selection, points, (points.step >= from_step) & (points.step <= last_step)
-                )
-        self.caught_up_with = selection
+            for points in query.batches(*steps, size=_BATCH_POINTS):
+                self._add(query, points, (points.step >= from_step) & (points.step <= last_step))
+        self.caught_up_with = query
 
-    def _margin(self, selection: Selection) -> int:  # noqa: ARG002
+    def _margin(self, query: Query) -> int:  # noqa: ARG002
         """Return over how many steps a point bears on how its neighbours are shown."""
         return 0
 
     @abstractmethod
-    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:
+    def _add(self, query: Query, points: Points, is_wanted: Array) -> None:
         """Offer a batch's wanted points to the grids. The others are from the margins."""

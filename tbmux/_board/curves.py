@@ -6,9 +6,8 @@ import numpy as np
 
 from tbmux._board.bins import Chart, Columns, Extremes
 from tbmux._format.arrays import Array
-from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import Points
-from tbmux._reader.query.queries import curves_of
+from tbmux._reader.query.query import Query
 
 _LOW, _HIGH, _BAND_LOW, _BAND_HIGH = range(4)
 
@@ -38,9 +37,9 @@ class ReducedCurve:
     def __init__(self, columns: Columns) -> None:
         self._columns, self.grid = columns, Extremes(columns, 4)
 
-    def add(self, selection: Selection, points: Points) -> None:
+    def add(self, query: Query, points: Points) -> None:
         """Take a batch."""
-        [curve] = curves_of(selection, iter([points]))
+        curve = query.reduce(points)
         for row, sign, value in [
             (_LOW, -1, curve.value),
             (_HIGH, 1, curve.value),
@@ -65,7 +64,7 @@ class RankCurve(Chart):
         self._grid = Extremes(columns, 2)
         super().__init__(columns, [self._grid])
 
-    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:  # noqa: ARG002
+    def _add(self, query: Query, points: Points, is_wanted: Array) -> None:  # noqa: ARG002
         step, value = points.step[is_wanted], points.value[is_wanted]
         for row, sign in [(_LOW, -1), (_HIGH, 1)]:
             self._grid.offer(row, _finite_first(sign * value), step=step, value=value)

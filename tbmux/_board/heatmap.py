@@ -10,9 +10,8 @@ from tbmux._board.distance import POINTS_IN_A_BLOCK, distances
 from tbmux._format.arrays import Array, changes, groups, look_up
 from tbmux._format.names import natural_key
 from tbmux._format.ranks import describe_ranks
-from tbmux._reader.files.sources import SOLO
-from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import Points
+from tbmux._reader.query.query import Query
 
 MAX_ROWS = 128
 
@@ -32,10 +31,9 @@ class Rows(NamedTuple):
     """Row `i` has the ranks from place `edges[i]` up to `edges[i + 1]`."""
 
     @classmethod
-    def of(cls, selection: Selection, top: int, bottom: int, *, by_host: bool) -> "Rows":
+    def of(cls, query: Query, top: int, bottom: int, *, by_host: bool) -> "Rows":
         """Show the places from `top` to `bottom`. With `by_host`, no host is split needlessly."""
-        sources = [selection.sources[number] for number in selection.segments.source.tolist()]
-        host = {s.header.rank: s.header.host for s in sorted(sources, key=lambda s: s.recency())}
+        host = query.latest_hosts()
         ranks = sorted(host, key=lambda rank: (natural_key(host[rank]) if by_host else [], rank))
         hosts = [host[rank] for rank in ranks]
         top = min(top, len(ranks) - 1)
@@ -47,9 +45,9 @@ class Rows(NamedTuple):
         return cls(tuple(ranks), tuple(hosts), (*starts[::stride].tolist(), end))
 
     @classmethod
-    def one_each(cls, selection: Selection) -> "Rows":
+    def one_each(cls, query: Query) -> "Rows":
         """Give every rank a row, however many there are. They are never shown."""
-        ranks = np.unique(selection.rank).tolist()
+        ranks = np.unique(query.rank).tolist()
         return cls(tuple(ranks), (), tuple(range(len(ranks) + 1)))
 
     def holding(self, ranks: Array) -> Array:
@@ -84,36 +82,36 @@ class HeatMap(Chart):
         finer.curve.grid.copy_to(self.curve.grid)
         self.caught_up_with = finer.caught_up_with
 
-    def _margin(self, selection: Selection) -> int:
-        segments = selection.segments
-        steps = int(segments.last_step.max()) - int(segments.min_step.min())
-        return min(max(steps, 0) * POINTS_IN_A_BLOCK // max(int(segments.count.sum()), 1), 2**60)
+    def _margin(self, query: Query) -> int:
+        steps = query.steps()
+        return min(
+            max(steps.stop - steps.start - 1, 0) * POINTS_IN_A_BLOCK // max(query.count(), 1), 2**60
+        )
 
-    def _add(self, selection: Selection, points: Points, is_wanted: Array) -> None:
-        self.curve.add(selection, points.take(is_wanted))
+    def _add(self, query: Query, points: Points, is_wanted: Array) -> None:
+        self.curve.add(query, points.take(is_wanted))
         # A weight of 0 marks a placeholder, as from a rank that had no samples.
-        counts = (points.weight != 0) | (selection.shown_rank == SOLO)[points.segment]
+        counts = (points.weight != 0) | query.is_alone[points.segment]
         points = points.take(counts)
-        distance = distances(points.step, selection.rank[points.segment], points.value)
-        row = self.rows.holding(selection.rank)[points.segment]
+        distance = distances(points.step, query.rank[points.segment], points.value)
+        row = self.rows.holding(query.rank)[points.segment]
         shown = (row >= 0) & is_wanted[counts]
         points, distance, row = points.take(shown), distance[shown], row[shown]
         fields = {"segment": points.segment, "step": points.step, "value": points.value}
         self.cells.offer(row, np.abs(distance), distance=distance, **fields)
 
-    def to_json(self, selection: Selection) -> dict[str, Any]:
-        """Return the map and the reduced curve, given the selection of the latest `update`."""
+    def to_json(self, query: Query) -> dict[str, Any]:
+        """Return the map and the reduced curve, given the query of the latest `update`."""
         column, row, points = self.cells.kept()
         column = np.unique(column, return_inverse=True)[1]
         segments, writer = np.unique(points["segment"], return_inverse=True)
-        headers = [selection.sources[n].header for n in selection.segments.source[segments]]
         steps = groups(points["step"], column)
-        furthest = _furthest(selection.rank[points["segment"]], points["distance"], self.rows)
+        furthest = _furthest(query.rank[points["segment"]], points["distance"], self.rows)
         return {
             "stepsInAColumn": self.columns.width,
             "columns": [(int(own.min()) + int(own.max())) / 2 for own in steps],
             "rows": self.rows.to_json(),
-            "writers": [{"rank": header.rank, "host": header.host} for header in headers],
+            "writers": [{"rank": int(query.rank[n]), "host": query.host[n]} for n in segments],
             "cells": {
                 "column": column.tolist(),
                 "row": row.tolist(),

@@ -8,10 +8,10 @@ import numpy as np
 
 from tbmux._board.errors import NotFoundError
 from tbmux._board.questions import Count, Question, Step
-from tbmux._board.runs import Run
+from tbmux._board.runs import OpenRun
 from tbmux._format.ranks import RankSet, describe_ranks
-from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.query.query import Query
 
 PAGE = 12
 
@@ -52,24 +52,24 @@ class _Listing:
     """Where one tag's items are, by step and rank. As the run grows, only the new are read."""
 
     def __init__(self) -> None:
-        self._selection: Selection | None = None
+        self._query: Query | None = None
         self._entries = np.zeros(0, _ENTRY)
         self._digests: dict[tuple[int, int], tuple[str, ...]] = {}  # of the step last asked for
 
-    def update(self, selection: Selection) -> "_Listing":
-        since = ALWAYS if self._selection is None else selection.changed_since(self._selection)
+    def update(self, query: Query) -> "_Listing":
+        since = ALWAYS if self._query is None else query.changed_since(self._query)
         if since != NEVER:
             found = [self._entries[self._entries["step"] < since]]
-            for batch in selection.batches(since):
+            for batch in query.batches(since):
                 found.append(np.rec.fromarrays([batch.step, batch.segment, batch.position], _ENTRY))
             self._entries, self._digests = np.concatenate(found), {}
-        self._selection = selection
+        self._query = query
         return self
 
     @property
-    def selection(self) -> Selection:
-        assert self._selection is not None
-        return self._selection
+    def query(self) -> Query:
+        assert self._query is not None
+        return self._query
 
     def steps(self) -> Any:
         return np.unique(self._entries["step"])
@@ -77,13 +77,12 @@ class _Listing:
     def at(self, step: int, ranks: RankSet) -> list[tuple[int, int]]:
         """Return the segment and the position of each of some ranks' items at a step."""
         entries = self._entries[self._entries["step"] == step]
-        entries = entries[ranks.holds(self.selection.rank[entries["segment"]])]
+        entries = entries[ranks.holds(self.query.rank[entries["segment"]])]
         return list(zip(entries["segment"].tolist(), entries["position"].tolist(), strict=True))
 
     def files(self, segment: int, position: int) -> list[bytes]:
         """Read an item. TensorFlow logs several files as one."""
-        kind = self.selection.series[int(self.selection.segments.series[segment])].kind
-        return kind.files(self.selection.item(segment, position).value)[:_MAX_FILES]
+        return self.query.item(segment, position).files()[:_MAX_FILES]
 
     def folded(self, step: int, ranks: RankSet) -> dict[tuple[str, ...], list[int]]:
         """Return the segments that have each distinct content at a step, by its files' digests."""
@@ -97,19 +96,19 @@ class _Listing:
         return groups
 
 
-def _listing(run: Run, kind: str, tag: str) -> _Listing:
-    return run.kept(("media", kind, tag), _Listing).update(run.select(kind, tag))
+def _listing(opened: OpenRun, kind: str, tag: str) -> _Listing:
+    return opened.kept(("media", kind, tag), _Listing).update(opened.select(kind, tag))
 
 
 def _pane(listing: _Listing, step: int, ranks: RankSet, page: int) -> dict[str, Any]:
     """Show a tag at a step or, if no rank logged it there, at the latest one before."""
-    selection, steps = listing.selection, listing.steps()
+    query, steps = listing.query, listing.steps()
     shown = int(steps[steps <= step][-1]) if (steps <= step).any() else None
     groups = {} if shown is None else listing.folded(shown, ranks)
 
     def card(digests: tuple[str, ...], segments: list[int]) -> dict[str, Any]:
-        own = sorted(selection.rank[segments].tolist())
-        hosts = {selection.sources[n].header.host for n in selection.segments.source[segments]}
+        own = sorted(query.rank[segments].tolist())
+        hosts = set(query.host[segments])
         return {
             "ranks": describe_ranks(own),
             "firstRank": own[0],
@@ -120,8 +119,8 @@ def _pane(listing: _Listing, step: int, ranks: RankSet, page: int) -> dict[str, 
             "digests": digests,
         }
 
-    present = selection.rank[[segment for segments in groups.values() for segment in segments]]
-    absent = np.setdiff1d(selection.rank[ranks.holds(selection.rank)], present)
+    present = query.rank[[segment for segments in groups.values() for segment in segments]]
+    absent = np.setdiff1d(query.rank[ranks.holds(query.rank)], present)
     page = min(page, max(len(groups) - 1, 0) // PAGE)
     return {
         "step": shown,
@@ -131,13 +130,13 @@ def _pane(listing: _Listing, step: int, ranks: RankSet, page: int) -> dict[str, 
     }
 
 
-def media(run: Run, asked: MediaQuestion) -> dict[str, Any]:
+def media(opened: OpenRun, asked: MediaQuestion) -> dict[str, Any]:
     """Return the slider, and a pane for each tag in which identical items are one card."""
     ranks, tags = RankSet(asked.ranks), [(asked.kind, asked.tag)]
     if asked.other_tag is not None:
         tags.append((asked.other_kind, asked.other_tag))
-    with run.lock:
-        listings = [_listing(run, kind, tag) for kind, tag in tags]
+    with opened.lock:
+        listings = [_listing(opened, kind, tag) for kind, tag in tags]
         steps = np.unique(np.concatenate([listing.steps() for listing in listings]))
         if not len(steps):
             return {"steps": 0, "panes": []}
@@ -154,10 +153,10 @@ def media(run: Run, asked: MediaQuestion) -> dict[str, Any]:
     return {"steps": len(steps), "place": place, "step": step, "panes": panes}
 
 
-def media_file(run: Run, asked: FileQuestion) -> bytes:
+def media_file(opened: OpenRun, asked: FileQuestion) -> bytes:
     """Return a file's content."""
-    with run.lock:
-        listing = _listing(run, asked.kind, asked.tag)
+    with opened.lock:
+        listing = _listing(opened, asked.kind, asked.tag)
         for item in listing.at(asked.step, RankSet(str(asked.rank))):
             for content in listing.files(*item):
                 if _digest(content) == asked.digest:

@@ -8,14 +8,13 @@ import numpy as np
 
 from tbmux._board.errors import NotFoundError
 from tbmux._board.questions import Count, Question
-from tbmux._board.runs import Run
-from tbmux._diagnose.status import Status, take_status
+from tbmux._board.runs import OpenRun
+from tbmux._diagnose.status import Status, rank_to_json, take_status
 from tbmux._format.names import natural_key
 from tbmux._format.ranks import RankSet
 from tbmux._format.text import printable
 from tbmux._kinds.scalars import SCALARS
-from tbmux._reader.query.queries import full_tag
-from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
 PAGE = 100
 
@@ -46,25 +45,25 @@ class _LatestStatus:
         self._status: Status | None = None
         self._version = self._rest_until = 0.0
 
-    def of(self, run: Run) -> Status:
+    def of(self, opened: OpenRun) -> Status:
         status, began = self._status, time.monotonic()
         if status is not None:
             # Without a new byte, a running rank may still stall or die.
             is_live = any(rank.state in (RUNNING, STALLED) for rank in status.ranks)
-            if began < self._rest_until or not (is_live or run.version != self._version):
+            if began < self._rest_until or not (is_live or opened.version != self._version):
                 return status
-        self._version, self._status = run.version, take_status(run.reader)
+        self._version, self._status = opened.version, take_status(opened.run)
         now = time.monotonic()
         self._rest_until = now + max(_MIN_REST_SECONDS, _REST_FACTOR * (now - began))
         return self._status
 
 
-def _status(run: Run) -> Status:
-    with run.lock:
-        return run.kept("status", _LatestStatus).of(run)
+def _status(opened: OpenRun) -> Status:
+    with opened.lock:
+        return opened.kept("status", _LatestStatus).of(opened)
 
 
-def _row(rank: RankState) -> dict[str, Any]:
+def _row(rank: Attempt) -> dict[str, Any]:
     health, error, place = rank.health, rank.error, None
     if error:
         place = f"{error['type']} at {error['line']}" if error["line"] else error["type"]
@@ -93,15 +92,15 @@ def _sorted(rows: list[dict[str, Any]], column: str, *, descending: bool) -> lis
     return known + [row for row in rows if row[column] is None]
 
 
-def overview(run: Run, asked: OverviewQuestion) -> dict[str, Any]:
+def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
     """Return the job's progress, its findings, and a page of its ranks."""
-    wanted, status = RankSet(asked.ranks), _status(run)
+    wanted, status = RankSet(asked.ranks), _status(opened)
     held = wanted.holds(np.array([rank.rank for rank in status.ranks]))
     rows = [_row(rank) for rank, is_held in zip(status.ranks, held, strict=True) if is_held]
     page = min(asked.page, max(len(rows) - 1, 0) // PAGE)
     shown = _sorted(rows, asked.sort, descending=asked.descending)[page * PAGE :][:PAGE]
     states = Counter(rank.state for rank in status.ranks)
-    scalars = {full_tag(series) for series in run.reader.series() if series.kind is SCALARS}
+    scalars = {series.full_tag for series in opened.run.series() if series.kind is SCALARS}
     return {
         "states": {state: states[state] for state in _WORST_FIRST if states[state]},
         "step": status.step,
@@ -118,15 +117,15 @@ def overview(run: Run, asked: OverviewQuestion) -> dict[str, Any]:
             for finding in status.findings[:_MAX_LISTED]
         ],
         "moreFindings": len(status.findings[_MAX_LISTED:]),
-        "problems": run.reader.problems()[:_MAX_LISTED],
+        "problems": opened.run.problems()[:_MAX_LISTED],
         "ranks": shown,
         "page": {"number": page, "size": PAGE, "total": len(rows)},
     }
 
 
-def rank_details(run: Run, asked: RankQuestion) -> dict[str, Any]:
+def rank_details(opened: OpenRun, asked: RankQuestion) -> dict[str, Any]:
     """Return a rank's traceback, its stack, and where its time has gone lately."""
-    rank = next((rank for rank in _status(run).ranks if rank.rank == asked.rank), None)
+    rank = next((rank for rank in _status(opened).ranks if rank.rank == asked.rank), None)
     if rank is None:
         raise NotFoundError(f"The latest launch has no rank {asked.rank}.")
     health, error = rank.health, rank.error
@@ -134,7 +133,7 @@ def rank_details(run: Run, asked: RankQuestion) -> dict[str, Any]:
         **_row(rank),
         "traceback": error
         and printable(error["traceback"] or f"{error['type']}: {error['message']}"),
-        "stack": rank.to_json()["stack"],
+        "stack": rank_to_json(rank)["stack"],
         "places": [
             {"place": f"{place.function} ({place.line})", "share": count / health["samples"]}
             for place, count in health["places"]

@@ -17,7 +17,7 @@ from tbmux._board import logs, media, overview, scalars, tags
 from tbmux._board.errors import NotFoundError
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import Question
-from tbmux._board.runs import Run, Runs
+from tbmux._board.runs import OpenRun, OpenRuns
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._format.file_types import file_type
 
@@ -29,11 +29,11 @@ _PLOTLY = "plotly.min.js"
 _FOR_A_DAY = "private, max-age=86400"
 
 
-def _version(run: Run, _: Question) -> dict[str, Any]:
-    return {"version": run.version}
+def _version(opened: OpenRun, _: Question) -> dict[str, Any]:
+    return {"version": opened.version}
 
 
-_QUESTIONS: dict[str, tuple[type[Question], Callable[[Run, Any], Any]]] = {
+_QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "version": (Question, _version),
     "overview": (overview.OverviewQuestion, overview.overview),
     "rank": (overview.RankQuestion, overview.rank_details),
@@ -77,7 +77,7 @@ class Routes:
     """The WSGI application behind `static/NAME` and `api/NAME`. It only reads, and never raises."""
 
     def __init__(self, logdir: Logdir) -> None:
-        self._logdir, self._runs = logdir, Runs(logdir)
+        self._logdir, self._runs = logdir, OpenRuns(logdir)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Any:
         """Answer one request."""

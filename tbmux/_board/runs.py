@@ -12,9 +12,8 @@ from tbmux._board.errors import NotFoundError
 from tbmux._board.logdir import Logdir
 from tbmux._errors import TbmuxError
 from tbmux._reader.files.options import Options
-from tbmux._reader.index.selection import Selection
-from tbmux._reader.query.queries import full_tag
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.query import Query
+from tbmux._reader.query.run import Run
 
 T = TypeVar("T")
 
@@ -22,18 +21,18 @@ _OPEN_RUNS, _KEPT_ANSWERS = 3, 16
 _REFRESH_SECONDS, _SEARCH_PATIENCE_SECONDS = 1.0, 20.0
 
 
-class Run:
-    """A run's reader, and the answers that are worth keeping. Hold `lock` to work on those."""
+class OpenRun:
+    """A run, and the answers that are worth keeping. Hold `lock` to work on those."""
 
     def __init__(self, path: str) -> None:
         self.path, self.lock = path, threading.Lock()
         self._open()
 
     def _open(self) -> None:
-        self.reader = RunReader.open(self.path, patient=True)
+        self.run = Run(self.path)
         self.version = time.time()
         """Changes whenever the run does."""
-        self._gone_files, self._refreshed_at = len(self.reader.gone_files()), time.monotonic()
+        self._gone_files, self._refreshed_at = self.run.count_gone_files(), time.monotonic()
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
         self._kept_alone: dict[Hashable, Any] = {}
 
@@ -42,9 +41,9 @@ class Run:
         with self.lock:
             if time.monotonic() - self._refreshed_at < _REFRESH_SECONDS:
                 return
-            if self.reader.refresh(patient=True, thorough=False):
+            if self.run.refresh():
                 self.version = time.time()
-            if len(self.reader.gone_files()) > self._gone_files:  # cleared for a fresh start
+            if self.run.count_gone_files() > self._gone_files:  # cleared for a fresh start
                 self._open()
             self._refreshed_at = time.monotonic()
 
@@ -64,32 +63,32 @@ class Run:
         value: T = self._kept_alone[key]
         return value
 
-    def select(self, kind: str, tag: str) -> Selection:
+    def select(self, kind: str, tag: str) -> Query:
         """Return the segments of one tag. Raises NotFoundError."""
-        matches = (s for s in self.reader.series() if s.kind_name == kind and full_tag(s) == tag)
+        matches = (s for s in self.run.series() if s.kind_name == kind and s.full_tag == tag)
         if (wanted := next(matches, None)) is None:
             raise NotFoundError(f"This run has no {kind} with the tag {tag!r}. Pick another tag.")
-        return self.reader.select(lambda series: series == wanted)
+        return self.run.select(lambda series: series == wanted)
 
 
-class Runs:
+class OpenRuns:
     """Opens runs by name. A request never supplies a path."""
 
     def __init__(self, logdir: Logdir) -> None:
         self._logdir, self._lock = logdir, threading.Lock()
         self._opened = functools.lru_cache(_OPEN_RUNS)(self._open)
 
-    def get(self, name: str) -> Run:
+    def get(self, name: str) -> OpenRun:
         """Return a run, refreshed. Raises TbmuxError or OSError."""
         path = self._logdir.search(_SEARCH_PATIENCE_SECONDS).runs.get(name)
         if path is None:
             raise NotFoundError(f"The log directory has no tbmux run {name!r}. Pick another run.")
         with self._lock:
-            run = self._opened(path)
-        run.refresh()
-        return run
+            opened = self._opened(path)
+        opened.refresh()
+        return opened
 
-    def _open(self, path: str) -> Run:
+    def _open(self, path: str) -> OpenRun:
         inputs = () if storage.is_url(path) else Options.load(path).inputs
         for source in inputs:
             if not self._logdir.holds(source):
@@ -97,4 +96,4 @@ class Runs:
                     f"This run was merged from {source}, which is outside the log directory. "
                     "Start TensorBoard with a --logdir that holds both."
                 )
-        return Run(path)
+        return OpenRun(path)

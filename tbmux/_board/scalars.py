@@ -11,9 +11,9 @@ from tbmux._board.bins import Columns
 from tbmux._board.curves import RankCurve
 from tbmux._board.heatmap import HeatMap, Rows
 from tbmux._board.questions import MAX_STEP, Count, Question, Step
-from tbmux._board.runs import Run
+from tbmux._board.runs import OpenRun
 from tbmux._kinds.scalars import SCALARS
-from tbmux._reader.index.selection import Selection
+from tbmux._reader.query.query import Query
 
 _FINE_CELLS, _FINE_COLUMNS = 2**20, 4096
 
@@ -39,40 +39,40 @@ class CurveQuestion(_Steps):
     rank: Count = 0
 
 
-def heat_map(run: Run, asked: MapQuestion) -> dict[str, Any]:
+def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
     """Return a tag's heat map and its reduced curve."""
-    with run.lock:
-        selection = run.select(SCALARS.name, asked.tag)
-        rows = Rows.of(selection, asked.top, asked.bottom, by_host=asked.group == "host")
-        columns = Columns.over(selection, asked.first_step, asked.last_step)
+    with opened.lock:
+        query = opened.select(SCALARS.name, asked.tag)
+        rows = Rows.of(query, asked.top, asked.bottom, by_host=asked.group == "host")
+        columns = Columns.over(query, asked.first_step, asked.last_step)
         most = min(_FINE_CELLS // len(rows.ranks), _FINE_COLUMNS)
-        fine = Columns.over(selection, -MAX_STEP, MAX_STEP, most)
+        fine = Columns.over(query, -MAX_STEP, MAX_STEP, most)
         if is_coarser := fine.width <= columns.width:
-            columns = Columns.over(selection, *fine.around(columns.first_step, columns.last_step))
+            columns = Columns.over(query, *fine.around(columns.first_step, columns.last_step))
 
         def new_map() -> HeatMap:
             chart = HeatMap(columns, rows)
             if is_coarser:
-                chart.fill_from(_fine_map(run, asked.tag, selection, fine))
+                chart.fill_from(_fine_map(opened, asked.tag, query, fine))
             return chart
 
-        chart = run.kept(("map", asked.tag, columns, rows), new_map)
-        chart.update(selection)
-        return chart.to_json(selection)
+        chart = opened.kept(("map", asked.tag, columns, rows), new_map)
+        chart.update(query)
+        return chart.to_json(query)
 
 
-def _fine_map(run: Run, tag: str, selection: Selection, columns: Columns) -> HeatMap:
-    rows = Rows.one_each(selection)
-    chart = run.kept_alone((tag, columns, rows), lambda: HeatMap(columns, rows))
-    chart.update(selection)
+def _fine_map(opened: OpenRun, tag: str, query: Query, columns: Columns) -> HeatMap:
+    rows = Rows.one_each(query)
+    chart = opened.kept_alone((tag, columns, rows), lambda: HeatMap(columns, rows))
+    chart.update(query)
     return chart
 
 
-def rank_curve(run: Run, asked: CurveQuestion) -> dict[str, Any]:
+def rank_curve(opened: OpenRun, asked: CurveQuestion) -> dict[str, Any]:
     """Return one rank's curve of a tag."""
-    with run.lock:
-        selection = run.select(SCALARS.name, asked.tag)
-        columns = Columns.over(selection, asked.first_step, asked.last_step)
-        chart = run.kept(("curve", asked.tag, columns, asked.rank), lambda: RankCurve(columns))
-        chart.update(selection.take(selection.rank == asked.rank))
+    with opened.lock:
+        query = opened.select(SCALARS.name, asked.tag)
+        columns = Columns.over(query, asked.first_step, asked.last_step)
+        chart = opened.kept(("curve", asked.tag, columns, asked.rank), lambda: RankCurve(columns))
+        chart.update(query.of_ranks([asked.rank]))
         return chart.to_json()

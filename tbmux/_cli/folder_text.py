@@ -7,7 +7,7 @@ import click
 from tbmux._cli.text import WIDTH, aligned, counted, duration, one_line, short
 from tbmux._diagnose.folders import Folder
 from tbmux._diagnose.status import Status
-from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED
 
 _LEAST_NAME_WIDTH = 20
 

@@ -1,6 +1,7 @@
 """The `tbmux` command. Each sub-command imports what it needs, so that `--help` is quick."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -8,16 +9,13 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import tbmux
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._warnings import Warnings, log, warn
-
-if TYPE_CHECKING:
-    from tbmux._reader.query.reader import RunReader
 
 _WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
 
@@ -77,23 +75,6 @@ def _repeat(action: Callable[[], None], seconds: float) -> None:
             except TbmuxError as error:
                 warnings.once(f"{error} Waiting.")
             time.sleep(seconds)
-
-
-def _reading(run: str, *, repeated: bool) -> Callable[[], "RunReader"]:
-    """Return a function that opens the run, and on later calls reads what is new."""
-    from tbmux._reader.query.reader import RunReader
-
-    reader: RunReader | None = None
-
-    def current() -> RunReader:
-        nonlocal reader
-        if reader is None:
-            reader = RunReader.open(run, patient=repeated)
-        else:
-            reader.refresh(patient=True, thorough=False)
-        return reader
-
-    return current
 
 
 @main.command(cls=_Command)
@@ -202,7 +183,7 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 
 
 @main.command(cls=_Command)
-@click.argument("run")
+@click.argument("path", metavar="RUN")
 @click.option("--follow", is_flag=True, help="Keep printing new lines until Ctrl-C.")
 @click.option("--rank", metavar="SPEC", default="all", help="Only these ranks, as in 0-7,12.")
 @click.option(
@@ -212,26 +193,29 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
     callback=_level,
     help="Only this level and above. stderr counts as WARNING.",
 )
-def logs(run: str, follow: bool, rank: str, level: int) -> None:
+def logs(path: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
     from tbmux._errors import readable
     from tbmux._format.ranks import RankSet
     from tbmux._format.text import prefixed, printable
     from tbmux._reader.query.lines import Bookmark
+    from tbmux._reader.query.run import Run
 
     RankSet(rank)
-    current, bookmark = _reading(run, repeated=follow), Bookmark()
+    opened, bookmark = functools.cache(Run), Bookmark()
 
     def show() -> None:
-        with readable(run):
-            reader, count = current(), 0
-            for number, line in reader.lines(rank, bookmark):
+        with readable(path):
+            run, count = opened(path), 0
+            if follow:
+                run.refresh()
+            for number, line in run.lines_after(rank, None, bookmark):
                 if line.level >= level:
                     sys.stdout.write(printable(prefixed(line, number)) + "\n")
                     count += 1
             sys.stdout.flush()
         if not follow:
-            for problem in reader.problems():
+            for problem in run.problems():
                 warn(problem)
             if not count:
                 warn(
@@ -276,22 +260,21 @@ def export(
     from tbmux._export import scalars, tables
     from tbmux._export.hparams import hparams_table
     from tbmux._export.media import write_media
-    from tbmux._export.runs import open_runs
-    from tbmux._reader.query.queries import Query
+    from tbmux._export.runs import Wanted, open_runs
 
-    query, counts = Query(tags or ("*",), rank, replaced=replaced), []
+    wanted, counts = Wanted(tags or ("*",), rank, replaced=replaced), []
     if hparams and (reduced or replaced):
         raise UsageError("--hparams goes with neither --reduced nor --all. Export one at a time.")
-    scalars.check(query, reduced=reduced)
+    scalars.check(wanted, reduced=reduced)
     if file is not None:
         tables.check_format(file)
     runs = open_runs(path, recursive=recursive, for_hparams=hparams)
     with readable("the export"):
         if file or reduced or hparams or not media:
             table = (
-                hparams_table(runs, query)
+                hparams_table(runs, wanted)
                 if hparams
-                else scalars.scalar_table(runs, query, reduced=reduced)
+                else scalars.scalar_table(runs, wanted, reduced=reduced)
             )
             if file:
                 counts.append(tables.write_table(table, file))
@@ -300,7 +283,7 @@ def export(
                 counts.append(tables.write_csv(table, sys.stdout))
                 sys.stdout.flush()
         if media:
-            counts.append(write_media(runs, query, media))
+            counts.append(write_media(runs, wanted, media))
             has_printed_csv = len(counts) > 1 and not file
             click.echo(f"Wrote {counts[-1]:,} clips and images to {media}", err=has_printed_csv)
     if hparams and not counts[0]:

@@ -9,7 +9,7 @@ from tbmux._diagnose.findings import Finding
 from tbmux._diagnose.findings.finding import capital, named
 from tbmux._diagnose.findings.hangs import describe_waiting
 from tbmux._diagnose.status import Status
-from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RUNNING, STALLED, RankState
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
 MAX_ROWS = 32
 """With more ranks than this, only those that need attention are listed."""
@@ -36,8 +36,8 @@ def _headline(status: Status) -> list[str]:
     return [f"{counted(len(status.ranks), 'rank')}: {counts}", ", ".join(progress)]
 
 
-def _table(ranks: list[RankState]) -> list[str]:
-    def cells(rank: RankState) -> tuple[str, ...]:
+def _table(ranks: list[Attempt]) -> list[str]:
+    def cells(rank: Attempt) -> tuple[str, ...]:
         host, machine = one_line(rank.host or "-"), rank.health and rank.health["machine"]
         cpu, memory = (machine["cpu_percent"], machine["memory_bytes"]) if machine else (None, None)
         return (
@@ -89,7 +89,7 @@ def _remarks(status: Status) -> list[str]:
     return remarks
 
 
-def _needing_attention(status: Status) -> list[RankState]:
+def _needing_attention(status: Status) -> list[Attempt]:
     """Return the ranks of the findings, and any others that are dead or stalled."""
     states = {rank.rank: rank for rank in status.ranks}
     numbers = [rank for finding in status.findings for rank in finding.ranks[:_ROWS_OF_A_FINDING]]

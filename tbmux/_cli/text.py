@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import click
 
 from tbmux._format.text import printable
-from tbmux._reader.query.ranks import DEAD, RUNNING, STALLED
+from tbmux._reader.model.launches import DEAD, RUNNING, STALLED
 
 WIDTH = 80
 
-_COLOURS = {RUNNING: "green", STALLED: "yellow", DEAD: "red"}
+_COLOURS: dict[str, str] = {RUNNING: "green", STALLED: "yellow", DEAD: "red"}
 
 
 def short(path: str) -> str:

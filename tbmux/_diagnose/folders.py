@@ -6,7 +6,7 @@ from tbmux import _storage as storage
 from tbmux._diagnose.status import Status, take_status
 from tbmux._errors import TbmuxError, readable
 from tbmux._reader.files.discover import SeveralRunsError, listed, only_run_in, relative
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tbmux._warnings import Warnings
 
 
@@ -34,7 +34,7 @@ class Monitor:
         self.path = path
         """The run or the folder that was last looked at."""
         self._given, self._settings, self._repeated = path, (total_steps, stall_after), repeated
-        self._readers: dict[str, RunReader] = {}
+        self._open: dict[str, Run] = {}
         self._warnings = Warnings()
 
     def look(self) -> Status | Folder:
@@ -58,17 +58,17 @@ class Monitor:
     def _run(self) -> str:
         """Return the one run that the PATH stands for. A folder may gain more at any time."""
         with readable(self._given):
-            if not self._readers:
-                reader = RunReader.open(self._given, patient=self._repeated)
-                self._readers[reader.run], self.path = reader, reader.run
-            elif self.path != storage.locate(self._given) or self.path not in self._readers:
+            if not self._open:
+                run = Run(self._given)
+                self._open[run.path], self.path = run, run.path
+            elif self.path != storage.locate(self._given) or self.path not in self._open:
                 self.path = only_run_in(storage.locate(self._given))
         return self.path
 
     def _status(self, run: str) -> Status:
         with readable(run):
-            if run not in self._readers:
-                self._readers[run] = RunReader.open(run, patient=self._repeated)
+            if run not in self._open:
+                self._open[run] = Run(run)
             elif self._repeated:
-                self._readers[run].refresh(patient=True, thorough=False)
-            return take_status(self._readers[run], *self._settings)
+                self._open[run].refresh()
+            return take_status(self._open[run], *self._settings)

@@ -4,16 +4,37 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from tbmux._diagnose import findings, stragglers
-from tbmux._diagnose.findings import Finding
-from tbmux._diagnose.stragglers import Straggler
-from tbmux._reader.files.sources import Source
-from tbmux._reader.query.ranks import DEAD, STALLED, RankState
-from tbmux._reader.query.reader import RunReader
+from tbmux._diagnose import findings
+from tbmux._diagnose.findings import Finding, hangs
+from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
+from tbmux._diagnose.observe import take_snapshot
+from tbmux._reader.model.launches import DEAD, FINISHED, STALLED, Attempt, TagAtStep
+from tbmux._reader.query.run import Run
 
 STALL_SECONDS = 600.0
 
-_STOPPED_FIRST_SECONDS = 2.0
+_PUBLIC = (
+    "rank",
+    "state",
+    "host",
+    "step",
+    "steps_per_second",
+    "first_nonfinite",
+    "still_nonfinite",
+    "idle_seconds",
+    "open_timer",
+)
+
+
+def rank_to_json(rank: Attempt) -> dict[str, Any]:
+    """Return a rank's public fields."""
+    fields, error, health = {name: getattr(rank, name) for name in _PUBLIC}, rank.error, rank.health
+    return {
+        **{name: v._asdict() if isinstance(v, TagAtStep) else v for name, v in fields.items()},
+        "error": error and {name: v for name, v in error.items() if name != "line"},
+        "stack": health["stack"] if health and rank.state != FINISHED else None,
+        "machine": health and health["machine"],
+    }
 
 
 @dataclass
@@ -25,7 +46,7 @@ class Status:
     total_steps: int | None
     elapsed_seconds: float | None
     eta_seconds: float | None
-    ranks: list[RankState]
+    ranks: list[Attempt]
     stragglers: list[Straggler]
     suspects: dict[int, str]
     """The stalled ranks that the others seem to be waiting for, each with the reason."""
@@ -42,7 +63,7 @@ class Status:
         """Return the public fields."""
         return {
             **vars(self),
-            "ranks": [rank.to_json() for rank in self.ranks],
+            "ranks": list(map(rank_to_json, self.ranks)),
             "findings": [finding.to_json() for finding in self.findings],
             "stragglers": [
                 {"rank": s.rank, "timer": s.timer, "ratio": s.ratio} for s in self.stragglers
@@ -51,46 +72,14 @@ class Status:
         }
 
 
-def _suspects(ranks: list[RankState]) -> dict[int, str]:
-    """One hung rank stalls them all. Point to those that differ from the rest."""
-    stalled = [rank for rank in ranks if rank.state == STALLED]
-    if len(stalled) < 2 or any(rank.state == DEAD for rank in ranks):
-        return {}
-
-    def few(some: list[RankState]) -> bool:
-        return 0 < 2 * len(some) <= len(stalled)
-
-    timers = [rank.open_timer for rank in stalled]
-    usual = statistics.mode([None, *timers] if 2 * timers.count(None) >= len(timers) else timers)
-    if few(odd := [rank for rank in stalled if rank.open_timer not in (usual, None)]) and (
-        usual is None or 2 * timers.count(usual) > len(timers)
-    ):
-        return {rank.rank: f"it sits in the timer {rank.open_timer!r}" for rank in odd}
-    lowest = min(rank.furthest for rank in stalled)
-    if few(behind := [rank for rank in stalled if rank.furthest == lowest]):
-        return {rank.rank: "it stopped first" for rank in behind}
-    if usual and few(outside := [rank for rank in stalled if rank.open_timer is None]):
-        return {rank.rank: f"the others sit in the timer {usual!r}" for rank in outside}
-    longest = max(rank.idle_seconds or 0.0 for rank in stalled) - _STOPPED_FIRST_SECONDS
-    early = [rank for rank in stalled if (rank.idle_seconds or 0.0) > longest]
-    return {rank.rank: "it stopped first" for rank in early} if few(early) else {}
-
-
-def _stuck(ranks: list[RankState], found: list[Finding]) -> dict[int, str]:
-    stuck = {rank for finding in found if finding.kind == "stuck" for rank in finding.ranks}
-    stalled = (rank.rank for rank in ranks if rank.state == STALLED and rank.rank in stuck)
-    return dict.fromkeys(stalled, "the others wait for it in a collective")
-
-
 def take_status(
-    reader: RunReader, total_steps: int | None = None, stall_after: float = STALL_SECONDS
+    run: Run, total_steps: int | None = None, stall_after: float = STALL_SECONDS
 ) -> Status:
     """Describe the latest launch of a run."""
-    newest_first = sorted(reader.sources(), key=Source.recency, reverse=True)
-    if total_steps is None:
-        total_steps = next((s.total_steps for s in newest_first if s.total_steps is not None), None)
-    ranks, slow = reader.rank_states(stall_after, total_steps), stragglers.find(reader)
-    found = findings.find(reader, ranks, slow)
+    launch = run.launch()
+    total_steps = total_steps or launch.total_steps
+    snapshot = take_snapshot(run, launch._replace(total_steps=total_steps), stall_after)
+    ranks, found = snapshot.ranks, findings.find(snapshot)
     step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     rates = [rank.steps_per_second for rank in ranks if rank.steps_per_second]
     eta = None
@@ -101,13 +90,13 @@ def take_status(
             else round((total_steps - step) / statistics.median(rates), 1)
         )
     return Status(
-        world_size=newest_first[0].header.world_size,
+        world_size=launch.world_size,
         step=step,
         total_steps=total_steps,
         elapsed_seconds=round(max(rank.elapsed for rank in ranks), 1),
         eta_seconds=eta,
         ranks=ranks,
-        stragglers=slow,
-        suspects=_suspects(ranks) or _stuck(ranks, found),
+        stragglers=find_stragglers(snapshot),
+        suspects=hangs.suspects(snapshot),
         findings=found,
     )

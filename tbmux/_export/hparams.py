@@ -6,25 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.plugins.hparams import metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tbmux._errors import readable
 from tbmux._export import tables
-from tbmux._export.runs import Runs, open_runs
+from tbmux._export.runs import Runs, Wanted, open_runs
 from tbmux._export.tables import Table
 from tbmux._format import names
-from tbmux._format.arrays import greatest_by
 from tbmux._kinds.once import HPARAMS
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.files.discover import listed
-from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.model.series import Series
-from tbmux._reader.query.queries import Query, curves_of
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:
@@ -40,14 +35,13 @@ class _Session(NamedTuple):
     metrics: dict[str, float | None]
 
 
-def _declared(reader: RunReader, tag: str) -> Iterator[tuple[str, Any]]:
+def _declared(run: Run, tag: str) -> Iterator[tuple[str, Any]]:
     """Yield each sub-run that has one of the plugin's summaries, with what that says."""
-    selection = reader.select(lambda logged: logged.kind is HPARAMS and logged.tag == tag)
-    numbers = {selection.series[n].sub_run: n for n in selection.segments.series.tolist()}
-    for sub_run in sorted(numbers, key=names.natural_key):
-        if item := selection.single(numbers[sub_run]):
-            with contextlib.suppress(DecodeError):
-                yield sub_run, HParamsPluginData.FromString(item.value.metadata.plugin_data.content)
+    items = run.select(lambda logged: logged.kind is HPARAMS and logged.tag == tag).shown_once()
+    for series in sorted(items, key=lambda series: names.natural_key(series.sub_run)):
+        with contextlib.suppress(DecodeError):
+            content = items[series].value.metadata.plugin_data.content
+            yield series.sub_run, HParamsPluginData.FromString(content)
 
 
 def _plain(value: Any) -> Any:
@@ -57,23 +51,9 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _last_values(selection: Selection) -> dict[Series, float]:
-    """Return the last reduced value of each series that has one."""
-    series, found = selection.segments.series, dict[Series, float]()
-    numbers = np.unique(series).tolist()
-    last_step = greatest_by(series, selection.segments.max_step(), len(selection.series), ALWAYS)
-    # The last step is nearly always enough. But it may have only points of weight 0.
-    for from_step in (last_step[series], np.full(len(series), ALWAYS)):
-        batches = selection.batches(np.where(selection.where(found.__contains__), NEVER, from_step))
-        for curves in curves_of(selection, batches):
-            for tag, value in zip(curves.tag.tolist(), curves.value.tolist(), strict=True):
-                found[selection.series[numbers[tag]]] = value
-    return found
-
-
-def _sessions(run: str, reader: RunReader, query: Query) -> Iterator[_Session]:
-    starts = dict(_declared(reader, metadata.SESSION_START_INFO_TAG))
-    experiments = [data.experiment for _, data in _declared(reader, metadata.EXPERIMENT_TAG)]
+def _sessions(run_name: str, run: Run, wanted: Wanted) -> Iterator[_Session]:
+    starts = dict(_declared(run, metadata.SESSION_START_INFO_TAG))
+    experiments = [data.experiment for _, data in _declared(run, metadata.EXPERIMENT_TAG)]
     declared = dict.fromkeys(
         (info.name.group, info.name.tag) for each in experiments for info in each.metric_infos
     )
@@ -84,17 +64,17 @@ def _sessions(run: str, reader: RunReader, query: Query) -> Iterator[_Session]:
             metrics[session][name] = Series(names.sub_run(session, group), tag, SCALARS.name)
     # As in TensorBoard, every scalar is a metric where nothing has declared them.
     if not experiments:
-        for logged in reader.series():
+        for logged in run.series():
             if logged.kind is SCALARS and logged.sub_run in starts:
                 metrics[logged.sub_run][logged.tag] = logged
-    wanted = {
-        logged for own in metrics.values() for logged in own.values() if query.matches(logged)
+    chosen = {
+        logged for own in metrics.values() for logged in own.values() if wanted.matches(logged)
     }
-    values = _last_values(reader.select(wanted.__contains__, query.ranks))
+    values = run.select(chosen.__contains__, wanted.ranks).last_values()
     for session, data in starts.items():
         hparams = {name: _plain(v) for name, v in sorted(data.session_start_info.hparams.items())}
-        own = {name: values.get(s) for name, s in metrics[session].items() if s in wanted}
-        yield _Session(run, session or ".", hparams, own)
+        own = {name: values.get(s) for name, s in metrics[session].items() if s in chosen}
+        yield _Session(run_name, session or ".", hparams, own)
 
 
 def _uniform(values: list[Any]) -> list[Any]:
@@ -122,10 +102,10 @@ def _column_names(hparams: list[str], metrics: list[str]) -> list[str]:
     return columns
 
 
-def hparams_table(runs: Runs, query: Query) -> Table:
-    """Return the table. The query picks the metrics, and the ranks over which they are reduced."""
-    rows = [row for run, reader in runs.readers.items() for row in _sessions(run, reader, query)]
-    if rows and (lacking := [run for run in runs.readers if all(r.run != run for r in rows)]):
+def hparams_table(runs: Runs, wanted: Wanted) -> Table:
+    """Return the table. `wanted` picks the metrics, and the ranks over which they are reduced."""
+    rows = [row for name, run in runs.by_name.items() for row in _sessions(name, run, wanted)]
+    if rows and (lacking := [run for run in runs.by_name if all(r.run != run for r in rows)]):
         warn(f"these runs have no session, and so no row: {listed(lacking)}.")
     hparams = sorted({name for row in rows for name in row.hparams})
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
@@ -150,4 +130,4 @@ def read_hparams(path: str | os.PathLike[str]) -> "pandas.DataFrame":
     module = tables.optional("pandas", "read_hparams")
     runs = open_runs(path, recursive=False, for_hparams=True)
     with readable(os.fspath(path)):
-        return tables.frame_of(hparams_table(runs, Query()), module)
+        return tables.frame_of(hparams_table(runs, Wanted()), module)

@@ -1,21 +1,53 @@
 """Open the runs that a PATH stands for in an export, and say what is left out."""
 
+import fnmatch
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, readable
 from tbmux._format import names
+from tbmux._kinds.kind import Kind
 from tbmux._reader.files.discover import find_runs, listed, outermost, relative
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.model.points import Points
+from tbmux._reader.model.series import Series
+from tbmux._reader.query.query import Query
+from tbmux._reader.query.run import Run
 from tbmux._storage import local
 from tbmux._warnings import warn
+
+
+class Wanted(NamedTuple):
+    """Which points of a run are exported."""
+
+    tags: tuple[str, ...] = ("*",)
+    """Globs. A tag that is spelled out matches too, whatever characters it has."""
+    ranks: str = "all"
+    replaced: bool = False
+    """Whether to include points that are no longer valid. Then all come as they were logged."""
+
+    def matches(self, series: Series) -> bool:
+        """Tell whether a tag is wanted, with or without its sub-run in front."""
+        return any(
+            tag == glob or fnmatch.fnmatchcase(tag, glob)
+            for glob in self.tags
+            for tag in (series.full_tag, series.tag)
+        )
+
+    def select(self, run: Run, *kinds: Kind) -> Query:
+        """Return the wanted series of some kinds."""
+        return run.select(lambda series: series.kind in kinds and self.matches(series), self.ranks)
+
+    def batches(self, query: Query) -> Iterator[Points]:
+        """Yield their wanted points."""
+        return query.as_logged() if self.replaced else query.batches(repeats=True)
 
 
 class Runs(NamedTuple):
     """The runs of one export."""
 
-    readers: dict[str, RunReader]
+    by_name: dict[str, Run]
     """By their paths relative to the PATH. There is at least one."""
     are_named: bool
     """Whether the tables get the column `run`."""
@@ -24,7 +56,7 @@ class Runs(NamedTuple):
 def open_runs(given: str | os.PathLike[str], *, recursive: bool, for_hparams: bool = False) -> Runs:
     """Read a run, or those in a folder. Only with `recursive` also those nested in a run."""
     if not os.fspath(given):
-        RunReader.open(given)  # says what is wrong
+        Run(given)  # says what is wrong
     with readable(os.fspath(given)):
         path = storage.locate(given)
         found = find_runs(path)
@@ -47,37 +79,37 @@ def open_runs(given: str | os.PathLike[str], *, recursive: bool, for_hparams: bo
             f"{listed([relative(run, path) for run in stock])}. `tbmux merge --out` makes runs of "
             "them."
         )
-    readers = {}
+    opened = {}
     for run in chosen or [path]:
         try:
-            readers[relative(run, path)] = _open(run)
+            opened[relative(run, path)] = _open(run)
         except TbmuxError as error:
             if len(chosen) <= 1:
                 raise
             warn(f"{run} was left out: {error}")
-    if not readers:
+    if not opened:
         raise TbmuxError(f"none of the {len(chosen)} runs in {path} can be read.")
-    return Runs(readers, recursive or len(chosen) > 1)
+    return Runs(opened, recursive or len(chosen) > 1)
 
 
-def _open(run: str) -> RunReader:
+def _open(path: str) -> Run:
     """Read a run, or the merged stream if that is all there is, and warn of what is left out."""
-    with readable(run):
-        reader = RunReader.open(run, or_streams=True)
-        problems = reader.problems()
-        if reader.sources()[0].is_stream:
+    with readable(path):
+        run = Run(path, or_streams=True)
+        problems = run.problems()
+        if run.is_archive:
             problems.append(
-                f"{reader.run} has no rank files, so its merged stream is read: the tags are those "
+                f"{run.path} has no rank files, so its merged stream is read: the tags are those "
                 "that TensorBoard shows, and the rank is always 0."
             )
-        elif not storage.is_url(reader.run):
-            paths = (f"{reader.run}/{n}" for n in local.names(reader.run) if names.generation_of(n))
-            streams = sorted(path for path in paths if local.read(path, 0, 1))
+        elif not storage.is_url(run.path):
+            paths = (f"{run.path}/{n}" for n in local.names(run.path) if names.generation_of(n))
+            streams = sorted(stream for stream in paths if local.read(stream, 0, 1))
             problems += [
-                f"{path} is an earlier stream whose rank files are gone, so its points are left "
+                f"{stream} is an earlier stream whose rank files are gone, so its points are left "
                 "out. Export that file for them."
-                for path in streams[:-1]
+                for stream in streams[:-1]
             ]
     for problem in problems:
         warn(problem)
-    return reader
+    return run

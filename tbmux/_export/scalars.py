@@ -1,19 +1,23 @@
 """The scalars of some runs as a table: every point, or the reductions."""
 
+import itertools
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tbmux._errors import TbmuxError, UsageError, readable
 from tbmux._export import tables
-from tbmux._export.runs import Runs, open_runs
+from tbmux._export.runs import Runs, Wanted, open_runs
 from tbmux._export.tables import Column, Table, Text
+from tbmux._format.arrays import Array
 from tbmux._format.ranks import RankSet, describe_ranks
-from tbmux._reader.query.queries import Curves, Query, Scalars
-from tbmux._reader.query.reader import RunReader
+from tbmux._kinds.scalars import SCALARS
+from tbmux._reader.model.points import concatenate
+from tbmux._reader.query.query import Query
+from tbmux._reader.query.run import Run
 from tbmux._warnings import warn
 
 if TYPE_CHECKING:
@@ -33,40 +37,52 @@ REDUCED_COLUMNS = (
 )
 
 
-def check(query: Query, *, reduced: bool) -> None:
+def check(wanted: Wanted, *, reduced: bool) -> None:
     """Raise UsageError for a question that has no answer."""
-    RankSet(query.ranks)
-    if reduced and query.replaced:
+    RankSet(wanted.ranks)
+    if reduced and wanted.replaced:
         raise UsageError(
             "replaced points (--all) take no part in --reduced. Ask for one or the other."
         )
 
 
-def scalar_table(runs: Runs, query: Query, *, reduced: bool, at_once: bool = False) -> Table:
+def scalar_table(runs: Runs, wanted: Wanted, *, reduced: bool, at_once: bool = False) -> Table:
     """Return the table. It is quicker to read each run `at_once`, if all has to fit in memory."""
     names = REDUCED_COLUMNS if reduced else COLUMNS
-    readers = _with_ranks(runs.readers) if reduced else runs.readers
+    chosen = _with_ranks(runs.by_name) if reduced else runs.by_name
 
-    def found_in(reader: RunReader) -> Iterable[Scalars | Curves]:
+    def columns_of(query: Query) -> Iterator[Sequence[Array]]:
+        """Yield at least one batch. The first column is an index into the query's series."""
         if reduced:
-            return reader.curve_batches(query)
-        return [reader.scalars(query)] if at_once else reader.scalar_batches(query)
+            batches = query.batches()
+        elif at_once and not wanted.replaced:
+            batches = iter([query.points(repeats=True)])
+        else:
+            batches = wanted.batches(query)
+        for found in itertools.chain([next(batches, concatenate([]))], batches):
+            if reduced:
+                yield query.reduce(found)
+            else:
+                series, rank = query.series_index[found.segment], query.rank[found.segment]
+                yield series, rank, found.step, found.wall_time, found.value
 
     def batches() -> Iterator[list[Column]]:
-        for name, reader in readers.items():
-            for found in found_in(reader):
-                run = [Text([name], np.zeros_like(found.tag))] if runs.are_named else []
-                yield [*run, Text(found.tags, found.tag), *(getattr(found, n) for n in names[1:])]
+        for name, run in chosen.items():
+            query = wanted.select(run, SCALARS)
+            tags = [series.full_tag for series in query.series]
+            for series, *others in columns_of(query):
+                named = [Text([name], np.zeros_like(series))] if runs.are_named else []
+                yield [*named, Text(tags, series), *others]
 
     return Table(("run", *names) if runs.are_named else names, batches())
 
 
-def _with_ranks(readers: dict[str, RunReader]) -> dict[str, RunReader]:
+def _with_ranks(runs: dict[str, Run]) -> dict[str, Run]:
     """Leave out the archives, whose streams no longer say which ranks took part."""
-    kept = {name: reader for name, reader in readers.items() if not reader.sources()[0].is_stream}
-    for name in (name for name in readers if name not in kept):
+    kept = {name: run for name, run in runs.items() if not run.is_archive}
+    for archive in (run for run in runs.values() if run.is_archive):
         problem = (
-            f"{readers[name].run} cannot be reduced without its rank files. Export it unreduced: "
+            f"{archive.path} cannot be reduced without its rank files. Export it unreduced: "
             "its stream has the reductions, under their own tags."
         )
         if not kept:
@@ -114,8 +130,8 @@ def read_scalars(
     globs = ("*",) if tags is None else (tags,) if isinstance(tags, str) else tuple(tags)
     if not all(isinstance(glob, str) for glob in globs):
         raise UsageError(f"tags must be a glob or a list of them, not {tags!r}.")
-    query = Query(globs, _spec(ranks), replaced=bool(replaced))
-    check(query, reduced=reduced)
+    wanted = Wanted(globs, _spec(ranks), replaced=bool(replaced))
+    check(wanted, reduced=reduced)
     runs = open_runs(run, recursive=recursive)
     with readable(os.fspath(run)):
-        return tables.frame_of(scalar_table(runs, query, reduced=reduced, at_once=True), module)
+        return tables.frame_of(scalar_table(runs, wanted, reduced=reduced, at_once=True), module)

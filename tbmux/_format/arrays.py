@@ -92,3 +92,11 @@ def reuse_freed_memory() -> None:
     keeps twice that much for reuse. This block is never touched, so it costs no memory.
     """
     np.empty(24 * 2**20, np.uint8)
+
+
+def medians(values: Array) -> Array:
+    """Return each row's median, leaving out NaN. This is far quicker than numpy's `nanmedian`."""
+    ordered, count = np.sort(values, axis=1), np.count_nonzero(~np.isnan(values), axis=1)
+    rows = np.arange(len(values))
+    middle: Array = ordered[rows, (count - 1) // 2] / 2 + ordered[rows, count // 2] / 2
+    return middle

@@ -114,7 +114,7 @@ def test_tags_are_filtered_as_text_sorted_naturally_and_bounded(run, tab, monkey
 def test_only_a_few_runs_and_answers_are_kept(tmp_path):
     for number in range(5):
         small(tmp_path / str(number))
-    opened = runs.Runs(Logdir([Root(str(tmp_path))]))
+    opened = runs.OpenRuns(Logdir([Root(str(tmp_path))]))
     first = opened.get("0")
     assert opened.get("0") is first
     for number in range(1, 5):

@@ -10,10 +10,10 @@ import pytest
 
 import tbmux
 from tbmux._cli import status_text
-from tbmux._diagnose.findings import grids
+from tbmux._diagnose import observe
 from tbmux._diagnose.status import take_status
 from tbmux._format import events
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 from tests.support.simulated_jobs import (
@@ -32,7 +32,7 @@ OWN = {"type": "KeyError", "message": "'x'", "traceback": "", "line": "train.py:
 
 
 def status(run, **options):
-    return take_status(RunReader.open(run), **options)
+    return take_status(Run(run), **options)
 
 
 def found(run):
@@ -85,7 +85,7 @@ def test_1024_ranks_read_well_at_80_columns(run, fault):
 
 @pytest.mark.parametrize("merge", [False, True])
 def test_a_spike_long_ago_is_found_through_the_index(run, monkeypatch, merge):
-    monkeypatch.setattr(grids, "_MAX_STEPS", 40)
+    monkeypatch.setattr(observe, "_MAX_STEPS", 40)
     loss = noise(300, 4)
     loss[:5] *= 50  # as training begins
     loss[100, 2] = 20
@@ -118,7 +118,7 @@ def test_a_rank_that_falls_behind_in_the_first_steps_has_drifted(run):
 
 
 def test_a_rank_has_one_finding_for_one_cause(run, monkeypatch):
-    monkeypatch.setattr(grids, "_MAX_STEPS", 40)
+    monkeypatch.setattr(observe, "_MAX_STEPS", 40)
     norm, lr, loss = noise(200, 1) * np.ones(4), np.full((200, 4), 0.1), noise(200, 4)
     norm[60:, 3] *= 9
     lr[80:, 3], loss[190, 3] = 0.2, 99

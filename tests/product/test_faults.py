@@ -11,7 +11,7 @@ import pytest
 from tbmux._cli import status_text
 from tbmux._diagnose.status import take_status
 from tbmux._errors import TbmuxError
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tests.support.processes import (
     JOBS,
     TRAINING,
@@ -46,7 +46,7 @@ class Job:
 
     def status(self):
         try:
-            return take_status(RunReader.open(self.home / "run"))
+            return take_status(Run(self.home / "run"))
         except TbmuxError as error:
             raise AssertionError((self.home / "output").read_text()) from error
 
@@ -166,7 +166,7 @@ def test_a_hand_written_overlap_has_a_slow_rank_and_a_pipeline_has_none():
 
     def story(name, expected):
         execute(*forking_torchrun(2), job, name)
-        assert [finding[:2] for finding in take_status(RunReader.open(name)).findings] == expected
+        assert [finding[:2] for finding in take_status(Run(name)).findings] == expected
 
     side_by_side(
         lambda: story("overlapped", [("slow", [1])]),

@@ -1,4 +1,4 @@
-"""`RunReader`, as the reports and the merge use it."""
+"""`Run` and its queries."""
 
 import threading
 
@@ -6,18 +6,19 @@ import pytest
 
 import tbmux
 from tbmux._reader.index import scan, streaming
-from tbmux._reader.query.queries import Query
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tbmux._storage import local
 from tests.support import streams
 from tests.support.ranks import RankFile
 
 
-def points(found):
-    tags = [found.tags[number] for number in found.tag]
-    return list(
-        zip(tags, found.rank.tolist(), found.step.tolist(), found.value.tolist(), strict=True)
-    )
+def tagged(reader, tag, ranks="all"):
+    return reader.select(lambda series: series.tag == tag, ranks)
+
+
+def listed(query, found):
+    ranks = query.rank[found.segment].tolist()
+    return list(zip(ranks, found.step.tolist(), found.value.tolist(), strict=True))
 
 
 @pytest.fixture
@@ -33,65 +34,79 @@ def files(run):
 @pytest.mark.parametrize("merged", [False, True])
 def test_each_kind_of_question_changes_nothing(run, files, merged):
     merged and tbmux.merge(run)
-    before, reader = streams.snapshot(run), RunReader.open(run)
+    before, reader = streams.snapshot(run), Run(run)
     assert [(series.tag, series.kind_name) for series in reader.series()] == [
         ("train/loss", "scalars"),
         ("lr", "scalars"),
         ("clip", "audio"),
         ("logs/text_summary", "tbmux_lines"),
     ]
-    query = Query(tags=("train/*",), ranks="0,2", first_step=1, last_step=2)
-    expected = [("train/loss", rank, step, 10 * rank + step) for step in (1, 2) for rank in (0, 2)]
-    assert points(reader.scalars(query)) == expected
-    assert [point for batch in reader.scalar_batches(query) for point in points(batch)] == expected
-    assert points(reader.scalars(Query(tags=("no such tag",)))) == []
-    clips = [
-        (clip.rank, clip.step, reader.blobs(clip.key)) for clip in reader.media(Query(ranks="1"))
-    ]
-    assert clips == [(1, 4, [b"clip of 1"])]
-    assert [(rank, line.text) for rank, line in reader.lines("2")] == [(2, "hello from 2")]
-    assert [(state.state, state.step) for state in reader.rank_states(600)] == [("running", 4)] * 3
+    loss = tagged(reader, "train/loss", "0,2")
+    expected = [(rank, step, 10 * rank + step) for step in (1, 2) for rank in (0, 2)]
+    assert listed(loss, loss.points(1, 2)) == expected
+    assert [point for batch in loss.batches(1, 2) for point in listed(loss, batch)] == expected
+    assert loss.reduce(loss.points(4)).value.tolist() == [14]
+    assert [grid.values.tolist() for grid in loss.grids(loss.tail(1))] == [[[3, 23], [4, 24]]]
+    assert loss.head(1).step.tolist() == [0, 0, 1, 1]
+    assert tagged(reader, "no such tag").points().size == 0
+    clips = tagged(reader, "clip", "1")
+    assert clips.item(0, int(clips.points().position[0])).files() == [b"clip of 1"]
+    lines = reader.lines_after("2", None, {})
+    assert [(rank, line.text) for rank, line in lines] == [(2, "hello from 2")]
+    attempts = reader.attempts(reader.launch(), 600)
+    assert [(attempt.state, attempt.step) for attempt in attempts] == [("running", 4)] * 3
     assert streams.snapshot(run) == before
 
 
 def test_answers_are_as_of_the_latest_refresh(run, files):
-    reader, bookmark, query = RunReader.open(run), {}, Query(tags=("lr",), ranks="0", first_step=3)
-    assert (len(list(reader.lines("all", bookmark))), reader.refresh()) == (3, False)
+    reader, bookmark = Run(run), {}
+    assert (len(list(reader.lines_after("all", None, bookmark))), reader.refresh()) == (3, False)
     files[0].scalars({"lr": 0.25}, 3).line(7, "again").write()
-    begun_before = reader.scalar_batches(query)
+    before = tagged(reader, "lr", "0")
     assert reader.refresh()
-    assert points(next(begun_before)) == [("lr", 0, 3, 0.5), ("lr", 0, 4, 0.5)]
-    assert points(reader.scalars(query)) == [("lr", 0, 3, 0.25)]
-    assert len(reader.scalars(Query(("lr",), "0", first_step=3, replaced=True)).step) == 3
-    assert [line.text for _, line in reader.lines("all", bookmark)] == ["again"]
+    after = tagged(reader, "lr", "0")
+    assert listed(before, before.points(3)) == [(0, 3, 0.5), (0, 4, 0.5)]
+    assert listed(after, after.points(3)) == [(0, 3, 0.25)]
+    assert sum(batch.size for batch in after.as_logged()) == 6
+    assert [line.text for _, line in reader.lines_after("all", None, bookmark)] == ["again"]
 
 
-def test_a_key_outlives_the_reader_that_gave_it(run, files):
-    key = list(RunReader.open(run).media())[2].key
-    files[0].path.unlink()
-    assert RunReader.open(run).blobs(key) == [b"clip of 2"]
+def test_the_tails_of_ranks_overlap_unless_one_is_far_behind(run):
+    for rank, last in enumerate([900, 500, 505, 510, 20]):
+        RankFile(run, rank, world_size=5).curve("x", range(last + 1)).write()
+    query = tagged(Run(run), "x")
+    tail = query.tail(10)
+    steps = [tail.step[query.rank[tail.segment] == rank] for rank in range(5)]
+    assert [(own[0], own[-1]) for own in steps] == [
+        (495, 515),
+        (490, 500),
+        (495, 505),
+        (495, 510),
+        (10, 20),
+    ]
 
 
-@pytest.mark.parametrize("steps", [{"first_step": 19_900}, {"last_step": 100}])
+@pytest.mark.parametrize("steps", [{"first": 19_900}, {"last": 100}])
 def test_a_range_of_steps_does_not_cost_the_whole_run(run, steps, monkeypatch):
     for name in ("_ROUND_BYTES", "_MEDIA_ROUND_BYTES"):
         monkeypatch.setattr(streaming, name, 2**13)
     monkeypatch.setattr(scan, "_MIN_SLICE", 2**13)
     file = RankFile(run, 0).curve("x", range(20_001)).write()
-    reader, read, sizes = RunReader.open(run), local.read, []
+    reader, read, sizes = Run(run), local.read, []
     monkeypatch.setattr(local, "read", lambda *call: sizes.append(len(data := read(*call))) or data)
-    assert len(reader.scalars(Query(**steps)).step) == 101
+    assert tagged(reader, "x").points(**steps).size == 101
     assert sum(sizes) < file.written / 20
 
 
 def test_threads_get_whole_answers_while_another_refreshes(run):
     files = [RankFile(run, rank).curve("x", [0]).write() for rank in range(2)]
-    reader, done, answers = RunReader.open(run), threading.Event(), []
+    reader, done, answers = Run(run), threading.Event(), []
 
     def ask():
         while not done.is_set():
             try:
-                answers.append(points(reader.scalars(Query(tags=("x",)))))
+                query = tagged(reader, "x")
+                answers.append(listed(query, query.points()))
             except Exception as error:  # noqa: BLE001 - the test fails on it below
                 answers.append(error)
 
@@ -105,6 +120,6 @@ def test_threads_get_whole_answers_while_another_refreshes(run):
     done.set()
     for thread in threads:
         thread.join()
-    whole = [("x", rank, step, step) for step in range(30) for rank in range(2)]
+    whole = [(rank, step, step) for step in range(30) for rank in range(2)]
     assert len({len(answer) for answer in answers}) > 1
     assert all(answer == whole[: len(answer) // 2 * 2] for answer in answers)

@@ -71,7 +71,7 @@ def test_a_module_names_the_child_that_differs_and_leaves_out_buffers(run):
 
 
 def test_the_beginning_is_found_however_long_ago_it_was(run, monkeypatch):
-    monkeypatch.setattr("tbmux._diagnose.findings.fingerprints._RECORDS", 1)
+    monkeypatch.setattr("tbmux._diagnose.observe._FINGERPRINTS", 1)
     [finding] = log(run, lambda rank, step: torch.tensor(rank == 0 and step >= 7), steps=50)
     assert (finding["ranks"], finding["step"]) == ([0], 700)
 

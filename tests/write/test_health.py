@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from tbmux._diagnose.status import take_status
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tbmux._writer.health import stacks
 from tests.support import streams
 from tests.support.processes import cli, python
@@ -108,7 +108,7 @@ faulthandler.dump_traceback_later(1)
     assert ("own exit" in result.stdout, "Timeout (0:00:01)" in result.stderr) == (True, True)
     assert "exit status 4" in message
     # The last sample, which is the stack that status shows, may have come during the exit.
-    places = take_status(RunReader.open("run")).ranks[0].health["places"]
+    places = take_status(Run("run")).ranks[0].health["places"]
     assert any(place.line.startswith("script0.py:") for place, _ in places)
     assert 0 <= rank["machine"]["cpu_percent"] < 300
 

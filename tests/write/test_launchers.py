@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tbmux
-from tbmux._reader.query.reader import RunReader
+from tbmux._reader.query.run import Run
 from tbmux._storage import processes
 from tbmux._writer.job import family, launchers
 from tbmux._writer.job.directories import default_directory
@@ -130,7 +130,9 @@ def test_nodes_whose_torchrun_shares_no_store_agree_in_their_group(run, monkeypa
     rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-id=j"]
     node = [*torchrun(1, "--nnodes=2", "--local-addr=127.0.0.1", *rendezvous), script(source)[1]]
     together(node, node)
-    assert len({source.header.launch for source in RunReader.open(run).sources()}) == 1
+    assert (
+        len({s.header.launch for s in Run(run)._indexer.sources}) == len(Run(run).launches()) == 1
+    )
     assert tbmux.merge(run)[0].warnings == ()
 
 

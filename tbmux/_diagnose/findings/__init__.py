@@ -1,4 +1,4 @@
-"""Which rank is wrong, and why. Each module looks for one kind of trouble.
+"""Which rank is wrong, and why. Each module is a pure function from a snapshot to findings.
 
 A false alarm costs as much trust as a miss, so each module's docstring says what is no trouble.
 """
@@ -13,10 +13,7 @@ from tbmux._diagnose.findings import (
     slowness,
 )
 from tbmux._diagnose.findings.finding import Finding
-from tbmux._diagnose.findings.grids import Grids
-from tbmux._diagnose.stragglers import Straggler
-from tbmux._reader.query.ranks import RUNNING, RankState
-from tbmux._reader.query.reader import RunReader
+from tbmux._diagnose.snapshot import Snapshot
 
 __all__ = ["Finding", "find"]
 
@@ -29,24 +26,23 @@ _EXPLAINS = {
 """For a kind of finding, the kinds that it explains. The same rank does not get those too."""
 
 
-def find(reader: RunReader, ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:
-    """Return the findings for the latest launch, the most urgent first."""
-    grids, stuck = Grids(reader), hangs.find(ranks)
-    running = {rank.rank for rank in ranks if rank.state == RUNNING}
-    by_fingerprint = fingerprints.find(reader, running)
-    candidates = [
-        *crashes.find(ranks, has_hung=bool(stuck)),
-        *stuck,
-        *nonfinite.find(reader, ranks, grids),
-        *(finding for finding in by_fingerprint if finding.kind == "diverged"),
-        *divergence.find(grids, running),
-        *(finding for finding in by_fingerprint if finding.kind == "same_data"),
-        *slowness.find(ranks, stragglers),
-        *(() if slowness.is_a_pipeline(ranks) else outliers.find_drifts(grids)),
-        *outliers.find_spikes(grids),
-    ]
+_MOST_URGENT_FIRST = [
+    crashes.find,
+    hangs.find,
+    nonfinite.find,
+    fingerprints.find_diverged,
+    divergence.find,
+    fingerprints.find_same_data,
+    slowness.find,
+    outliers.find_drifts,
+    outliers.find_spikes,
+]
+
+
+def find(snapshot: Snapshot) -> list[Finding]:
+    """Return a launch's findings, the most urgent first."""
     found: list[Finding] = []
-    for finding in candidates:
+    for finding in (finding for search in _MOST_URGENT_FIRST for finding in search(snapshot)):
         causes = (f for f in found if finding.kind in (f.kind, *_EXPLAINS.get(f.kind, ())))
         if not set(finding.ranks) <= {rank for cause in causes for rank in cause.ranks}:
             found.append(finding)

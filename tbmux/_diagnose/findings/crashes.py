@@ -8,10 +8,11 @@ while others saw it go is.
 import re
 from collections import defaultdict
 
+from tbmux._diagnose.findings import hangs
 from tbmux._diagnose.findings.finding import Finding, subject, verb
-from tbmux._diagnose.findings.hangs import is_waiting
+from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import Error
-from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, Attempt
 
 _LOST_ITS_PEER = re.compile(
     r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"
@@ -44,14 +45,14 @@ def _words(error: Error) -> str:
     return text + f" ({error['line']})" * bool(error["line"])
 
 
-def _step(ranks: list[RankState]) -> int | None:
+def _step(ranks: list[Attempt]) -> int | None:
     return min((rank.step for rank in ranks if rank.step is not None), default=None)
 
 
-def _with_errors(failed: list[RankState], everyone: list[RankState]) -> list[Finding]:
+def _with_errors(failed: list[Attempt], everyone: list[Attempt]) -> list[Finding]:
     """Report the failed ranks that are at the lowest step, which are taken to have failed first."""
     first = _step(failed)
-    alike: dict[tuple[str, str], list[RankState]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
     for rank in failed:
         if first is None or rank.step is None or rank.step <= first + _SAME_STEP:
             alike[(rank.error["type"], rank.error["line"]) if rank.error else ("", "")].append(rank)
@@ -67,7 +68,7 @@ def _with_errors(failed: list[RankState], everyone: list[RankState]) -> list[Fin
     return found
 
 
-def _killed(killed: list[RankState], everyone: list[RankState]) -> Finding:
+def _killed(killed: list[Attempt], everyone: list[Attempt]) -> Finding:
     was = verb(killed, "was", "were")
     if len(killed) == len(everyone):
         cause = "Look for a time limit, a pre-emption or a launcher's message."
@@ -79,8 +80,9 @@ def _killed(killed: list[RankState], everyone: list[RankState]) -> Finding:
     return Finding("crashed", [rank.rank for rank in killed], message, step=_step(killed))
 
 
-def find(ranks: list[RankState], *, has_hung: bool) -> list[Finding]:
+def find(snapshot: Snapshot) -> list[Finding]:
     """Return who failed first. After a hang, the time-outs and kills are only its result."""
+    ranks, has_hung = snapshot.ranks, bool(hangs.find(snapshot))
     everyone = [rank for rank in ranks if rank.state != MISSING]
     dead = [rank for rank in everyone if rank.state == DEAD]
     victims = [rank for rank in everyone if rank.error and _is_a_victims(rank.error)]
@@ -97,7 +99,7 @@ def find(ranks: list[RankState], *, has_hung: bool) -> list[Finding]:
     if unexplained := [rank for rank in dead if rank.has_said_goodbye and not rank.error]:
         return _with_errors(unexplained, everyone)
     killed = [rank for rank in dead if not rank.has_said_goodbye and not rank.error]
-    if any(is_waiting(rank) and rank.state != DEAD for rank in everyone):
+    if any(hangs.is_waiting(rank) and rank.state != DEAD for rank in everyone):
         killed = [rank for rank in killed if not rank.is_elsewhere]  # it may only hang
     if killed:
         return [_killed(killed, everyone)]
@@ -106,7 +108,7 @@ def find(ranks: list[RankState], *, has_hung: bool) -> list[Finding]:
     return []
 
 
-def _left_behind(victims: list[RankState], error: Error, ranks: list[RankState]) -> list[Finding]:
+def _left_behind(victims: list[Attempt], error: Error, ranks: list[Attempt]) -> list[Finding]:
     """All who have failed say that they lost a peer, so the cause is a rank that says nothing."""
     for state, what in (MISSING, "wrote nothing"), (FINISHED, "ended early, without an error"):
         if gone := [rank for rank in ranks if rank.state == state]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from tbmux._format.health import Place
 from tbmux._format.ranks import describe_ranks
-from tbmux._reader.query.ranks import RankState
+from tbmux._reader.model.launches import Attempt
 
 Kind = Literal["crashed", "stuck", "nonfinite", "diverged", "same_data", "slow", "outlier"]
 
@@ -37,7 +37,7 @@ def named(ranks: Iterable[int]) -> str:
     return f"rank{'s' * (len(numbers) > 1)} {', '.join(ranges)}"
 
 
-def subject(ranks: Sequence[RankState]) -> str:
+def subject(ranks: Sequence[Attempt]) -> str:
     """Begin a sentence: "Rank 3 on n1"."""
     who, hosts = named(rank.rank for rank in ranks), sorted({r.host for r in ranks if r.host})
     where = " and ".join(hosts) if len(hosts) <= _MAX_HOSTS else f"{len(hosts):,} hosts"

@@ -4,24 +4,27 @@ One rank that hangs stops them all. The others sit in one call of a collective, 
 somewhere else. A rank that is often in a collective, but each time in a new call, is not waiting.
 """
 
+import statistics
 from collections import defaultdict
 
 from tbmux._diagnose.findings.finding import Finding, lasting, sentence, subject, verb, where
+from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, Place
-from tbmux._reader.query.ranks import DEAD, FINISHED, MISSING, RankState
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
 
 STUCK_SECONDS = 30.0
 
 _WAITING_SECONDS = 17.0  # longer than health takes to be recorded, so that the place is current
 _SILENT_SECONDS = 20.0
+_STOPPED_FIRST_SECONDS = 2.0
 _MAX_GROUPS = 3
 
 
-def _place(rank: RankState) -> Place:
+def _place(rank: Attempt) -> Place:
     return rank.health["place"] if rank.health else Place("", "")
 
 
-def is_waiting(rank: RankState) -> bool:
+def is_waiting(rank: Attempt) -> bool:
     """Tell whether a rank has been in one call of a collective for some time."""
     _, function, wait = _place(rank)
     is_in_c_code = wait == "device" or function == "wait"
@@ -31,15 +34,15 @@ def is_waiting(rank: RankState) -> bool:
     return wait not in ("", "loader") and rank.still >= _WAITING_SECONDS
 
 
-def _by_place(ranks: list[RankState]) -> list[list[RankState]]:
+def _by_place(ranks: list[Attempt]) -> list[list[Attempt]]:
     """Group ranks by where they are, the largest group first."""
-    groups: dict[Place, list[RankState]] = defaultdict(list)
+    groups: dict[Place, list[Attempt]] = defaultdict(list)
     for rank in ranks:
         groups[_place(rank)].append(rank)
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def describe_waiting(ranks: list[RankState]) -> str:
+def describe_waiting(ranks: list[Attempt]) -> str:
     """Write "63 ranks wait in backward (train.py:91)."."""
     parts = [
         f"{len(group):,} {verb(group, 'rank waits', 'ranks wait')} {where(_place(group[0]))}"
@@ -48,13 +51,13 @@ def describe_waiting(ranks: list[RankState]) -> str:
     return sentence(", and ".join(parts))
 
 
-def _is_frozen(rank: RankState, everyone: list[RankState]) -> bool:
+def _is_frozen(rank: Attempt, everyone: list[Attempt]) -> bool:
     """Tell whether a rank's heartbeat stopped well before the others' did, if theirs has."""
     freshest = min(other.silence for other in everyone)
     return not rank.has_said_goodbye and rank.silence - freshest >= _SILENT_SECONDS
 
 
-def _what_it_does(ranks: list[RankState], waiting: list[RankState]) -> str:
+def _what_it_does(ranks: list[Attempt], waiting: list[Attempt]) -> str:
     rank, has = ranks[0], verb(ranks, "has", "have")
     if rank.state == MISSING:
         return f"{has} written nothing."
@@ -80,7 +83,7 @@ def _what_it_does(ranks: list[RankState], waiting: list[RankState]) -> str:
     )
 
 
-def _sides(ranks: list[RankState]) -> tuple[list[RankState], list[RankState]]:
+def _sides(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
     """Return the ranks that wait, and the ranks that they wait for."""
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
     freshest = [min(present, key=lambda rank: rank.silence)] if present else []
@@ -102,9 +105,9 @@ def _sides(ranks: list[RankState]) -> tuple[list[RankState], list[RankState]]:
     return (waiting, absent) if len(absent) <= len(waiting) else ([], [])
 
 
-def find(ranks: list[RankState]) -> list[Finding]:
+def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
-    waiting, culprits = _sides(ranks)
+    waiting, culprits = _sides(snapshot.ranks)
     if not culprits:
         return []
     sentences = [describe_waiting(waiting)] + [
@@ -113,3 +116,38 @@ def find(ranks: list[RankState]) -> list[Finding]:
     ]
     step = min((rank.step for rank in culprits if rank.step is not None), default=None)
     return [Finding("stuck", [rank.rank for rank in culprits], " ".join(sentences), step=step)]
+
+
+def suspects(snapshot: Snapshot) -> dict[int, str]:
+    """Return the stalled ranks that hold the others up, each with the reason.
+
+    The stacks decide. If they do not tell, the few ranks that differ in timer or step are named.
+    That is too weak for a finding.
+    """
+    stalled = [rank for rank in snapshot.ranks if rank.state == STALLED]
+    if culprits := {rank.rank for rank in _sides(snapshot.ranks)[1]}:
+        return {
+            r.rank: "the others wait for it in a collective" for r in stalled if r.rank in culprits
+        }
+    if len(stalled) < 2 or any(rank.state == DEAD for rank in snapshot.ranks):
+        return {}
+    timers = [rank.open_timer for rank in stalled]
+    usual = statistics.mode([None, *timers] if 2 * timers.count(None) >= len(timers) else timers)
+    is_usual = usual is None or 2 * timers.count(usual) > len(timers)
+    lowest = min((rank.furthest for rank in stalled), key=lambda step: (step is not None, step))
+    longest = max(rank.idle_seconds or 0.0 for rank in stalled) - _STOPPED_FIRST_SECONDS
+    clues = [
+        {
+            rank.rank: f"it sits in the timer {rank.open_timer!r}"
+            for rank in stalled
+            if is_usual and rank.open_timer not in (usual, None)
+        },
+        {rank.rank: "it stopped first" for rank in stalled if rank.furthest == lowest},
+        {
+            r.rank: f"the others sit in the timer {usual!r}"
+            for r in stalled
+            if usual and not r.open_timer
+        },
+        {rank.rank: "it stopped first" for rank in stalled if (rank.idle_seconds or 0) > longest},
+    ]
+    return next((clue for clue in clues if 0 < 2 * len(clue) <= len(stalled)), {})

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._diagnose.findings.finding import Finding, named
-from tbmux._diagnose.findings.grids import Grid, Grids, medians
-from tbmux._format.arrays import Array, groups, order_by
+from tbmux._diagnose.findings.slowness import is_a_pipeline
+from tbmux._diagnose.snapshot import Snapshot
+from tbmux._format.arrays import Array, medians
+from tbmux._reader.model.scalars import Grid
 
 _TAIL_GAPS, _MIN_SPIKE = 12.0, 2.2
 """A spike lies this many of the tail's usual gaps, and this factor, above all others' values."""
@@ -22,7 +24,6 @@ _MIN_SMOOTHED_SPIKE = 10.0
 _MIN_TAIL, _MAX_TAIL = 5, 30
 _MAX_SPIKING_RANKS = 8
 _FIRST_STEPS = 3  # in which a running mean has not settled
-_OLD_SPIKE, _MAX_OLD_SPIKES = 2.5, 2
 
 _MIN_DRIFT_STEPS, _MAX_DRIFT_STEPS = 10, 50
 _MIN_DRIFT, _DRIFT_NOISES, _DRIFT_GAP = 0.25, 2.5, 5.0
@@ -101,24 +102,10 @@ def _spike(grid: Grid, column: int, ratios: Array, center: Array) -> Finding:
     return Finding("outlier", [rank], message, grid.tag, step)
 
 
-def _around_old_peaks(grids: Grids) -> list[Grid]:
-    """Read the surroundings of peaks that are too old for the recent grids, if any stands out."""
-    segments, candidates = grids.selection.segments, []
-    order = order_by(segments.series)
-    for own in groups(order, segments.series[order]):
-        second, top = own[np.argsort(segments.peak[own])[-2:]]
-        series, step = int(segments.series[top]), int(segments.peak_step[top])
-        lead = segments.peak[top] / segments.peak[second]
-        if lead >= _OLD_SPIKE and step < grids.recent_from[series]:
-            candidates.append((lead, series, step))
-    best = sorted(candidates, reverse=True)[:_MAX_OLD_SPIKES]
-    return [grid for _, series, step in best for grid in grids.around(series, step)]
-
-
-def find_spikes(grids: Grids) -> list[Finding]:
+def find_spikes(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each rank and tag with a spike, the highest first."""
     with np.errstate(all="ignore"):
-        found = [spike for g in (*grids.recent, *_around_old_peaks(grids)) for spike in _spikes(g)]
+        found = [spike for g in (*snapshot.recent, *snapshot.old_peaks) for spike in _spikes(g)]
     return [finding for _, finding in sorted(found, key=lambda spike: -spike[0])]
 
 
@@ -155,7 +142,9 @@ def _drift(grid: Grid) -> Finding | None:
     return Finding("outlier", numbers, message, grid.tag, since)
 
 
-def find_drifts(grids: Grids) -> list[Finding]:
+def find_drifts(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each tag in which a minority of the ranks is far from the rest."""
+    if is_a_pipeline(snapshot.ranks):
+        return []
     with np.errstate(all="ignore"):
-        return [finding for grid in grids.recent if (finding := _drift(grid))]
+        return [finding for grid in snapshot.recent if (finding := _drift(grid))]

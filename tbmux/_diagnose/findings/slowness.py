@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._diagnose.findings.finding import Finding, sentence, subject, verb, where
-from tbmux._diagnose.stragglers import Straggler
+from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
+from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, Health, Place
 from tbmux._format.names import TIMER_PREFIX
-from tbmux._reader.query.ranks import RankState
+from tbmux._reader.model.launches import Attempt
 
 _MIN_SAMPLES, _MIN_WAITS = 20, 6
 _MIN_SHARE = 0.25
@@ -63,7 +64,7 @@ def _shares(health: Health) -> dict[Place, float]:
     return {place: count / max(health["samples"], 1) for place, count in health["places"]}
 
 
-def is_a_pipeline(ranks: list[RankState]) -> bool:
+def is_a_pipeline(ranks: list[Attempt]) -> bool:
     """Tell whether ranks spend their time sending to and receiving from each other."""
     return any(
         sum(share for place, share in _shares(rank.health).items() if place.wait == "exchange")
@@ -73,7 +74,7 @@ def is_a_pipeline(ranks: list[RankState]) -> bool:
     )
 
 
-def _from_samples(ranks: list[RankState]) -> list[Finding]:
+def _from_samples(ranks: list[Attempt]) -> list[Finding]:
     healths = {r.rank: r.health for r in ranks if r.health and r.health["samples"] >= _MIN_SAMPLES}
     waiting = {rank: _Waiting.of_rank(health) for rank, health in healths.items()}
     typical = sorted(waiting.values())[len(waiting) // 2] if waiting else None
@@ -88,7 +89,7 @@ def _from_samples(ranks: list[RankState]) -> list[Finding]:
     def usual(place: Place) -> float:
         return statistics.median(shares.get(place, 0.0) for shares in others)
 
-    by_place: dict[Place, list[RankState]] = defaultdict(list)
+    by_place: dict[Place, list[Attempt]] = defaultdict(list)
     for rank in (rank for rank in ranks if rank.rank in slow):
         own = {p: s for p, s in _shares(healths[rank.rank]).items() if p.wait not in FOR_ALL_RANKS}
         if own:
@@ -108,14 +109,14 @@ def _from_samples(ranks: list[RankState]) -> list[Finding]:
     ]
 
 
-def find(ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:
+def find(snapshot: Snapshot) -> list[Finding]:
     """Return one finding for each line or timer that costs the time."""
-    if is_a_pipeline(ranks):
+    if is_a_pipeline(ranks := snapshot.ranks):
         return []
     found, states = _from_samples(ranks), {rank.rank: rank for rank in ranks}
     by_timer: dict[str, list[Straggler]] = defaultdict(list)
     known = {rank: at for at, finding in enumerate(found) for rank in finding.ranks}
-    for straggler in stragglers:  # the worst first
+    for straggler in find_stragglers(snapshot):  # the worst first
         if straggler.rank not in known:
             by_timer[straggler.timer].append(straggler)
             known[straggler.rank] = -1
@@ -123,7 +124,7 @@ def find(ranks: list[RankState], stragglers: list[Straggler]) -> list[Finding]:
             message = f"{found[at].message} {_timer_words(straggler)}."
             found[at] = found[at]._replace(message=message, tag=TIMER_PREFIX + straggler.timer)
     for timer, group in by_timer.items():
-        who = [states.get(each.rank, RankState(each.rank)) for each in group]
+        who = [states.get(each.rank, Attempt(each.rank)) for each in group]
         are = verb(who, "is a straggler", "are stragglers")
         message = f"{subject(who)} {are}. {_timer_words(group[0])}."
         found.append(Finding("slow", sorted(s.rank for s in group), message, TIMER_PREFIX + timer))

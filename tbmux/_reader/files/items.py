@@ -58,6 +58,10 @@ class Item:
         """What tbmux has added to the event."""
         return self._parsed[1].note
 
+    def files(self) -> list[bytes]:
+        """Return a clip or an image as a file's content. TensorFlow logs several as one."""
+        return self._series.kind.files(self.value)
+
     @functools.cached_property
     def value(self) -> Any:
         """The `Summary.Value`, or None for a graph or printed lines."""

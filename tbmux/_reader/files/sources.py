@@ -111,6 +111,11 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         return self.header.rank_source == STREAM
 
     @property
+    def has_finished(self) -> bool:
+        """Whether it has ended well. Another writer's file does not say, and is taken to have."""
+        return self.foreign or self.end in ("closed", "exited")
+
+    @property
     def shown_rank(self) -> int:
         """Its rank, or SOLO in a one-process job."""
         return self.header.rank if self.header.distributed else SOLO

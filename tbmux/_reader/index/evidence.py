@@ -18,7 +18,7 @@ from tbmux._reader.files.sources import Source
 
 _SIMULTANEOUS_SECONDS = 2.0
 
-Launch = tuple[str, str, int]
+LaunchId = tuple[str, str, int]
 """A sub-run, a launch id and a `Source.turn`."""
 
 
@@ -30,7 +30,7 @@ class Evidence(enum.IntEnum):
     EARLIER = 2
 
 
-def launch_of(source: Source) -> Launch | None:
+def launch_of(source: Source) -> LaunchId | None:
     """Return a source's launch, if it has one."""
     launch = source.header.launch
     return (source.sub_run, launch, source.turn) if launch else None
@@ -57,9 +57,9 @@ class Judge:
         self._sources = sources
 
     @functools.cached_property
-    def _spans(self) -> dict[Launch | None, dict[str, tuple[float, float]]]:
+    def _spans(self) -> dict[LaunchId | None, dict[str, tuple[float, float]]]:
         """When each launch began and ended on each host, on that host's own clock."""
-        launches: dict[Launch | None, dict[str, tuple[float, float]]] = defaultdict(dict)
+        launches: dict[LaunchId | None, dict[str, tuple[float, float]]] = defaultdict(dict)
         for source in self._sources:
             spans, header = launches[launch_of(source)], source.header
             start, end = spans.get(header.host, (header.started, source.last_time))

@@ -98,13 +98,19 @@ class Indexer:
         deciding = [source for source in standing if not source.header.worker] or standing
         return any(source.plain_tags for source in deciding)
 
-    def select(self, test: Callable[[Series], bool] = lambda _: True) -> Selection:
-        """Return the segments of the series that pass a test."""
-        wanted = np.array([test(logged) for logged in self.catalog.series], bool)
-        return self.selection(wanted[self.index.segments.series])
+    def select(
+        self, test: Callable[[Series], bool] = lambda _: True, sources: list[int] | None = None
+    ) -> Selection:
+        """Return the segments of the series that pass a test, in some sources or in all."""
+        segments = self.index.segments
+        wanted = np.array([test(logged) for logged in self.catalog.series], bool)[segments.series]
+        if sources is not None:
+            is_chosen = np.zeros(len(self.sources), bool)
+            is_chosen[sources] = True
+            wanted &= is_chosen[segments.source]
+        return self._selection(wanted)
 
-    def selection(self, rows: Array) -> Selection:
-        """Return the segments that an index or a mask picks."""
+    def _selection(self, rows: Array) -> Selection:
         index = self.index
         return Selection(index, index.segments.take(rows), index.preemptions, index.spans)
 
@@ -113,7 +119,7 @@ class Indexer:
     def changes(self) -> Changes:
         """Return what has happened since `mark_saved`."""
         index, rows = self.index, self.index.changed_rows()
-        segments = self.selection(rows[index.segments.changed_from[rows] != NEVER])
+        segments = self._selection(rows[index.segments.changed_from[rows] != NEVER])
         return Changes(segments, [*index.unsaved.begun], {*index.unsaved.reopened})
 
     def select_from(self, steps: Array, *, as_saved: bool = False) -> Selection:
@@ -129,7 +135,7 @@ class Indexer:
         if not as_saved:
             latest = ~index.order.superseded() & ~index.order.places.worker
             latest[list(self.open_sources())] = True
-            return self.selection(rows[reaches | latest[segments.source[rows]]])
+            return self._selection(rows[reaches | latest[segments.source[rows]]])
         saved = segments.take(rows[reaches & (rows < unsaved.segment_count)])
         saved.update(unsaved.segments.columns(steps[unsaved.segments.series] != NEVER))
         preemptions = ChainMap(unsaved.preemptions, index.preemptions)

@@ -20,7 +20,7 @@ import numpy as np
 from tbmux._format.arrays import Array
 from tbmux._format.table import Table, column
 from tbmux._reader.files.sources import Source
-from tbmux._reader.index.evidence import Evidence, Judge, Launch, job_of, launch_of
+from tbmux._reader.index.evidence import Evidence, Judge, LaunchId, job_of, launch_of
 
 NO_PLACE = 2**31 - 1
 _MAX_RIVALS = 5
@@ -88,6 +88,28 @@ def _workers_key(source: Source) -> tuple[str, int, int, str]:
     return source.sub_run, source.turn, source.header.rank, job_of(source)
 
 
+def starts_of(sources: Sequence[Source]) -> list[list[int]]:
+    """Return the sources of each start of a job, the earliest first.
+
+    A script that calls `mp.spawn` twice, to train and then to evaluate, has one launch id. So a
+    further process of a rank counts as a further start.
+    """
+    processes: dict[object, set[str]] = defaultdict(set)
+    starts: dict[object, list[int]] = defaultdict(list)
+    for number in sorted(range(len(sources)), key=lambda number: sources[number].precedence):
+        source, header = sources[number], sources[number].header
+        job = source.sub_run, source.turn, job_of(source)
+        so_far = processes[job, header.rank, header.distributed]
+        if not header.worker:
+            so_far.add(header.process)
+        starts[job, max(len(so_far), 1)].append(number)
+
+    def began(numbers: list[int]) -> tuple[int, bool, int, float, str]:
+        return min((sources[n] for n in numbers), key=lambda s: s.header.rank).precedence
+
+    return sorted(starts.values(), key=began)
+
+
 def order_of(sources: Sequence[Source]) -> Order:
     """Work out who replaces whom."""
     return _Ordering(sources).result()
@@ -96,7 +118,7 @@ def order_of(sources: Sequence[Source]) -> Order:
 class _Ordering:
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources, self._judge = sources, Judge(sources)
-        numbers: dict[Launch | None, int] = {None: -1}
+        numbers: dict[LaunchId | None, int] = {None: -1}
         self._launches = [numbers.setdefault(launch_of(s), len(numbers) - 1) for s in sources]
         self._proven: set[tuple[int, int]] = set()
         self._refuted: set[tuple[int, int]] = set()

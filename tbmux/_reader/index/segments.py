@@ -81,6 +81,11 @@ class Segments(Table):
     new_from: Array = column("i8", NEVER, saved=False)
     """Every valid point from this step on is new."""
 
+    def stride(self) -> Array:
+        """Return for each segment how many steps there are from one point to the next."""
+        strides: Array = (self.last_step - self.since_step.astype(float)) / (self.count - 1).clip(1)
+        return strides
+
     def max_step(self) -> Array:
         """Return for each segment a step above which no point is valid; ALWAYS if none is."""
         highest = np.minimum(self.last_step, self.replaced_from - 1)

@@ -8,7 +8,7 @@ import numpy as np
 from tbmux._format import notes
 from tbmux._format.arrays import Array, pair
 from tbmux._reader.files.items import Item
-from tbmux._reader.files.sources import SOLO, Source
+from tbmux._reader.files.sources import Source
 from tbmux._reader.index import seek, streaming
 from tbmux._reader.index.index import Index
 from tbmux._reader.index.seek import Span
@@ -30,6 +30,7 @@ class Selection:
         segments: Segments,
         preemptions: Mapping[int, Preemptions],
         spans: Sequence[Span],
+        valid_through: Array | None = None,
     ) -> None:
         self.segments = segments
         self.series: Sequence[Series] = index.catalog.series
@@ -37,6 +38,7 @@ class Selection:
         self.sources: Sequence[Source] = index.sources
         """Likewise."""
         self._index, self._spans = index, spans
+        self._valid_through = valid_through
         keys = pair(segments.source, segments.series)[segments.has_preemptions].tolist()
         self.preemptions = {key: preemptions[key] for key in keys}
 
@@ -45,13 +47,21 @@ class Selection:
 
     def take(self, which: Array) -> "Selection":
         """Return the segments that an index or a mask picks."""
-        return Selection(self._index, self.segments.take(which), self.preemptions, self._spans)
+        valid = None if self._valid_through is None else self._valid_through[which]
+        segments = self.segments.take(which)
+        return Selection(self._index, segments, self.preemptions, self._spans, valid)
+
+    def as_it_was(self) -> "Selection":
+        """Return the same segments with the points that later launches have replaced."""
+        segments = Segments(self.segments.columns() | {"replaced_from": np.full(len(self), NEVER)})
+        preemptions = {key: Preemptions(*own[:2]) for key, own in self.preemptions.items()}
+        return Selection(self._index, segments, preemptions, self._spans, self.segments.max_step())
 
     def where(self, test: Callable[[Series], bool]) -> Array:
         """Mark the segments whose series passes a test."""
         return self._index.catalog.where(self.segments.series, test)
 
-    def of_source(self, fact: Callable[[Source], float], dtype: str = "?") -> Array:
+    def of_source(self, fact: Callable[[Source], object], dtype: str = "?") -> Array:
         """Return something about each segment's source."""
         numbers, which = self._sources_present
         facts: Array = np.array([fact(self.sources[number]) for number in numbers], dtype)[which]
@@ -71,6 +81,11 @@ class Selection:
     def shown_rank(self) -> Array:
         """The same, but SOLO in a one-process job."""
         return self.of_source(lambda source: source.shown_rank, "i8")
+
+    @functools.cached_property
+    def is_alone(self) -> Array:
+        """Whether each segment is from a job of one process."""
+        return self.of_source(lambda source: not source.header.distributed)
 
     def changed_since(self, older: "Selection") -> int:
         """Return a step below which the valid points are those of an older selection, or NEVER.
@@ -162,7 +177,7 @@ class Selection:
 
     def keeps_repeats(self) -> Array:
         """Mark the segments for which `repeats` makes a difference."""
-        marks: Array = self.segments.repeats & (self.shown_rank == SOLO)
+        marks: Array = self.segments.repeats & self.is_alone
         if marks.any():
             # A timer's total, and a stream's correction, are meant to take the last one's place.
             marks &= ~np.isin(self.segments.series, [*self._index.catalog.timers])
@@ -187,10 +202,12 @@ class Selection:
         only_new &= segments.new_position != NEVER
         start = np.where(only_new, segments.new_position, segments.first_position)
         known_from = np.where(only_new, segments.changed_from, segments.min_step)
-        rest = np.flatnonzero((wanted != NEVER) & (wanted > known_from))
+        # The spans have forgotten the steps that were replaced.
+        sought = wanted if self._valid_through is None else np.minimum(wanted, self._valid_through)
+        rest = np.flatnonzero((wanted != NEVER) & (sought > known_from))
         if len(rest):
             found = seek.starts(
-                self._spans, segments.source[rest], segments.series[rest], wanted[rest]
+                self._spans, segments.source[rest], segments.series[rest], sought[rest]
             )
             start[rest] = np.maximum(start[rest], found)
         shown_as = pair(segments.series, self.shown_rank)

@@ -13,15 +13,14 @@ in one that only evaluates. So each of their axes has to move, and the one that 
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from tbmux._format.arrays import Array, groups, least_by, order_by
-from tbmux._format.events import MAX_STEP, stored_tag
+from tbmux._format.events import MAX_STEP
 from tbmux._reader.files.sources import Source
-from tbmux._reader.index.evidence import job_of
+from tbmux._reader.index.order import starts_of
 from tbmux._reader.index.segments import Segments
 from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.model.series import Series
@@ -37,9 +36,11 @@ def resume_steps(segments: Segments, sources: Sequence[Source], series: Sequence
 
     For a launch that does not train, that is beyond all earlier points.
     """
-    launch_of, steps = _launches(sources), np.full(len(segments), ALWAYS)
+    launch_of, steps = np.zeros(len(sources), np.int64), np.full(len(segments), ALWAYS)
+    for place, numbers in enumerate(starts_of(sources)):
+        launch_of[numbers] = place
     is_over = np.array([source.superseded for source in sources])
-    is_evaluation = np.array([_is_evaluation(logged) for logged in series])
+    evaluates = np.array([is_evaluation(logged) for logged in series])
     pasts: dict[str, _Past] = {}
     order = order_by(launch_of[segments.source])
     for rows in groups(order, launch_of[segments.source[order]]):
@@ -48,48 +49,24 @@ def resume_steps(segments: Segments, sources: Sequence[Source], series: Sequence
         if sub_run in pasts:
             steps[rows] = pasts[sub_run].resume_steps(launch)
         elif ended.any():
-            pasts[sub_run] = _Past(is_evaluation)
+            pasts[sub_run] = _Past(evaluates)
         if ended.any():
             pasts[sub_run].add(launch.take(ended))
     return steps
 
 
 @functools.lru_cache(2**16)
-def _is_evaluation(series: Series) -> bool:
-    words = _WORD.findall(stored_tag(series.sub_run, series.tag))
+def is_evaluation(series: Series) -> bool:
+    """Tell whether a tag is named like the result of a validation or a test."""
+    words = _WORD.findall(series.full_tag)
     return not _EVALUATION.isdisjoint(map(str.lower, words))
-
-
-def _launches(sources: Sequence[Source]) -> Array:
-    """Give each source its launch's place in time.
-
-    A script that calls `mp.spawn` twice, to train and then to evaluate, has one launch id. So a
-    further process of a rank counts as a further launch.
-    """
-    processes: dict[object, dict[str, None]] = defaultdict(dict)
-    launches: dict[object, list[int]] = defaultdict(list)
-    for number in sorted(range(len(sources)), key=lambda number: sources[number].precedence):
-        source, header = sources[number], sources[number].header
-        job = source.sub_run, source.turn, job_of(source)
-        so_far = processes[job, header.rank, header.distributed]
-        if not header.worker:
-            so_far[header.process] = None
-        launches[job, max(len(so_far), 1)].append(number)
-
-    def began(numbers: list[int]) -> tuple[int, bool, int, float, str]:
-        return min((sources[n] for n in numbers), key=lambda s: s.header.rank).precedence
-
-    places = np.zeros(len(sources), np.int64)
-    for place, numbers in enumerate(sorted(launches.values(), key=began)):
-        places[numbers] = place
-    return places
 
 
 class _Past:
     """What the launches so far have logged of each series."""
 
-    def __init__(self, is_evaluation: Array) -> None:
-        self._is_evaluation, size = is_evaluation, len(is_evaluation)
+    def __init__(self, evaluates: Array) -> None:
+        self._is_evaluation, size = evaluates, len(evaluates)
         self._lowest, self._highest = np.full(size, NEVER), np.full(size, ALWAYS)
         # As in the segment that has the most steps:
         self._count, self._stride = np.zeros(size), np.zeros(size)
@@ -109,9 +86,9 @@ class _Past:
 
         # Frequent means at least half as many steps as the busiest tag. Neither a validation that
         # logs each batch nor a burst, such as a point for each sample, sets that bar for training.
-        is_evaluation = self._is_evaluation[series]
-        bar = count.max(where=is_lasting & ~is_evaluation, initial=0)
-        is_frequent = 2 * count >= np.where(is_evaluation, count.max(), bar)
+        evaluates = self._is_evaluation[series]
+        bar = count.max(where=is_lasting & ~evaluates, initial=0)
+        is_frequent = 2 * count >= np.where(evaluates, count.max(), bar)
 
         rows = np.lexsort((is_lasting, stride, count))  # so a series' fullest segment is set last
         rows = rows[count[rows] > self._count[series[rows]]]

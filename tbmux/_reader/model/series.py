@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array
+from tbmux._format.events import stored_tag
 from tbmux._kinds import once
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.fingerprints import FINGERPRINTS
@@ -33,6 +34,11 @@ class Series(NamedTuple):
     """The sub-run's directory relative to the run, or the empty string."""
     tag: str
     kind_name: str
+
+    @property
+    def full_tag(self) -> str:
+        """The tag behind the name of any sub-run."""
+        return stored_tag(self.sub_run, self.tag)
 
     @property
     def kind(self) -> Kind:

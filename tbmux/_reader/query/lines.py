@@ -3,18 +3,30 @@
 import heapq
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tbmux._format.notes import Line
+from tbmux._kinds.lines import BLOCK_SECONDS
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
 
 Bookmark = dict[tuple[str, str], tuple[int, int]]
 """For each sub-run and source id: the block and the position of the last record that was given."""
+Key = tuple[int, int, int]
+"""Puts records in order: the millisecond, the source and the position."""
 
 
-def lines_after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int, Line]]:
+class Record(NamedTuple):
+    """Lines that one rank has stored together."""
+
+    key: Key
+    rank: int
+    lines: list[Line]
+
+
+def after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int, Line]]:
     """Yield the rank and the line for those after the bookmark, which is moved to the end."""
     segments = selection.segments
     from_block, given = np.full(len(segments), NEVER), np.full(len(segments), -1)
@@ -37,3 +49,36 @@ def lines_after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int,
         for row, group in itertools.groupby(places, key=lambda place: place[0])
     ]
     return heapq.merge(*streams, key=lambda item: item[1].time)
+
+
+def newest_first(selection: Selection, before: Key | None) -> Iterator[Record]:
+    """Yield each record before a key.
+
+    This costs the same in a job's fourth week as in its first minute. Lines are stored in blocks
+    whose step is the second at which they began, so it reads ever longer spans of steps, backwards.
+    """
+    segments, span = selection.segments, 1
+    top = NEVER if before is None else before[0] // 1000
+    newest = NEVER  # the blocks after this second have been given
+    while (has_more := segments.min_step <= top).any():
+        # Skip the time in which the job was not running.
+        top = min(top, int(segments.last_step[has_more].max()))
+        bottom = top - span
+        found = selection.points(bottom - BLOCK_SECONDS, top)
+        # A rank that prints very fast uses up seconds ahead of the clock. Its blocks decide.
+        seconds = np.nan_to_num(found.wall_time).clip(found.step, found.step + BLOCK_SECONDS)
+        inside = np.flatnonzero((bottom <= seconds) & (seconds < newest))
+        columns = [
+            (seconds[inside] * 1000).astype(np.int64),
+            segments.source[found.segment[inside]],
+            found.position[inside],
+        ]
+        for at in np.lexsort(columns[::-1])[::-1]:
+            key = int(columns[0][at]), int(columns[1][at]), int(columns[2][at])
+            if before is None or key < before:
+                row = int(found.segment[inside[at]])
+                lines = selection.item(row, key[2]).note["lines"]
+                yield Record(key, int(selection.rank[row]), lines)
+        if bottom <= segments.min_step.min():
+            return
+        newest, top, span = bottom, bottom - 1, 4 * span

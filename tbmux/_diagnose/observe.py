@@ -1,0 +1,129 @@
+"""Take a snapshot of a launch. However long it has run, only a bounded part is read."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tbmux._diagnose.findings import divergence, fingerprints
+from tbmux._diagnose.snapshot import Digests, Fingerprints, Parting, Snapshot, Timings
+from tbmux._format.arrays import groups, order_by
+from tbmux._format.names import TIMER_PREFIX
+from tbmux._kinds.fingerprints import FINGERPRINTS
+from tbmux._kinds.scalars import SCALARS
+from tbmux._reader.model.launches import Launch
+from tbmux._reader.model.points import Points
+from tbmux._reader.model.scalars import Grid
+from tbmux._reader.model.series import Series
+from tbmux._reader.query.query import Query
+from tbmux._reader.query.run import Run
+
+_GRID_POINTS, _MIN_STEPS, _MAX_STEPS, _LEAST_POINTS = 2**20, 30, 1000, 6
+_OLD_PEAK_LEAD, _MAX_OLD_PEAKS, _MAX_PARTINGS = 2.5, 2, 8
+_TIMER_POINTS = 100
+_FINGERPRINTS, _MIN_FINGERPRINT_STEPS = 2**11, 3
+_CLOCKS = {f"{TIMER_PREFIX}elapsed", f"{TIMER_PREFIX}remaining"}
+
+
+def _is_curve(logged: Series) -> bool:
+    return logged.kind is SCALARS and not logged.tag.startswith(TIMER_PREFIX)
+
+
+def _is_timer(logged: Series) -> bool:
+    return logged.kind is SCALARS and not _is_curve(logged) and logged.tag not in _CLOCKS
+
+
+def take_snapshot(run: Run, launch: Launch, stall_after: float) -> Snapshot:
+    """Read what the findings need."""
+    curves = run.select(_is_curve, launch=launch).comparable(_LEAST_POINTS)
+    steps = np.clip(_GRID_POINTS // max(len(curves.rank), 1), _MIN_STEPS, _MAX_STEPS)
+    recent = list(curves.grids(curves.tail(int(steps))))
+    prints = run.select(lambda logged: logged.kind is FINGERPRINTS, launch=launch).comparable(1)
+    return Snapshot(
+        ranks=run.attempts(launch, stall_after),
+        onsets=run.select(lambda logged: logged.kind is SCALARS, launch=launch).nonfinite_onsets(),
+        recent=recent,
+        old_peaks=list(_around_old_peaks(curves, recent)),
+        partings=dict(_partings(curves, recent)),
+        timers=_timers(run.select(_is_timer, launch=launch).comparable(1)),
+        fingerprints=[
+            found for s in prints.series if (found := _fingerprints(prints.of_tags([s.full_tag])))
+        ],
+    )
+
+
+def _around_old_peaks(curves: Query, recent: list[Grid]) -> Iterator[Grid]:
+    steps = {grid.tag: grid.steps for grid in recent}
+    peaks = (p for p in curves.peaks() if p.lead >= _OLD_PEAK_LEAD and p.tag in steps)
+    old = sorted((peak for peak in peaks if peak.step < steps[peak.tag][0]), reverse=True)
+    for _, tag, step in old[:_MAX_OLD_PEAKS]:
+        own, half = curves.of_tags([tag]), (int(steps[tag][-1]) - int(steps[tag][0])) // 2
+        yield from own.grids(own.points(step - half, step + half))
+
+
+def _partings(curves: Query, recent: list[Grid]) -> Iterator[tuple[str, Parting]]:
+    """Most scalars differ from the start. One short read of two ranks rules all those out."""
+    apart = {grid.tag: grid for grid in recent if divergence.ends_apart(grid)}
+    pairs = curves.of_tags(apart).of_ranks({int(r) for g in apart.values() for r in g.ranks[:2]})
+    heads = pairs.grids(pairs.head(divergence.EQUAL_STEPS))
+    alike = [head.tag for head in heads if not head.ranks_differ()[: divergence.EQUAL_STEPS].any()]
+    for tag in alike[:_MAX_PARTINGS]:
+        minority, peer = divergence.sides(divergence.latest_values(apart[tag]))
+        if parting := _parting(curves.of_tags([tag]).of_ranks([minority[0], peer])):
+            yield tag, parting
+
+
+def _parting(pair: Query) -> Parting | None:
+    equal_steps, values = 0, set()
+    for grid in (grid for points in pair.batches() for grid in pair.grids(points)):
+        differs = np.flatnonzero(grid.ranks_differ())
+        end = int(differs[0]) if len(differs) else len(grid.steps)
+        equal_steps += end
+        values.update(np.unique(np.fmin.reduce(grid.values[:end], axis=1))[:3].tolist())
+        if len(differs):
+            return Parting(int(grid.steps[end]), equal_steps, values)
+    return None
+
+
+def _timers(timers: Query) -> dict[str, dict[int, Timings]]:
+    names = [series.tag.removeprefix(TIMER_PREFIX) for series in timers.series]
+    found: dict[str, dict[int, Timings]] = {name: {} for name in names}
+    points = timers.tail(_TIMER_POINTS)
+    points = points.take(np.isfinite(points.value))
+    order = order_by(points.segment)
+    for own in groups(order, points.segment[order]):
+        segment = points.segment[own[0]]
+        timings = Timings(points.step[own], points.wall_time[own], points.value[own])
+        found[names[timers.series_index[segment]]][int(timers.rank[segment])] = timings
+    return found
+
+
+def _by_step(points: Points) -> dict[int, list[tuple[int, int]]]:
+    """Return the segment and the position of the points at each step that several ranks have."""
+    steps = defaultdict(list)
+    columns = points.step.tolist(), points.segment.tolist(), points.position.tolist()
+    for step, segment, position in zip(*columns, strict=True):
+        steps[step].append((segment, position))
+    return {step: places for step, places in steps.items() if len(places) > 1}
+
+
+def _digests(query: Query, places: list[tuple[int, int]]) -> Digests:
+    return {int(query.rank[at[0]]): query.item(*at).note["fingerprint"]["parts"] for at in places}
+
+
+def _fingerprints(query: Query) -> Fingerprints | None:
+    count = max(_FINGERPRINTS // len(query.rank), _MIN_FINGERPRINT_STEPS)
+    if not (places := _by_step(query.tail(count))):
+        return None
+    latest = query.item(*places[max(places)][0]).note["fingerprint"]
+    steps = {step: _digests(query, own) for step, own in places.items()}
+    found = Fingerprints(latest["tag"], latest["expect"], steps)
+    if (breach := fingerprints.latest_breach(found)) is None:
+        return found
+    pair = query.of_ranks(breach.pair)
+    past = [item for item in _by_step(pair.points()).items() if item[0] <= breach.step]
+    at = bisect.bisect_left(
+        past, True, key=lambda item: fingerprints.is_broken(found, _digests(pair, item[1]))
+    )
+    return found._replace(broken_since=past[at][0])

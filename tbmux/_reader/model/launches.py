@@ -1,0 +1,68 @@
+"""A run is a series of launches, and in each launch every rank makes one attempt."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tbmux._format.health import Error, Health
+
+State = Literal["running", "finished", "stalled", "dead", "missing"]
+RUNNING: State = "running"
+FINISHED: State = "finished"
+STALLED: State = "stalled"
+DEAD: State = "dead"
+MISSING: State = "missing"
+
+
+class RankGroup(NamedTuple):
+    """Ranks that belong together, such as those of one host."""
+
+    name: str
+    ranks: list[int]
+
+
+class Launch(NamedTuple):
+    """One start of all ranks."""
+
+    number: int
+    """Counts from 1."""
+    is_latest: bool
+    world_size: int | None
+    total_steps: int | None
+    hosts: list[RankGroup]
+
+
+class TagAtStep(NamedTuple):
+    """Names one point of a scalar."""
+
+    tag: str
+    step: int
+
+
+@dataclass
+class Attempt:
+    """One rank's part in one launch, as it stands now. What is unknown is None."""
+
+    rank: int
+    state: State = MISSING
+    host: str | None = None
+    step: int | None = None
+    steps_per_second: float | None = None
+    first_nonfinite: TagAtStep | None = None
+    still_nonfinite: TagAtStep | None = None
+    """A scalar whose latest value is not finite."""
+    idle_seconds: float | None = None
+    open_timer: str | None = None
+    error: Error | None = None
+    health: Health | None = None
+    """The latest that it has recorded."""
+    furthest: int | None = None
+    """The highest step of anything, timers included."""
+    elapsed: float = 0.0
+    still: float = 0.0
+    """For how long its main thread has not moved, or had not when the rank was last heard from."""
+    silence: float = 0.0
+    """The seconds since it last wrote anything, even a heartbeat."""
+    has_said_goodbye: bool = False
+    """Whether its file has an `end` note, even that of a crash. A killed rank leaves none."""
+    is_elsewhere: bool = False
+    """Whether it is on another host, so that only its silence says that it is dead."""

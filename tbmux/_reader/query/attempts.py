@@ -1,0 +1,67 @@
+"""What each rank of a launch is doing, or how it has ended."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tbmux._format.notes import HEARTBEAT_SECONDS, MAX_WORLD_SIZE
+from tbmux._reader.files.items import note_at
+from tbmux._reader.files.sources import Source, file_time
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.launches import DEAD, FINISHED, RUNNING, STALLED, Attempt, Launch
+from tbmux._reader.model.points import ALWAYS
+from tbmux._reader.query.launches import main_sources
+from tbmux._reader.query.progress import step_counters
+from tbmux._storage import processes
+
+
+def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -> list[Attempt]:
+    """Describe each rank from what a launch's sources say of themselves."""
+    now, here, idle = file_time(sources), processes.machine(), defaultdict(list)
+    for source in sources:
+        if not source.end:
+            idle[source.header.rank].append(_idle(source, now))
+    found = {rank: Attempt(rank) for rank in range(min(launch.world_size or 0, MAX_WORLD_SIZE))}
+    for rank, main in main_sources(sources).items():
+        attempt = found[rank] = Attempt(rank, FINISHED, host=main.header.host or None)
+        attempt.elapsed = max(main.last_time - main.header.started, 0.0)
+        attempt.silence, attempt.has_said_goodbye = now - main.files[-1].mtime, bool(main.end)
+        attempt.is_elsewhere = not main.header.process.startswith(here)
+        attempt.health = note_at(main, main.health_at).get("health")
+        if main.has_finished:
+            continue
+        attempt.state, attempt.error = DEAD, note_at(main, main.error_at).get("error")
+        if main.still:
+            attempt.still = main.still + min(attempt.silence, HEARTBEAT_SECONDS)
+        if main.open_timers and main.last_note > main.last_point:
+            attempt.open_timer = main.open_timers[-1]
+        if launch.is_latest and main.is_alive(now):
+            attempt.state = STALLED if min(idle[rank]) >= stall_after else RUNNING
+            attempt.idle_seconds = round(min(idle[rank]), 1)
+            attempt.elapsed += attempt.silence
+    return [found[rank] for rank in sorted(found)]
+
+
+def _idle(source: Source, now: float) -> float:
+    """Return the seconds since it last logged anything."""
+    silence = now - source.files[-1].mtime
+    return silence + (source.idle if source.last_note > source.last_point else 0)
+
+
+def add_progress(attempts: list[Attempt], selection: Selection, total_steps: int | None) -> None:
+    """Fill in each rank's step and rate, given the launch's segments that follow training."""
+    selection = selection.take(selection.segments.max_step() != ALWAYS)
+    segments, by_rank = selection.segments, {attempt.rank: attempt for attempt in attempts}
+    by_step = np.argsort(segments.last_step)
+    furthest = dict(
+        zip(selection.rank[by_step].tolist(), segments.last_step[by_step].tolist(), strict=True)
+    )
+    for rank, row in step_counters(selection, selection.rank, total_steps).items():
+        attempt = by_rank[rank]
+        attempt.step, attempt.furthest = int(segments.last_step[row]), furthest[rank]
+        steps = attempt.step - int(segments.since_step[row])
+        seconds = float(segments.last_time[row] - segments.since_time[row])
+        attempt.elapsed = max(attempt.elapsed, seconds)
+        if seconds > 0 and steps > 0:
+            attempt.steps_per_second = float(f"{steps / seconds:.4g}")

@@ -1,0 +1,46 @@
+"""Tell which scalar counts the steps of training. Others count epochs, tokens or samples."""
+
+import re
+
+import numpy as np
+
+from tbmux._format.arrays import Array, greatest_by
+from tbmux._format.names import TIMER_PREFIX
+from tbmux._kinds.scalars import SCALARS
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.index.training import is_evaluation
+
+_OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECASE)
+_TOKENS_PER_STEP = 10_000
+
+
+def step_counters(selection: Selection, group: Array, total_steps: int | None) -> dict[int, int]:
+    """Given each segment's group, such as its rank, return the segment that counts for each.
+
+    It is the one with the most steps, if possible of a scalar that is no timer or evaluation.
+    """
+    segments, (groups, group) = selection.segments, np.unique(group, return_inverse=True)
+    steps = np.minimum(segments.count, segments.last_step - segments.since_step.astype(float) + 1)
+    merits = [
+        ~selection.of_source(lambda source: source.header.worker),
+        selection.where(lambda logged: logged.kind is SCALARS),
+        steps > 1,
+        ~selection.where(is_evaluation),
+        ~selection.where(lambda logged: logged.tag.startswith(TIMER_PREFIX)),
+        steps,
+        segments.last_step,
+    ]
+    worst_first = np.lexsort(merits[::-1])
+    place = np.argsort(worst_first)
+    best = greatest_by(group, place, len(groups), -1)
+
+    if total_steps:
+        fits = segments.last_step <= 2 * total_steps
+    else:
+        fits = ~selection.where(lambda logged: bool(_OTHER_AXIS.search(logged.tag)))
+        fits &= segments.stride() < _TOKENS_PER_STEP
+        # One that is logged far less often is more likely to count epochs.
+        fits &= steps >= steps[worst_first[best]][group] // 2
+    fitting = greatest_by(group[fits], place[fits], len(groups), -1)
+    chosen = worst_first[np.where(fitting < 0, best, fitting)]
+    return dict(zip(groups.tolist(), chosen.tolist(), strict=True))

@@ -1,0 +1,201 @@
+"""`Query`: some series on some ranks, and the ways to read their points."""
+
+import functools
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
+from tbmux._reader.files.items import Item
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.points import ALWAYS, NEVER, Points
+from tbmux._reader.model.reduce import reduce_ranks
+from tbmux._reader.model.scalars import Curves, Grid, Onset, Peak
+from tbmux._reader.model.series import Series
+from tbmux._reader.query import nonfinite
+
+_MAX_WIDTH = 2**61
+
+
+class Query:
+    """What `Run.select` has found. Later refreshes leave it as it is, and it needs no lock.
+
+    It consists of *segments*, each of which is what one process has logged of one series. A point
+    names its segment, so `query.rank[points.segment]` has each point's rank.
+    """
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._segments = selection, selection.segments
+        numbers, self.series_index = np.unique(selection.segments.series, return_inverse=True)
+        self.series = [selection.series[number] for number in numbers.tolist()]
+        """Those that it has. For each segment, `series_index` has the place in this list."""
+
+    # What there is.
+
+    @property
+    def rank(self) -> Array:
+        """Each segment's rank."""
+        return self._selection.rank
+
+    @property
+    def is_alone(self) -> Array:
+        """Marks the segments from a job of one process."""
+        return self._selection.is_alone
+
+    @functools.cached_property
+    def host(self) -> Array:
+        """Each segment's host."""
+        return self._selection.of_source(lambda source: source.header.host, "O")
+
+    def latest_hosts(self) -> dict[int, str]:
+        """Return where each rank has run last."""
+        sources = (self._selection.sources[number] for number in self._segments.source.tolist())
+        return {s.header.rank: s.header.host for s in sorted(sources, key=lambda s: s.recency())}
+
+    def count(self) -> int:
+        """Return how many points were logged, valid or not."""
+        return int(self._segments.count.sum())
+
+    def steps(self) -> range:
+        """Return the steps from the lowest valid point to the highest."""
+        last = self._segments.max_step()
+        first = self._segments.min_step[last != ALWAYS]
+        return range(int(first.min()), int(last.max()) + 1) if len(first) else range(0)
+
+    def changed_since(self, older: "Query") -> int:
+        """Return a step below which the same question had the same answer before, or NEVER."""
+        return self._selection.changed_since(older._selection)  # noqa: SLF001
+
+    # Narrowing it down.
+
+    def of_ranks(self, ranks: Collection[int]) -> "Query":
+        """Keep some ranks."""
+        return self._take(np.isin(self.rank, list(ranks)))
+
+    def of_tags(self, tags: Collection[str]) -> "Query":
+        """Keep some tags."""
+        return self._take(self._selection.where(lambda series: series.full_tag in tags))
+
+    def comparable(self, least_points: int) -> "Query":
+        """Keep the series of which several ranks have some points. Workers' points do not count."""
+        kept = (self._segments.count >= least_points) & (self._segments.max_step() != ALWAYS)
+        kept &= ~self._selection.of_source(lambda source: source.header.worker)
+        return self._take(kept & (np.bincount(self.series_index, kept)[self.series_index] > 1))
+
+    def _take(self, which: Array) -> "Query":
+        return Query(self._selection.take(which))
+
+    # Reading.
+
+    def points(self, first: int = ALWAYS, last: int = NEVER, *, repeats: bool = False) -> Points:
+        """Return the valid points from one step to another, sorted by step, series and rank.
+
+        With `repeats`, a job of one process has all that it logged at a step, not just the last.
+        """
+        return self._selection.points(first, last, repeats=repeats)
+
+    def batches(
+        self, first: int = ALWAYS, last: int = NEVER, *, repeats: bool = False, size: int = 0
+    ) -> Iterator[Points]:
+        """Yield the same in bounded memory. `size` asks for larger batches, which saves reads."""
+        return self._selection.batches(first, last, size=size, repeats=repeats)
+
+    def as_logged(self) -> Iterator[Points]:
+        """Yield all points, valid or not, process after process."""
+        return self._selection.as_logged()
+
+    def head(self, count: int) -> Points:
+        """Return about the first `count` points of each segment."""
+        return self._selection.points(ALWAYS, self._segments.since_step + self._width(count))
+
+    def tail(self, count: int) -> Points:
+        """Return about the last `count` points of each segment.
+
+        Ranks write at different moments. So that their tails overlap, that of a rank which is
+        ahead begins where that of the median rank does.
+        """
+        last, width = self._segments.last_step, self._width(count)
+        order = np.lexsort((last, self.series_index))
+        starts = np.flatnonzero(changes(self.series_index[order]))
+        median = last[order[starts + run_lengths(starts, len(order)) // 2]]
+        end = np.minimum(last, median[self.series_index])
+        return self._selection.points(end - width, end + width)
+
+    def _width(self, count: int) -> Array:
+        """Return for each segment over how many steps its series has `count` points."""
+        widths = np.ceil((self._segments.stride() * count).clip(1, _MAX_WIDTH)).astype(np.int64)
+        widest: Array = greatest_by(self.series_index, widths, len(self.series), 1)
+        return widest.take(self.series_index)
+
+    def item(self, segment: int, position: int) -> Item:
+        """Return a point that is not a scalar."""
+        return self._selection.item(segment, position)
+
+    def shown_once(self) -> dict[Series, Item]:
+        """Return what counts of each series that a run shows once, such as hyperparameters."""
+        numbers = np.unique(self._segments.series).tolist()
+        items = zip(self.series, map(self._selection.single, numbers), strict=True)
+        return {series: item for series, item in items if item}
+
+    # Scalars across the ranks.
+
+    def reduce(self, points: Points) -> Curves:
+        """Reduce some valid points as the merge does."""
+        segment = points.segment
+        reduced = reduce_ranks(points, self.series_index[segment], ~self.is_alone[segment])
+        with np.errstate(over="ignore"):  # TensorBoard has 32 bits
+            value, lowest, highest = (
+                column.astype(np.float32).astype(np.float64)
+                for column in (reduced.value, reduced.lowest, reduced.highest)
+            )
+        return Curves(
+            reduced.output,
+            reduced.step,
+            reduced.wall_time,
+            value,
+            lowest,
+            self.rank[reduced.segment_of(reduced.lowest)],
+            highest,
+            self.rank[reduced.segment_of(reduced.highest)],
+            reduced.counts(),
+        )
+
+    def last_values(self) -> dict[Series, float]:
+        """Return the last reduced value of each series that has one."""
+        last = greatest_by(self.series_index, self._segments.max_step(), len(self.series), ALWAYS)
+        found: dict[Series, float] = {}
+        # The last step is nearly always enough. But it may have only points of weight 0.
+        for first in (last[self.series_index], ALWAYS):
+            wanted = np.where(self._selection.where(found.__contains__), NEVER, first)
+            for curves in map(self.reduce, self._selection.batches(wanted)):
+                series = map(self.series.__getitem__, curves.series.tolist())
+                found.update(zip(series, curves.value.tolist(), strict=True))
+        return found
+
+    def grids(self, points: Points) -> Iterator[Grid]:
+        """Lay out each series' points, at the steps that half of its ranks have."""
+        points = points.take(points.weight != 0)
+        series = self.series_index[points.segment]
+        order = order_by(series)
+        for own in groups(order, series[order]):
+            rank, step, value = self.rank[points.segment[own]], points.step[own], points.value[own]
+            ranks, begins, is_finite = np.unique(rank), changes(step), np.isfinite(value)
+            cell = np.cumsum(begins) - 1, ranks.searchsorted(rank)
+            values = np.full((begins.sum(), len(ranks)), np.nan)
+            is_nonfinite = np.zeros(values.shape, bool)
+            values[cell], is_nonfinite[cell] = np.where(is_finite, value, np.nan), ~is_finite
+            if (full := np.bincount(cell[0]) >= max(2, len(ranks) / 2)).any():
+                tag = self.series[series[own[0]]].full_tag
+                yield Grid(tag, step[begins][full], ranks, values[full], is_nonfinite[full])
+
+    def peaks(self) -> Iterator[Peak]:
+        """Yield each series' peak, without reading any. All need several segments."""
+        peak, order = self._segments.peak, np.lexsort((self._segments.peak, self.series_index))
+        for series, own in zip(self.series, groups(order, self.series_index[order]), strict=True):
+            with np.errstate(all="ignore"):
+                lead = float(peak[own[-1]] / peak[own[-2]])
+            yield Peak(lead, series.full_tag, int(self._segments.peak_step[own[-1]]))
+
+    def nonfinite_onsets(self) -> list[Onset]:
+        """Return the onsets of the first few scalars whose latest value is NaN or infinite."""
+        return nonfinite.onsets(self._selection)

@@ -1,0 +1,172 @@
+"""`Run`: the one way to ask about a run."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+
+from tbmux import _storage as storage
+from tbmux._errors import TbmuxError, UsageError
+from tbmux._format.notes import Line
+from tbmux._format.ranks import RankSet
+from tbmux._kinds.lines import LINES
+from tbmux._reader.files import discover
+from tbmux._reader.files.inventory import Inventory, StreamInventory
+from tbmux._reader.files.options import Options
+from tbmux._reader.files.sources import Source
+from tbmux._reader.index.indexer import Indexer
+from tbmux._reader.index.selection import Selection
+from tbmux._reader.model.launches import MISSING, Attempt, Launch
+from tbmux._reader.model.series import Series
+from tbmux._reader.query import attempts, launches, lines, nonfinite
+from tbmux._reader.query.query import Query
+from tbmux._storage.journal import Journal
+
+Test = Callable[[Series], bool]
+
+
+def _from_the_last_merge(path: str) -> Indexer:
+    if storage.is_url(path):
+        return Indexer(Inventory(path, Options()))
+    inventory = Inventory(path, Options.load(path))
+    with contextlib.suppress(ValueError):
+        return Indexer(inventory, [entry.read for entry in Journal(path).read()])
+    return Indexer(inventory)
+
+
+class Run:
+    """Answers questions from a run's rank files, as of the latest `refresh`. It writes nothing.
+
+        run = Run("runs/speech")
+        loss = run.select(lambda series: series.tag == "loss", ranks="0-7", launch=run.launch())
+        grids = loss.grids(loss.tail(100))
+
+    Any number of threads may share one. A question holds the lock only while it copies the few
+    facts that it needs, and reads the files without it.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, or_streams: bool = False) -> None:
+        """Read the run at a path or URL, or the only run under it, from where its merge left off.
+
+        With `or_streams`, a run of which only the merged streams are left is read from those.
+        Raises TbmuxError if there is nothing to read.
+        """
+        if not os.fspath(path):
+            raise TbmuxError(
+                "the path is empty. Name the directory that the SummaryWriter was given."
+            )
+        indexer = _from_the_last_merge(storage.locate(path))
+        indexer.refresh()
+        if or_streams and not indexer.inventory.inputs:
+            streams = StreamInventory(indexer.run)
+            streams.refresh(thorough=True)
+            if streams.is_one_run():
+                indexer = Indexer(streams)
+                indexer.refresh()
+        if not indexer.inventory.inputs:
+            indexer = _from_the_last_merge(discover.only_run_in(indexer.run))
+            indexer.refresh()
+        if not indexer.sources:
+            raise TbmuxError(
+                "\n".join([*indexer.problems(), f"{indexer.run} has no readable rank file."])
+            )
+        self.path, self.is_archive = indexer.run, indexer.sources[0].is_stream
+        self._indexer, self._lock = indexer, threading.RLock()
+        self._launches: dict[int, tuple[Launch, list[int]]] = {}  # with their sources' numbers
+
+    def refresh(self) -> bool:
+        """Read what is new in the files that can still grow, and tell whether there was any."""
+        with self._lock:
+            self._launches = {}
+            return self._indexer.refresh(patient=True, thorough=False)
+
+    def problems(self) -> list[str]:
+        """Return what the user should know about the inputs."""
+        with self._lock:
+            return self._indexer.problems()
+
+    def count_gone_files(self) -> int:
+        """Return how many files have been deleted since they were read."""
+        with self._lock:
+            return len(self._indexer.gone_files())
+
+    # Launches.
+
+    def launches(self) -> list[Launch]:
+        """Return them all, the earliest first."""
+        with self._lock:
+            if not self._launches:
+                sources = self._indexer.sources
+                groups = launches.group(sources)
+                described = launches.describe([[sources[n] for n in group] for group in groups])
+                self._launches = dict(enumerate(zip(described, groups, strict=True), 1))
+            return [launch for launch, _ in self._launches.values()]
+
+    def launch(self, number: int | None = None) -> Launch:
+        """Return one launch, by default the latest. Raises UsageError if there is none such."""
+        with self._lock:
+            count = len(self._launches or self.launches())
+            if not 1 <= (number := count if number is None else number) <= count:
+                choice = f"Choose one from 1 to {count}" if count > 1 else "It has only launch 1"
+                raise UsageError(f"{self.path} has no launch {number}. {choice}.")
+            return self._launches[number][0]
+
+    def attempts(self, launch: Launch, stall_after: float) -> list[Attempt]:
+        """Describe each rank of a launch."""
+        with self._lock:
+            sources = self._sources(launch)
+            own = self._select(lambda logged: logged.kind.replaceable, launch=launch)
+            # A curve's latest value may be from a launch before the latest.
+            curves = (
+                self._select(lambda logged: logged.kind.replaceable) if launch.is_latest else own
+            )
+        found = attempts.attempts_of(launch, sources, stall_after)
+        attempts.add_progress(found, own, launch.total_steps)
+        first, latest = nonfinite.first_by_rank(curves), nonfinite.latest_by_rank(curves)
+        for each in found:
+            if each.state != MISSING:
+                each.first_nonfinite = first.get(each.rank)
+                each.still_nonfinite = latest.get(each.rank)
+        return found
+
+    # What was logged.
+
+    def series(self) -> list[Series]:
+        """Return every series, in the order in which they were first read."""
+        return [*self._indexer.catalog.series]
+
+    def select(self, test: Test, ranks: str = "all", launch: Launch | None = None) -> Query:
+        """Return the series that pass a test, on some ranks.
+
+        A `launch` is seen as it was at its end: with the points that later ones have replaced.
+        """
+        return Query(self._select(test, ranks, launch))
+
+    def lines_after(
+        self, ranks: str, launch: Launch | None, bookmark: lines.Bookmark
+    ) -> Iterator[tuple[int, Line]]:
+        """Yield the printed lines after a bookmark, and their ranks, by time. It is moved on."""
+        return lines.after(self._select(_is_printed, ranks, launch), bookmark)
+
+    def lines_backwards(
+        self, ranks: str, launch: Launch | None, before: lines.Key | None
+    ) -> Iterator[lines.Record]:
+        """Yield the records of printed lines, the newest first."""
+        return lines.newest_first(self._select(_is_printed, ranks, launch), before)
+
+    def _numbers(self, launch: Launch) -> list[int]:
+        return self._launches[self.launch(launch.number).number][1]
+
+    def _sources(self, launch: Launch) -> list[Source]:
+        return [self._indexer.sources[number] for number in self._numbers(launch)]
+
+    def _select(self, test: Test, ranks: str = "all", launch: Launch | None = None) -> Selection:
+        with self._lock:
+            selection = self._indexer.select(test, launch and self._numbers(launch))
+        if ranks != "all":
+            selection = selection.take(RankSet(ranks).holds(selection.rank))
+        return selection if launch is None or launch.is_latest else selection.as_it_was()
+
+
+def _is_printed(series: Series) -> bool:
+    return series.kind is LINES
