@@ -9,7 +9,6 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-
 import tbmux
 from benchmarks.measure import Row, duration, faster
 from benchmarks.simulated import TAGS, Writer, scalars

@@ -13,7 +13,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tbmux._errors import readable
 from tbmux._export import tables
 from tbmux._export.runs import Runs, Wanted, open_runs
-from tbmux._export.tables import Table
+from tbmux._export.tables import LazyTable
 from tbmux._format import names
 from tbmux._kinds.once import HPARAMS
 from tbmux._kinds.scalars import SCALARS
@@ -102,7 +102,7 @@ def _column_names(hparams: list[str], metrics: list[str]) -> list[str]:
     return columns
 
 
-def hparams_table(runs: Runs, wanted: Wanted) -> Table:
+def hparams_table(runs: Runs, wanted: Wanted) -> LazyTable:
     """Return the table. `wanted` picks the metrics, and the ranks over which they are reduced."""
     rows = [row for name, run in runs.by_name.items() for row in _sessions(name, run, wanted)]
     if rows and (lacking := [run for run in runs.by_name if all(r.run != run for r in rows)]):
@@ -115,7 +115,7 @@ def hparams_table(runs: Runs, wanted: Wanted) -> Table:
         *(_uniform([row.hparams.get(name) for row in rows]) for name in hparams),
         *([row.metrics.get(name) for row in rows] for name in metrics),
     ]
-    return Table(_column_names(hparams, metrics), [columns])
+    return LazyTable(_column_names(hparams, metrics), [columns])
 
 
 def read_hparams(path: str | os.PathLike[str]) -> "pandas.DataFrame":

@@ -11,7 +11,7 @@ import numpy as np
 from tbmux._errors import TbmuxError, UsageError, readable
 from tbmux._export import tables
 from tbmux._export.runs import Runs, Wanted, open_runs
-from tbmux._export.tables import Column, Table, Text
+from tbmux._export.tables import Column, LazyTable, Text
 from tbmux._format.arrays import Array
 from tbmux._format.ranks import RankSet, describe_ranks
 from tbmux._kinds.scalars import SCALARS
@@ -46,7 +46,7 @@ def check(wanted: Wanted, *, reduced: bool) -> None:
         )
 
 
-def scalar_table(runs: Runs, wanted: Wanted, *, reduced: bool, at_once: bool = False) -> Table:
+def scalar_table(runs: Runs, wanted: Wanted, *, reduced: bool, at_once: bool = False) -> LazyTable:
     """Return the table. It is quicker to read each run `at_once`, if all has to fit in memory."""
     names = REDUCED_COLUMNS if reduced else COLUMNS
     chosen = _with_ranks(runs.by_name) if reduced else runs.by_name
@@ -74,7 +74,7 @@ def scalar_table(runs: Runs, wanted: Wanted, *, reduced: bool, at_once: bool = F
                 named = [Text([name], np.zeros_like(series))] if runs.are_named else []
                 yield [*named, Text(tags, series), *others]
 
-    return Table(("run", *names) if runs.are_named else names, batches())
+    return LazyTable(("run", *names) if runs.are_named else names, batches())
 
 
 def _with_ranks(runs: dict[str, Run]) -> dict[str, Run]:

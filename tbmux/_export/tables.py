@@ -39,7 +39,7 @@ Column = Text | Array | list[Any]
 """A list may have numbers, truth values or strings, and None where a row has nothing."""
 
 
-class Table(NamedTuple):
+class LazyTable(NamedTuple):
     """Rows that come a batch at a time, so that any number of them can be written."""
 
     names: Sequence[str]
@@ -63,7 +63,7 @@ def cell(text: str) -> str:
     return "'" * risky + text.replace("\0", "\\x00")  # many CSV readers, and writers, stop at a NUL
 
 
-def write_csv(table: Table, file: IO[str]) -> int:
+def write_csv(table: LazyTable, file: IO[str]) -> int:
     """Write a table as CSV, and return its number of rows."""
 
     def cells(column: Column) -> Any:
@@ -85,7 +85,7 @@ def _json(value: object) -> str:
     return f'"{text}"' if isinstance(value, float) and not math.isfinite(value) else text  # no NaN
 
 
-def _write_json_lines(table: Table, file: IO[str]) -> int:
+def _write_json_lines(table: LazyTable, file: IO[str]) -> int:
     def literals(column: Column) -> Any:
         if isinstance(column, Text):
             return column.spelled(_json)
@@ -102,7 +102,7 @@ def _write_json_lines(table: Table, file: IO[str]) -> int:
     return count
 
 
-def _write_parquet(table: Table, file: IO[bytes]) -> int:
+def _write_parquet(table: LazyTable, file: IO[bytes]) -> int:
     arrow, parquet = (optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
 
     def converted(batch: Sequence[Column]) -> Any:
@@ -118,7 +118,7 @@ def _write_parquet(table: Table, file: IO[bytes]) -> int:
     return count
 
 
-_WRITERS: dict[str, Callable[[Table, Any], int]] = {
+_WRITERS: dict[str, Callable[[LazyTable, Any], int]] = {
     ".csv": write_csv,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
@@ -135,14 +135,14 @@ def check_format(path: str) -> str:
     return extension
 
 
-def write_table(table: Table, path: str) -> int:
+def write_table(table: LazyTable, path: str) -> int:
     """Write a table to a file, which appears only when it is whole. Return its number of rows."""
     extension = check_format(path)
     with local.writing(path, text=extension != ".parquet") as file:
         return _WRITERS[extension](table, file)
 
 
-def frame_of(table: Table, module: ModuleType) -> "pandas.DataFrame":
+def frame_of(table: LazyTable, module: ModuleType) -> "pandas.DataFrame":
     """Return a table as a DataFrame. The `module` is pandas."""
 
     def values(column: Column) -> Any:

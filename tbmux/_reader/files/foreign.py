@@ -14,7 +14,7 @@ _RANK_DIRECTORY = re.compile(r"rank[-_]?([0-9]+)", re.IGNORECASE)
 _PROBE_BYTES = 2**12
 
 
-class Rank(NamedTuple):
+class ForeignRank(NamedTuple):
     """A directory, or a single file, that stands for one rank."""
 
     path: str
@@ -24,24 +24,24 @@ class Rank(NamedTuple):
     turn: int = 0
 
 
-def split_into_ranks(path: str, files: list[Entry], *, each_file: bool) -> list[Rank]:
+def split_into_ranks(path: str, files: list[Entry], *, each_file: bool) -> list[ForeignRank]:
     """Return the ranks that a PATH, with these files in and under it, stands for."""
     directory = os.path.dirname(path) if files[0].path == path else path
     if each_file:
         files = sorted(filter(_has_data, files), key=lambda file: names.natural_key(file.path))
-        return [Rank(file.path, directory, [file]) for file in files]
+        return [ForeignRank(file.path, directory, [file]) for file in files]
     groups: dict[str, list[Entry]] = {}
     for file in files:
         child, separator, _ = file.path[len(directory) + 1 :].partition("/")
         named = separator and _RANK_DIRECTORY.fullmatch(child)
         groups.setdefault(f"{path}/{child}" if named else path, []).append(file)
     return [
-        Rank(group, directory if group == path else group, groups[group])
+        ForeignRank(group, directory if group == path else group, groups[group])
         for group in sorted(groups, key=names.natural_key)
     ]
 
 
-def number_ranks(ranks: list[Rank], *, each_file: bool) -> list[int]:
+def number_ranks(ranks: list[ForeignRank], *, each_file: bool) -> list[int]:
     """Use the numbers that end the directories' names if all have distinct ones, else count."""
     if each_file:
         # Stock writers that share a directory also share its sub-runs, so count in each.
@@ -60,7 +60,9 @@ def is_named_like_a_rank(path: str) -> bool:
     return _RANK_DIRECTORY.fullmatch(os.path.basename(path)) is not None
 
 
-def headers(rank: Rank, number: int, *, distributed: bool) -> Iterator[tuple[Entry, str, Header]]:
+def headers(
+    rank: ForeignRank, number: int, *, distributed: bool
+) -> Iterator[tuple[Entry, str, Header]]:
     """Yield each file with its sub-run and a header. A stock name begins with the start time."""
     files = sorted(rank.files, key=lambda file: names.natural_key(file.name))
     earlier: dict[str, str] = {}

@@ -153,11 +153,13 @@ class Inventory:
 
     def _ranks_of(self, roots: list[_Root], turn: int) -> Iterator[tuple[str, Input]]:
         """Yield other writers' files in some roots that together are the ranks of one job."""
-        others: list[foreign.Rank] = []
+        others: list[foreign.ForeignRank] = []
         for root in roots:
             files = self._usable(root.stock_files)
             if files and root.has_rank_files:  # a run that was begun with a stock writer
-                yield from self._inputs_of(foreign.Rank(root.path, root.path, files, turn), None)
+                yield from self._inputs_of(
+                    foreign.ForeignRank(root.path, root.path, files, turn), None
+                )
             elif files:
                 others += foreign.split_into_ranks(root.path, files, each_file=self._each_file)
         numbers = foreign.number_ranks(others, each_file=self._each_file)
@@ -179,7 +181,9 @@ class Inventory:
                 usable.append(entry)
         return usable
 
-    def _inputs_of(self, rank: foreign.Rank, number: int | None) -> Iterator[tuple[str, Input]]:
+    def _inputs_of(
+        self, rank: foreign.ForeignRank, number: int | None
+    ) -> Iterator[tuple[str, Input]]:
         """Yield another writer's files as those of a rank, or of a one-process job for None."""
         directories = {}
         for entry, run, header in foreign.headers(

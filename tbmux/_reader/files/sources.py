@@ -38,7 +38,7 @@ class File(msgspec.Struct, eq=False, gc=False, array_like=True):
     mtime: float = 0.0
     offset: int = 0
     """Everything before this has been read."""
-    fingerprint: int = 0
+    end_checksum: int = 0
     """A checksum of the bytes just before `offset`, by which a replaced file shows."""
     holes: tuple[Hole, ...] = ()
     tail_fault: str | None = None

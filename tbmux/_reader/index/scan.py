@@ -13,7 +13,7 @@ from tbmux._reader.files.sources import File, Hole
 from tbmux._reader.index import streaming
 from tbmux._reader.index.index import Index, OutdatedError
 from tbmux._reader.index.problems import problems_of
-from tbmux._reader.index.watchlist import FINGERPRINT_BYTES, Watchlist, fingerprint_at
+from tbmux._reader.index.watchlist import CHECKED_BYTES, Watchlist, checksum_before
 from tbmux._warnings import about_files
 
 HEAL_SECONDS = 10.0
@@ -111,7 +111,7 @@ class Scanner:
             self.index.file_changed(file, trouble=bool(file.tail_fault))
             size = found.end - file.offset
             file.offset, file.tail_fault = found.end, None
-            file.fingerprint = zlib.crc32(found.data[size - FINGERPRINT_BYTES : size])
+            file.end_checksum = zlib.crc32(found.data[size - CHECKED_BYTES : size])
             source.cursor = notes.position(file.part, file.offset)
             left[file.source] -= size
             yield Piece(file.source, file.part, found)
@@ -127,7 +127,7 @@ class Scanner:
         end = slices.way_past(file.path, gap, file.size)
         if end is not None:
             self._add_hole(file, gap.offset, end, gap.reason)
-            file.offset, file.fingerprint = end, fingerprint_at(file.path, end)
+            file.offset, file.end_checksum = end, checksum_before(file.path, end)
         elif file.tail_fault != gap.reason:
             file.tail_fault = gap.reason
             self.index.file_changed(file, trouble=True)

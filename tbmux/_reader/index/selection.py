@@ -126,16 +126,16 @@ class Selection:
         for batches of about that many points, if the usual ones are smaller. That saves reads.
         With `repeats`, a job of one process has all that it logged at a step, not just the last.
         """
-        if request := self._request(from_step, to_step, repeats=repeats):
-            yield from streaming.in_batches(request, self._index.decoder(), size)
+        if reading := self._reading(from_step, to_step, repeats=repeats):
+            yield from streaming.in_batches(reading, self._index.decoder(), size)
 
     def points(
         self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, repeats: bool = False
     ) -> Points:
         """Return the same as one batch."""
-        request = self._request(from_step, to_step, repeats=repeats)
+        reading = self._reading(from_step, to_step, repeats=repeats)
         return (
-            streaming.at_once(request, self._index.decoder()) if request else points.concatenate([])
+            streaming.at_once(reading, self._index.decoder()) if reading else points.concatenate([])
         )
 
     def as_logged(self) -> Iterator[Points]:
@@ -166,13 +166,13 @@ class Selection:
     def needs_gone_file(self, from_step: Steps) -> Array:
         """Mark the segments whose points from a step on may have been in a deleted file."""
         ends = {file.source: file for file in self._index.gone_files()}
-        request = self._request(from_step, NEVER) if ends else None
-        if request is None:
+        reading = self._reading(from_step, NEVER) if ends else None
+        if reading is None:
             return np.zeros(len(self), bool)
         end = np.zeros(len(self.sources), np.int64)
         for number, file in ends.items():
             end[number] = notes.position(file.part, file.offset)
-        needs: Array = (request.from_step != NEVER) & (request.start < end[self.segments.source])
+        needs: Array = (reading.from_step != NEVER) & (reading.start < end[self.segments.source])
         return needs
 
     def keeps_repeats(self) -> Array:
@@ -187,9 +187,9 @@ class Selection:
             )
         return marks
 
-    def _request(
+    def _reading(
         self, from_step: Steps, to_step: Steps, *, repeats: bool = False
-    ) -> streaming.Request | None:
+    ) -> streaming.Reading | None:
         segments = self.segments
         max_step = np.minimum(segments.max_step(), to_step)
         wanted = np.where((from_step <= max_step) & (max_step != ALWAYS), from_step, NEVER)
@@ -211,6 +211,6 @@ class Selection:
             )
             start[rest] = np.maximum(start[rest], found)
         shown_as = pair(segments.series, self.shown_rank)
-        return streaming.Request(
+        return streaming.Reading(
             segments, self.sources, self.preemptions, wanted, max_step, start, shown_as, *kept
         )

@@ -35,7 +35,7 @@ def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
     return max(min(wanted, _MEDIA_ROUND_BYTES) // sources, _MIN_SLICE)
 
 
-class Request(NamedTuple):
+class Reading(NamedTuple):
     """What to read. The arrays run along the segments."""
 
     segments: Segments
@@ -73,13 +73,13 @@ def next_piece(source: Source, at: int, budget: int, *, skim: bool) -> tuple[Pie
 class _Cursors:
     """How far each source has been read, and which steps each segment can still bring."""
 
-    def __init__(self, request: Request, decoder: Decoder) -> None:
-        self._request, self._decoder, segments = request, decoder, request.segments
-        chosen = request.from_step != NEVER
+    def __init__(self, reading: Reading, decoder: Decoder) -> None:
+        self._reading, self._decoder, segments = reading, decoder, reading.segments
+        chosen = reading.from_step != NEVER
         numbers, self.source_of = np.unique(segments.source, return_inverse=True)
-        self._sources = [request.sources[number] for number in numbers.tolist()]
+        self._sources = [reading.sources[number] for number in numbers.tolist()]
         source = self.source_of[chosen]
-        self._at = least_by(source, request.start[chosen], len(numbers), NEVER)
+        self._at = least_by(source, reading.start[chosen], len(numbers), NEVER)
         self._last = greatest_by(source, segments.last_position[chosen], len(numbers), -1)
         # The decoder works on one sub-run at a time.
         self._order = np.array(sorted(range(len(numbers)), key=self._reading_order), np.int64)
@@ -87,7 +87,7 @@ class _Cursors:
         self._series[segments.series[chosen]] = True
         self._bytes = self._points = 0
         self._has_large_records = np.ones(len(numbers), bool)
-        self.next_step = np.where(chosen, np.maximum(request.from_step, segments.min_step), NEVER)
+        self.next_step = np.where(chosen, np.maximum(reading.from_step, segments.min_step), NEVER)
 
     def _reading_order(self, number: int) -> tuple[str, int]:
         return self._sources[number].sub_run, self._sources[number].header.sequence
@@ -101,9 +101,9 @@ class _Cursors:
         unfinished = self.unfinished()
         if unfinished.sum() <= _SOURCES_AT_A_TIME:
             return unfinished
-        series, open_ones = self._request.segments.series, self.next_step != NEVER
+        series, open_ones = self._reading.segments.series, self.next_step != NEVER
         ends = least_by(
-            series[open_ones], self._request.max_step[open_ones], len(self._series), NEVER
+            series[open_ones], self._reading.max_step[open_ones], len(self._series), NEVER
         )
         due = np.zeros(len(unfinished), bool)
         due[self.source_of[open_ones & (self.next_step <= ends[series])]] = True
@@ -132,32 +132,32 @@ class _Cursors:
 
     def advance(self, which: Array, budget: int) -> Iterator[Points]:
         """Read about `budget` more bytes of some sources, and yield their wanted points."""
-        request, segments = self._request, self._request.segments
+        reading, segments = self._reading, self._reading.segments
         for decoded in self._decoder.decode(self._pieces(which, budget), self._series):
             self._points += decoded.points.size
             row = segments.find(decoded.source, decoded.points.segment)
             found = decoded.points._replace(segment=row).take(row >= 0)
             row, step = found.segment, found.step
-            wanted = (step >= request.from_step[row]) & (
+            wanted = (step >= reading.from_step[row]) & (
                 found.position <= segments.last_position[row]
             )
             wanted &= (step < segments.replaced_from[row]) & ~self._preempted(found)
             np.maximum.at(self.next_step, row[wanted], (step + ~segments.repeats[row])[wanted])
-            yield found.take(wanted & ((step <= request.max_step[row]) | request.keeps_all[row]))
+            yield found.take(wanted & ((step <= reading.max_step[row]) | reading.keeps_all[row]))
         passed = self._at[self.source_of] > segments.last_position
-        self.next_step[passed | ((self.next_step > request.max_step) & ~request.keeps_all)] = NEVER
+        self.next_step[passed | ((self.next_step > reading.max_step) & ~reading.keeps_all)] = NEVER
         self._last[least_by(self.source_of, self.next_step, len(self._last), NEVER) == NEVER] = -1
 
     def _preempted(self, found: Points) -> Array:
-        segments, preempted = self._request.segments, np.zeros(found.size, bool)
-        if not self._request.preemptions:
+        segments, preempted = self._reading.segments, np.zeros(found.size, bool)
+        if not self._reading.preemptions:
             return preempted
         doubtful = np.flatnonzero(segments.has_preemptions[found.segment])
         doubtful = doubtful[order_by(found.segment[doubtful])]
         for group in groups(doubtful, found.segment[doubtful]):
             row = found.segment[group[0]]
             key = int(pair(segments.source[row], segments.series[row]))
-            positions, steps, overwritten = self._request.preemptions[key]
+            positions, steps, overwritten = self._reading.preemptions[key]
             following = np.searchsorted(positions, found.position[group], side="right")
             preempted[group] = found.step[group] >= np.append(steps, NEVER)[following]
             if len(overwritten):
@@ -168,47 +168,47 @@ class _Cursors:
 class _Sorter:
     """Puts points in order, and leaves one for each step."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        numbers, source_of = np.unique(request.segments.source, return_inverse=True)
-        keys = [request.sources[number].precedence for number in numbers.tolist()]
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        numbers, source_of = np.unique(reading.segments.source, return_inverse=True)
+        keys = [reading.sources[number].precedence for number in numbers.tolist()]
         precedence = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
-        order = np.lexsort((precedence[source_of], request.shown_as))
+        order = np.lexsort((precedence[source_of], reading.shown_as))
         self._place = np.argsort(order)
-        shared = not changes(request.shown_as[order]).all()
+        shared = not changes(reading.shown_as[order]).all()
         self._may_collide = (
-            shared or (request.segments.repeats | request.segments.accumulates).any()
+            shared or (reading.segments.repeats | reading.segments.accumulates).any()
         )
 
     def __call__(self, found: Points) -> Points:
         found = found.take(order_by(found.step, self._place[found.segment]))
         if not self._may_collide:
             return found
-        begins = changes(found.step, self._request.shown_as[found.segment])
-        repeated = self._request.keeps_repeats[found.segment]
+        begins = changes(found.step, self._reading.shown_as[found.segment])
+        repeated = self._reading.keeps_repeats[found.segment]
         if repeated.any():
             begins |= repeated & repeats.of_the_last_segment(found, begins)
-        return repeats.collapse(found, begins | self._request.keeps_all[found.segment])
+        return repeats.collapse(found, begins | self._reading.keeps_all[found.segment])
 
 
-def at_once(request: Request, decoder: Decoder) -> Points:
+def at_once(reading: Reading, decoder: Decoder) -> Points:
     """Return all the points as one batch. That is quicker than `in_batches`."""
-    cursors, found = _Cursors(request, decoder), list[Points]()
+    cursors, found = _Cursors(reading, decoder), list[Points]()
     while (which := cursors.unfinished()).any():
         found += cursors.advance(which, _ROUND_BYTES)
     joined = points.concatenate(found)
     found.clear()  # or the sort would make a third copy
-    return _Sorter(request)(joined)
+    return _Sorter(reading)(joined)
 
 
-def in_batches(request: Request, decoder: Decoder, points_wanted: int) -> Iterator[Points]:
+def in_batches(reading: Reading, decoder: Decoder, points_wanted: int) -> Iterator[Points]:
     """Yield the points, each batch sorted by step and `shown_as`.
 
     A batch holds all points of each of its steps and series, and within a series, later batches
     have higher steps.
     """
-    cursors, sort = _Cursors(request, decoder), _Sorter(request)
-    numbers, series_of = np.unique(request.segments.series, return_inverse=True)
+    cursors, sort = _Cursors(reading, decoder), _Sorter(reading)
+    numbers, series_of = np.unique(reading.segments.series, return_inverse=True)
     held: list[Points] = []
     which = cursors.due()
     while which.any():

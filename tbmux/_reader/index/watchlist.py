@@ -19,7 +19,7 @@ from tbmux._reader.files.sources import File, Source
 from tbmux._reader.index.index import Index, OutdatedError
 from tbmux._storage import Entry, local
 
-FINGERPRINT_BYTES = 16  # a record is never shorter, and ends in a checksum of its content
+CHECKED_BYTES = 16  # a record is never shorter, and ends in a checksum of its content
 
 _PEEK_BYTES = 2**12
 _CHECKS_OF_FINISHED_FILES = 16
@@ -236,19 +236,19 @@ class Watchlist:
             if (found := self._inventory.inputs.get(path)) and found.entry:
                 self._take_size(file, found.entry, None)
             return b""
-        behind = min(file.offset, FINGERPRINT_BYTES)
+        behind = min(file.offset, CHECKED_BYTES)
         entry, data = local.peek(path, file.offset - behind, _PEEK_BYTES)
         self._take_size(file, entry, zlib.crc32(data[:behind]))
         return data[behind:]
 
-    def _take_size(self, file: File, entry: Entry, fingerprint: int | None) -> None:
+    def _take_size(self, file: File, entry: Entry, end_checksum: int | None) -> None:
         if (file.size, file.mtime) == (entry.size, entry.mtime):
             return
         if entry.size < file.offset:
             raise OutdatedError(f"{entry.path} has shrunk")
         if (
             file.offset
-            and (fingerprint or fingerprint_at(entry.path, file.offset)) != file.fingerprint
+            and (end_checksum or checksum_before(entry.path, file.offset)) != file.end_checksum
         ):
             raise OutdatedError(f"{entry.path} has been replaced")
         file.size, file.mtime = entry.size, entry.mtime
@@ -256,9 +256,9 @@ class Watchlist:
         self._index.file_changed(file, trouble=bool(file.tail_fault))
 
 
-def fingerprint_at(path: str, end: int) -> int:
-    """Return the checksum of the last bytes before `end`, for `File.fingerprint`."""
-    return slices.checksum(path, max(end - FINGERPRINT_BYTES, 0), end)
+def checksum_before(path: str, end: int) -> int:
+    """Return the checksum of the last bytes before `end`, for `File.end_checksum`."""
+    return slices.checksum(path, max(end - CHECKED_BYTES, 0), end)
 
 
 def _check_holes(files: list[File]) -> None:
