@@ -74,6 +74,17 @@ def greatest_by(group: Array, values: Array, size: int, empty: int) -> Array:
     return result
 
 
+def least_from_here_on(values: Array, group: Array) -> Array:
+    """Return the least of each value and those after it in its group. The groups are rising.
+
+    The values [5, 3, 4, 1] in the groups [0, 0, 0, 1] give [3, 3, 4, 1].
+    """
+    distinct, place = np.unique(values, return_inverse=True)
+    offset = group.astype(np.int64) * len(distinct)  # puts later groups above all earlier ones
+    least: Array = distinct[np.minimum.accumulate((place + offset)[::-1])[::-1] - offset]
+    return least
+
+
 def look_up(keys: Array, values: Array, wanted: Array, missing: int) -> Array:
     """Return the value of each wanted key, or `missing`. `keys` is sorted and not empty."""
     at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
@@ -89,7 +100,8 @@ def reuse_freed_memory() -> None:
     """Keep glibc from returning each batch's arrays to the kernel, only to fault them in again.
 
     That took a quarter of a merge's time. Once glibc has seen a block of up to 32 MiB freed, it
-    keeps twice that much for reuse. This block is never touched, so it costs no memory.
+    keeps twice that much for reuse. This block is never touched, so it costs no memory. The
+    effect lasts for the whole process, so a writer's own merge does not ask for it.
     """
     np.empty(24 * 2**20, np.uint8)
 

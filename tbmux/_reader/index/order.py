@@ -193,17 +193,21 @@ class _Ordering:
         for place, first in enumerate(firsts):
             successor = next_job = NO_PLACE
             compared, needs_proof, later = False, launches[place] >= 0, place + 1
-            while later < len(jobs) and later <= next_job + _LOOK_AHEAD * needs_proof:
+            # Go on until another job has replaced it. If nothing has proved by then that a later
+            # launch follows its own, look a little further for that.
+            while later < len(jobs) and later <= next_job + (_LOOK_AHEAD if needs_proof else 0):
                 same_job = jobs[later] == jobs[place]
                 if same_job and (first.header.worker or successor != NO_PLACE):
-                    later = job_ends[later]
+                    later = job_ends[later]  # the rest of its own job can change nothing
                     continue
-                if not (same_job and firsts[later].header.worker):
+                is_its_worker = same_job and firsts[later].header.worker
+                if not is_its_worker:
                     compared, evidence = True, self._compare(attempts[place], attempts[later][0])
                     if evidence != Evidence.OVERLAPPED:
                         successor = min(successor, later)
                         next_job = next_job if same_job else min(next_job, later)
-                    needs_proof &= not self._proves(launches[place], launches[later], evidence)
+                    if self._proves(launches[place], launches[later], evidence):
+                        needs_proof = False
                 later += 1
             verdicts.append((successor, next_job, compared))
         return verdicts

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, pair
+from tbmux._format.arrays import Array, least_from_here_on, pair
 from tbmux._reader.files.sources import SOLO, Source
 from tbmux._reader.index import training
 from tbmux._reader.index.order import Order
@@ -138,11 +138,10 @@ def _least_from(group: Array, place: Array, step: Array, in_group: Array, start:
     """For each `in_group` and `start`, return the least step at that place or a later one."""
     keys = pair(group, place)
     order = np.argsort(keys, kind="stable")
-    steps, codes = np.unique(step[order], return_inverse=True)
-    # With the group in front of the step, a running minimum from the end stays within each group.
-    least = np.minimum.accumulate(pair(group[order], codes)[::-1])[::-1]
-    found = np.append(least, -1)[np.searchsorted(keys[order], pair(in_group, start))]
-    return np.append(steps, NEVER)[np.where(found >> 32 == in_group, found & 2**32 - 1, -1)]
+    least = least_from_here_on(step[order], group[order])
+    at = np.searchsorted(keys[order], pair(in_group, start))
+    is_in_its_group = np.append(group[order], -1)[at] == in_group
+    return np.where(is_in_its_group, np.append(least, NEVER)[at], NEVER)
 
 
 def _by_launch(

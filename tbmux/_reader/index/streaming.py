@@ -138,15 +138,18 @@ class _Cursors:
             row = segments.find(decoded.source, decoded.points.segment)
             found = decoded.points._replace(segment=row).take(row >= 0)
             row, step = found.segment, found.step
-            wanted = (step >= reading.from_step[row]) & (
-                found.position <= segments.last_position[row]
-            )
-            wanted &= (step < segments.replaced_from[row]) & ~self._preempted(found)
-            np.maximum.at(self.next_step, row[wanted], (step + ~segments.repeats[row])[wanted])
+            is_indexed = found.position <= segments.last_position[row]
+            is_valid = is_indexed & (step < segments.replaced_from[row]) & ~self._preempted(found)
+            wanted = is_valid & (step >= reading.from_step[row])
+            # After step 7 a segment can bring only 8 or more, unless it has ever repeated a step.
+            following = np.where(segments.repeats[row], step, step + 1)
+            np.maximum.at(self.next_step, row[wanted], following[wanted])
             yield found.take(wanted & ((step <= reading.max_step[row]) | reading.keeps_all[row]))
-        passed = self._at[self.source_of] > segments.last_position
-        self.next_step[passed | ((self.next_step > reading.max_step) & ~reading.keeps_all)] = NEVER
-        self._last[least_by(self.source_of, self.next_step, len(self._last), NEVER) == NEVER] = -1
+        is_read = self._at[self.source_of] > segments.last_position
+        is_past_the_end = (self.next_step > reading.max_step) & ~reading.keeps_all
+        self.next_step[is_read | is_past_the_end] = NEVER
+        is_done = least_by(self.source_of, self.next_step, len(self._last), NEVER) == NEVER
+        self._last[is_done] = -1
 
     def _preempted(self, found: Points) -> Array:
         segments, preempted = self._reading.segments, np.zeros(found.size, bool)
