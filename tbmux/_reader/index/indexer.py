@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, padded, reuse_freed_memory
+from tbmux._format.arrays import Array, padded
 from tbmux._reader.files.inventory import Inventory
 from tbmux._reader.files.sources import File, Source, file_time
 from tbmux._reader.index import resumes, saving
@@ -33,7 +33,6 @@ class Indexer:
 
     def __init__(self, inventory: Inventory, saved: Sequence[bytes] = ()) -> None:
         """`saved` holds a `dump` and each `dump_changes` since. Raises ValueError if damaged."""
-        reuse_freed_memory()
         self.run, self.inventory = inventory.run, inventory
         self.has_restarted = False
         """Whether what was saved has turned out wrong, so that everything was read again."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, UsageError
+from tbmux._format.arrays import reuse_freed_memory
 from tbmux._format.notes import Line
 from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
@@ -55,6 +56,7 @@ class Run:
             raise TbmuxError(
                 "the path is empty. Name the directory that the SummaryWriter was given."
             )
+        reuse_freed_memory()
         indexer = _from_the_last_merge(storage.locate(path))
         indexer.refresh()
         if or_streams and not indexer.inventory.inputs:
