@@ -7,7 +7,7 @@ import pytest
 
 from tbmux._diagnose.status import take_status
 from tbmux._reader.query.run import Run
-from tbmux._writer.health import stacks
+from tbmux._writer.health import errors, stacks
 from tests.support import streams
 from tests.support.processes import cli, python
 
@@ -185,3 +185,16 @@ def test_a_line_that_waits_for_the_gpu_counts_only_once_cuda_is_in_use(monkeypat
     assert ask() is None
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     assert (ask(), stacks.hidden_wait_in(sys._getframe())) == (("device", "item"), None)
+
+
+def test_a_signal_handler_that_raises_meanwhile_does_not_cost_an_error_its_text():
+    class InterruptedOnceError(RuntimeError):
+        calls = 0
+
+        def __str__(self):
+            self.calls += 1
+            if self.calls == 2:  # the first is for the traceback, which would not mind
+                raise RuntimeError("DataLoader worker (pid 7) is killed by signal: Terminated")
+            return "Connection closed by peer"
+
+    assert errors.describe(InterruptedOnceError())["message"] == "Connection closed by peer"

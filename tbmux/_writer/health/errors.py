@@ -1,5 +1,6 @@
 """Put an exception into words."""
 
+import contextlib
 import re
 import traceback
 
@@ -9,6 +10,7 @@ from tbmux._writer.health.stacks import Frame
 from tbmux._writer.process import masking
 
 _MAX_MESSAGE, _MAX_TRACEBACK = 2**11, 2**14
+_TRIES = 3
 
 _FROM_A_WORKER = re.compile(r"['\"]?Caught \w+ in .*?Original Traceback", re.DOTALL)
 _FRAME = re.compile(r'^  File "(.*)", line ([0-9]+), in (.*)$', re.MULTILINE)
@@ -22,19 +24,25 @@ def cause_of(error: BaseException | None) -> BaseException | None:
 
 
 def describe(error: BaseException) -> Error:
-    """Return what is recorded of an exception. This never raises."""
-    name = type(error).__name__
-    try:
-        text = "".join(traceback.format_exception(error))
-        message, stack = str(error), _stack_of(error)
-        if _FROM_A_WORKER.match(message):  # a DataLoader raises it again, with the first traceback
-            inner = [Frame(file, int(n), function) for file, n, function in _FRAME.findall(message)]
-            stack += inner
-            message = message.rpartition(f"{name}: ")[2]
-        line = stack[stacks.innermost_own(stack)].line if stack else ""
-        message, text = map(masking.masker(), (message, text))  # before either is cut short
-    except Exception:  # noqa: BLE001 - as from an exception's own __str__, or for lack of memory
-        return {"type": name, "message": "", "traceback": "", "line": ""}
+    """Return what is recorded of an exception. This never raises.
+
+    A failing job's ranks get signals, whose handlers raise in the middle of this. So it tries
+    again. The exception's own `__str__`, or a lack of memory, can make every try fail.
+    """
+    for _ in range(_TRIES):
+        with contextlib.suppress(Exception):
+            return _in_words(error)
+    return {"type": type(error).__name__, "message": "", "traceback": "", "line": ""}
+
+
+def _in_words(error: BaseException) -> Error:
+    name, text = type(error).__name__, "".join(traceback.format_exception(error))
+    message, stack = str(error), _stack_of(error)
+    if _FROM_A_WORKER.match(message):  # a DataLoader raises it again, with the first traceback
+        stack += [Frame(file, int(n), function) for file, n, function in _FRAME.findall(message)]
+        message = message.rpartition(f"{name}: ")[2]
+    line = stack[stacks.innermost_own(stack)].line if stack else ""
+    message, text = map(masking.masker(), (message, text))  # before either is cut short
     return {
         "type": name,
         "message": message.strip()[:_MAX_MESSAGE],
