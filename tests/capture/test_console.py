@@ -121,7 +121,7 @@ def test_a_crashs_last_words_reach_the_original_stream(run):
 
 BURST = """
     import ctypes, subprocess, sys, tbmux
-    from tbmux._capture import native
+    from tbmux._writer.capture import native
 
     native.BACKLOG_BYTES = int(sys.argv[2])
     tbmux.capture_console(sys.argv[1], native=True)

@@ -137,7 +137,7 @@ def test_the_transformers_trainer(serve):
 
 UNEQUAL = """
     import os, sys, torch, transformers
-    from tbmux._record import hiding
+    from tbmux._writer.core import hiding
     from tbmux.integrations.transformers import TensorBoardCallback
 
     logs = int(sys.argv[1])

@@ -379,7 +379,7 @@ def test_a_hook_that_runs_after_ours_is_merged_if_it_closes(run):
 def test_an_exit_that_a_handler_asks_for_while_a_fork_waits_takes_effect():
     source = """
         import os, signal, sys, time
-        from tbmux._process import forks, threads
+        from tbmux._writer.process import forks, threads
 
         def encode():
             with forks.held_off():

@@ -149,7 +149,7 @@ def test_a_child_saves_all_its_calls_and_none_of_its_parents(run, method):
 def test_a_persistent_worker_does_not_keep_points_back_since_it_will_be_killed(run):
     source = """
         import sys, time, torch, tbmux
-        from tbmux._record import recorder, sinks
+        from tbmux._writer.core import recorder, sinks
 
         recorder._TURN_SECONDS = sinks.FileSink.batch_seconds = 3600  # no write comes by itself
         writer = tbmux.SummaryWriter(sys.argv[1], flush_secs=3600)
