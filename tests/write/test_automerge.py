@@ -169,7 +169,7 @@ def test_it_leaves_the_users_random_numbers_alone(run, monkeypatch):
 def test_a_writer_that_is_dropped_is_closed_and_merged(run, monkeypatch, has_helper):
     monkeypatch.setattr(automerge, "START_SECONDS", 0 if has_helper else 600)
     monkeypatch.setattr("tbmux._writer.core.writers.ORPHAN_SECONDS", 0)
-    monkeypatch.setattr("tbmux._writer.core.run._HAND_OVER_SECONDS", 0)
+    monkeypatch.setattr("tbmux._writer.core.keeper._HAND_OVER_SECONDS", 0)
     writer = tbmux.SummaryWriter(run, flush_secs=0)
     writer.add_scalar("x", 1, 1)
     if has_helper:
@@ -215,7 +215,7 @@ def test_the_helper_comes_back_when_its_directory_is_deleted(run, monkeypatch, c
 @pytest.mark.parametrize("goes_on", [False, True])
 def test_a_run_that_is_renamed_is_merged_in_both_places(run, monkeypatch, caplog, goes_on):
     monkeypatch.setattr("tbmux._writer.core.sinks._LOOK_SECONDS", 0 if goes_on else 600)
-    monkeypatch.setattr("tbmux._writer.core.run._MOVED_SECONDS", 0)
+    monkeypatch.setattr("tbmux._writer.core.keeper._MOVED_SECONDS", 0)
     baseline = run.with_name("baseline")
     with tbmux.SummaryWriter(run) as writer:
         writer.add_scalar("x", 0, 0)

@@ -8,8 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tbmux
-from tbmux._writer.core import automerge
-from tbmux._writer.core import run as keeper
+from tbmux._writer.core import automerge, keeper
 from tests.support import streams
 
 

@@ -112,7 +112,7 @@ class WriterHandle(Handle):
         if recorder and recorder.flush() and recorder.auto_merge:
             identity = recorder.identity
             if not (identity.rank.distributed or identity.worker):
-                lifetime.run_at(self.path).catch_up()
+                lifetime.keeper_of(self.path).catch_up()
 
     def declare(self, note: Note) -> None:
         """Add a note that each process writes once, and write it now if this one is logging."""
@@ -124,14 +124,14 @@ class WriterHandle(Handle):
         """Stop using the recorder, and close it unless another writer is using it."""
         if self._last_recorder is None and self._must_write:
             self.open()
-        run, recorder, self.recorder = lifetime.run_at(self.path), self._last_recorder, None
+        keeper, recorder, self.recorder = lifetime.keeper_of(self.path), self._last_recorder, None
         if recorder is None:
             # A rank that has logged nothing has nothing to wait for. A script that is no rank may
             # have spawned some, which have written through copies of this and been killed.
             is_a_rank = self._request.detect_rank().distributed or family.is_child()
             if self._auto_merge and automerge.is_allowed() and not is_a_rank:
-                run.needs_merge = True
-                run.finish(stored=True, failed=False)
+                keeper.needs_merge = True
+                keeper.finish(stored=True, failed=False)
             return
         recorder.writers.discard(self)
         if recorder.writers:
@@ -139,7 +139,7 @@ class WriterHandle(Handle):
             return
         if (error := lifetime.error_in_flight()) is not None and recorder.is_open():
             recorder.fail(lifetime.described(error))
-        run.finish(stored=recorder.close(reason), failed=error is not None)
+        keeper.finish(stored=recorder.close(reason), failed=error is not None)
 
 
 class LoggerHandle(Handle):
@@ -147,7 +147,7 @@ class LoggerHandle(Handle):
 
     def open(self) -> Recorder:
         """Return the recorder to log to."""
-        for recorder in lifetime.run_at(self.path).recorders():
+        for recorder in lifetime.keeper_of(self.path).recorders():
             if recorder.writers:
                 self._last_recorder = recorder
                 return recorder

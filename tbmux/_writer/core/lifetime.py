@@ -13,8 +13,8 @@ from typing import Protocol
 
 from tbmux import _storage as storage
 from tbmux._format.health import Error
+from tbmux._writer.core.keeper import Keeper
 from tbmux._writer.core.recorder import Recorder
-from tbmux._writer.core.run import Run
 from tbmux._writer.health import errors, exits, loaders
 from tbmux._writer.job.identity import Identity
 from tbmux._writer.process import switches
@@ -35,20 +35,20 @@ class _Process:
     """All that a forked child starts afresh."""
 
     def __init__(self) -> None:
-        self.runs: dict[str, Run] = {}
+        self.keepers: dict[str, Keeper] = {}
         self.exit_reason: str | None = None
         self.has_finaliser = False
 
 
-def run_at(path: str) -> Run:
-    """Return this process's part in a run."""
-    return _process.runs.get(path) or _process.runs.setdefault(path, Run(path))
+def keeper_of(path: str) -> Keeper:
+    """Return the keeper of a run."""
+    return _process.keepers.get(path) or _process.keepers.setdefault(path, Keeper(path))
 
 
 def recorder_for(identity: Identity, flush_secs: float) -> Recorder:
     """Return the recorder for an identity. It will be closed when this process ends."""
     _hook_child_exit()
-    recorder = run_at(identity.request.run).recorder_for(identity, flush_secs)
+    recorder = keeper_of(identity.request.run).recorder_for(identity, flush_secs)
     recorder.after_exit = _process.exit_reason
     return recorder
 
@@ -123,7 +123,7 @@ def _save_failure() -> None:
 
 
 def _wind_up() -> str:
-    """Run the exit actions, and return why the process ends."""
+    """Keeper the exit actions, and return why the process ends."""
     for action in _exit_actions:
         action(error_in_flight())
     return "crashed" if _note_failure() else "exited"
@@ -136,7 +136,7 @@ def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
 
 
 def _recorders() -> list[Recorder]:
-    return [recorder for run in snapshot(_process.runs).values() for recorder in run.recorders()]
+    return [each for keeper in snapshot(_process.keepers).values() for each in keeper.recorders()]
 
 
 def _upload() -> None:
@@ -153,9 +153,9 @@ def _at_exit() -> None:
         recorder.after_exit = reason
         if recorder.is_open():  # another thread is still logging
             recorder.ensure_stored()
-    for run in snapshot(_process.runs).values():
-        complete = all(stored.get(recorder, True) for recorder in run.recorders())
-        run.finish(stored=complete, failed=reason == "crashed")
+    for keeper in snapshot(_process.keepers).values():
+        complete = all(stored.get(recorder, True) for recorder in keeper.recorders())
+        keeper.finish(stored=complete, failed=reason == "crashed")
     for recorder in recorders:
         recorder.let_threads_end()
 

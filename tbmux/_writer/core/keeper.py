@@ -33,8 +33,8 @@ class _Finish:
     done: threads.Bell = field(default_factory=threads.Bell)
 
 
-class Run:
-    """This process's part in one run. Its public methods are safe to call from anywhere."""
+class Keeper:
+    """Looks after this process's part in one run. Its public methods are safe to call anywhere."""
 
     def __init__(self, path: str) -> None:
         self.path = path
