@@ -11,12 +11,12 @@ from tbmux._kinds.media import Media
 from tbmux._writer.process.threads import Bell
 
 
-class Entry:
+class InboxEntry:
     """The base of the classes below."""
 
 
 @dataclass(eq=False)
-class Record(Entry):
+class Record(InboxEntry):
     """Framed events that are ready for the file."""
 
     data: bytes | bytearray
@@ -29,7 +29,7 @@ class Record(Entry):
 
 
 @dataclass(eq=False)
-class Job(Entry):
+class PendingMedia(InboxEntry):
     """A clip, image or the like. The encode thread gets it too, and fills in `record`."""
 
     tag: str
@@ -42,13 +42,13 @@ class Job(Entry):
 
 
 @dataclass(eq=False)
-class Lines(Entry):
+class Lines(InboxEntry):
     """Printed output. The store thread calls `cut` to get its lines."""
 
     cut: Callable[[], Iterable[Line]]
 
 
-class Barrier(Entry):
+class Barrier(InboxEntry):
     """An entry that nothing overtakes, and that waits for the media before it."""
 
 

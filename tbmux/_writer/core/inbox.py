@@ -6,7 +6,7 @@ from typing import Any
 from tbmux._format.notes import Line
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
-from tbmux._writer.core.entries import Barrier, Entry, Lines, Record
+from tbmux._writer.core.entries import Barrier, InboxEntry, Lines, Record
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.process import masking
 
@@ -42,12 +42,12 @@ class Inbox:
         """Count what the user has logged and is still here."""
         return sum(not isinstance(head, Barrier) for head in self.slots[::FIELDS])
 
-    def add(self, entry: Entry, size: int) -> None:
+    def add(self, entry: InboxEntry, size: int) -> None:
         """Add an entry that holds `size` bytes."""
         self.slots.extend((entry, size, None, None))
         self._bytes_added += size  # if an exception skips this, `take` evens it out
 
-    def take(self) -> Iterator[list[Entry]]:
+    def take(self) -> Iterator[list[InboxEntry]]:
         """Yield what is here now, in chunks, with the scalars and lines packed into records."""
         added, end, taken = self._bytes_added, len(self.slots), 0
         try:
@@ -60,17 +60,17 @@ class Inbox:
         finally:
             del self.slots[:taken]
 
-    def _pack(self, chunk: list[Any]) -> Iterator[Entry]:
+    def _pack(self, chunk: list[Any]) -> Iterator[InboxEntry]:
         """Pack as many scalars and lines together as their order with the rest allows."""
         heads = chunk[::FIELDS]
-        if not any(isinstance(head, Entry) for head in set(heads)):
+        if not any(isinstance(head, InboxEntry) for head in set(heads)):
             yield from self._records(chunk, [])
             return
         scalars: list[Any] = []
         lines: list[Line] = []
         line_bytes = 0
         for number, head in enumerate(heads):
-            if not isinstance(head, Entry):
+            if not isinstance(head, InboxEntry):
                 scalars += chunk[number * FIELDS : (number + 1) * FIELDS]
             elif isinstance(head, Lines):
                 lines += head.cut()

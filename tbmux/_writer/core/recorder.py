@@ -16,7 +16,15 @@ from tbmux._kinds.media import Media
 from tbmux._kinds.scalars import FIELDS, Key
 from tbmux._writer.core import limits, sinks
 from tbmux._writer.core.encoder import Encoder
-from tbmux._writer.core.entries import Close, Declaration, Entry, Flush, Job, Lines, Record
+from tbmux._writer.core.entries import (
+    Close,
+    Declaration,
+    Flush,
+    InboxEntry,
+    Lines,
+    PendingMedia,
+    Record,
+)
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.core.storer import Storer
 from tbmux._writer.core.waiting import Waiter
@@ -91,11 +99,11 @@ class Recorder:
 
     def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
         """Queue a clip, an image or the like, for the encode thread."""
-        job = Job(tag, wall_time, step, media, media.size + _ENTRY_BYTES)
+        pending = PendingMedia(tag, wall_time, step, media, media.size + _ENTRY_BYTES)
         if self._make_room(media.size):
-            # In this order, an exception in between leaves no job in the inbox that nobody encodes.
-            self._encoder.submit(job)
-            self._add(job, job.size)
+            # In this order, an exception in between leaves no entry that nobody encodes.
+            self._encoder.submit(pending)
+            self._add(pending, pending.size)
 
     def add_record(self, tag: str, record: Record) -> None:
         """Queue an event that is already encoded."""
@@ -145,7 +153,7 @@ class Recorder:
             self.identity = better
         return self.identity
 
-    def _add(self, entry: Entry, size: int) -> None:
+    def _add(self, entry: InboxEntry, size: int) -> None:
         self._storer.inbox.add(entry, size)
         if not self._needs_no_waking or self._is_urgent():
             self.ensure_stored()

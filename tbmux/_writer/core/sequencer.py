@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from tbmux._writer.core import limits
-from tbmux._writer.core.entries import Barrier, Entry, Flush, Job, Record
+from tbmux._writer.core.entries import Barrier, Flush, InboxEntry, PendingMedia, Record
 
 
 class Sequencer:
@@ -21,10 +21,10 @@ class Sequencer:
     """
 
     def __init__(self) -> None:
-        self._behind_barrier: deque[Entry] = deque()
-        self._encoding: deque[Job] = deque()
+        self._behind_barrier: deque[InboxEntry] = deque()
+        self._encoding: deque[PendingMedia] = deque()
         self.size = 0
-        self._oldest: tuple[str, float] | None = None  # a job's tag, and since when it is first
+        self._oldest: tuple[str, float] | None = None  # its tag, and since when it is first
 
     def __bool__(self) -> bool:
         return bool(self._behind_barrier or self._encoding)
@@ -34,7 +34,7 @@ class Sequencer:
         return bool(self._behind_barrier)
 
     def overdue(self) -> str | None:
-        """Return the tag of the job that has been with the encoder for too long, if one has."""
+        """Return the tag of the media that has been with the encoder for too long, if any has."""
         oldest = self._oldest
         return (
             oldest[0] if oldest and time.monotonic() - oldest[1] >= limits.ENCODE_SECONDS else None
@@ -43,14 +43,14 @@ class Sequencer:
     def items(self) -> int:
         """Count what the user has logged and is still here."""
         held = [*self._encoding.copy(), *self._behind_barrier.copy()]
-        return sum(e.items if isinstance(e, Record) else isinstance(e, Job) for e in held)
+        return sum(e.items if isinstance(e, Record) else isinstance(e, PendingMedia) for e in held)
 
-    def extend(self, entries: list[Entry]) -> None:
+    def extend(self, entries: list[InboxEntry]) -> None:
         """Take the next entries."""
         self._behind_barrier.extend(entries)
         self.size += sum(map(_size, entries))
 
-    def ready(self) -> Iterator[Entry]:
+    def ready(self) -> Iterator[InboxEntry]:
         """Yield the records and barriers whose turn has come."""
         queue, encoding = self._behind_barrier, self._encoding
         while True:
@@ -60,7 +60,7 @@ class Sequencer:
                 self._oldest = None
             elif not queue or (encoding and self._waits_for_media(queue[0])):
                 break
-            elif isinstance(entry := queue.popleft(), Job):
+            elif isinstance(entry := queue.popleft(), PendingMedia):
                 encoding.append(entry)
             else:
                 yield entry
@@ -68,11 +68,11 @@ class Sequencer:
         if encoding and self._oldest is None:
             self._oldest = encoding[0].tag, time.monotonic()
 
-    def _waits_for_media(self, entry: Entry) -> bool:
+    def _waits_for_media(self, entry: InboxEntry) -> bool:
         return self.overdue() is None if isinstance(entry, Flush) else isinstance(entry, Barrier)
 
 
-def _size(entry: Entry) -> int:
+def _size(entry: InboxEntry) -> int:
     if isinstance(entry, Record):
         return len(entry.data)
-    return entry.size if isinstance(entry, Job) else 0
+    return entry.size if isinstance(entry, PendingMedia) else 0

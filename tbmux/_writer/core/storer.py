@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tbmux._format import events
 from tbmux._format.notes import Note
 from tbmux._writer.core import limits
-from tbmux._writer.core.entries import Close, Declaration, Entry, Flush, Record
+from tbmux._writer.core.entries import Close, Declaration, Flush, InboxEntry, Record
 from tbmux._writer.core.heartbeat import Heartbeat
 from tbmux._writer.core.hiding import Hiding
 from tbmux._writer.core.inbox import Inbox
@@ -100,7 +100,7 @@ class Storer:
         if self.is_open and not self.outbox.failure and (note := self.heartbeat.note()):
             self._queue_state(note)
 
-    def _queue(self, entry: Entry) -> None:
+    def _queue(self, entry: InboxEntry) -> None:
         if isinstance(entry, Record):
             self._open()
             self.heartbeat.has_logged()
