@@ -17,7 +17,7 @@ from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._storage import local
 from tbmux._writer.job import family, launchers, ranks, store
-from tbmux._writer.job.identity import Request
+from tbmux._writer.job.identity import Hints
 
 _MAX_LOOK_BACK = 256
 _NAMING_FACTS = {"launcher", "address", "group"}
@@ -98,7 +98,7 @@ def _own_claim(root: str, ticket: str) -> _Claim:
     env, launcher = os.environ, launchers.launcher()
     if launcher and launcher.is_certain():
         return _Claim(names.digest(launcher.name, ticket), "all", {})
-    rank = Request(root).detect_rank()
+    rank = Hints(root).detect_rank()
     # Lightning and mp.spawn start a node's ranks from one script, which signs for them all.
     by_node = not rank.distributed or rank.source == ranks.SPAWN or family.is_started_by_lightning()
     by_node = by_node and launcher is None

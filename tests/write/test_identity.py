@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tbmux
-from tbmux._writer.job.identity import Request, identify
+from tbmux._writer.job.identity import Hints, identify
 from tests.support import streams
 from tests.support.processes import background, execute, python, script, torchrun
 from tests.support.ranks import curve
@@ -40,14 +40,14 @@ SRUN = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=1"
 def test_the_environment_of_each_launcher(run, monkeypatch, variables, expected):
     for variable in variables.split():
         monkeypatch.setenv(*variable.split("="))
-    who = identify(Request(str(run)))
+    who = identify(Hints(str(run)))
     launch = who.launch and who.launch[: len(expected[2] or "?")]
     assert (who.rank.number, who.rank.world_size, launch) == expected
 
 
 def test_arguments_beat_the_environment_and_a_bad_variable_is_named(run, monkeypatch):
     monkeypatch.setenv("TBMUX_RANK", "1")
-    assert identify(Request(str(run), 4, 5)).rank.number == 4
+    assert identify(Hints(str(run), 4, 5)).rank.number == 4
     monkeypatch.setenv("TBMUX_RANK", "first")
     with pytest.raises(ValueError, match="TBMUX_RANK='first'"):
         tbmux.SummaryWriter(run)

@@ -12,7 +12,7 @@ from tbmux._reader.query.run import Run
 from tbmux._storage import processes
 from tbmux._writer.job import family, launchers
 from tbmux._writer.job.directories import default_directory
-from tbmux._writer.job.identity import Request, identify
+from tbmux._writer.job.identity import Hints, identify
 from tbmux._writer.job.memory import Memory, memory
 from tbmux.integrations import _versions
 from tests.support import streams
@@ -168,7 +168,7 @@ def test_mpi_jobs_on_many_hosts_that_look_alike_are_told_apart(run, new_process,
         answers = set()
         for rank in order:
             new_process(f"{number}-{rank}", **MPI_RANKS[mpi](rank, len(order)))
-            answers.add((identify(Request(str(run))).launch, default_directory("runs", "-note")))
+            answers.add((identify(Hints(str(run))).launch, default_directory("runs", "-note")))
         found += answers
     launches, directories = map(set, zip(*found, strict=True))
     assert len(found) == len(launches) == len(directories) == 4

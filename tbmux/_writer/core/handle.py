@@ -9,7 +9,7 @@ from tbmux._storage import local, remote
 from tbmux._writer.core import automerge, lifetime, limits
 from tbmux._writer.core.recorder import Recorder
 from tbmux._writer.job import family
-from tbmux._writer.job.identity import Request, identify
+from tbmux._writer.job.identity import Hints, identify
 from tbmux._writer.process.threads import within
 
 
@@ -24,16 +24,16 @@ class Handle:
         flush_secs: float = 120,
     ) -> None:
         self.path = storage.locate(log_dir)
-        self._request, self._flush_secs = Request(self.path, rank, world_size), flush_secs
+        self._hints, self._flush_secs = Hints(self.path, rank, world_size), flush_secs
         if storage.is_url(self.path):
             remote.connect(self.path)
         self.forget_recorder()
         lifetime.register(self, self.path)
-        identify(self._request)  # sign up for this launch now, even if this rank never writes
+        identify(self._hints)  # sign up for this launch now, even if this rank never writes
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if "recorder" not in name}
-        return {**state, "_request": self._request.for_pickle()}
+        return {**state, "_hints": self._hints.for_pickle()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -47,7 +47,7 @@ class Handle:
     def find_recorder(self) -> Recorder:
         """Return the recorder of this handle's own rank."""
         if self._last_recorder is None:
-            self._last_recorder = lifetime.recorder_for(identify(self._request), self._flush_secs)
+            self._last_recorder = lifetime.recorder_for(identify(self._hints), self._flush_secs)
         return self._last_recorder
 
     def flush(self) -> None:
@@ -128,7 +128,7 @@ class WriterHandle(Handle):
         if recorder is None:
             # A rank that has logged nothing has nothing to wait for. A script that is no rank may
             # have spawned some, which have written through copies of this and been killed.
-            is_a_rank = self._request.detect_rank().distributed or family.is_child()
+            is_a_rank = self._hints.detect_rank().distributed or family.is_child()
             if self._auto_merge and automerge.is_allowed() and not is_a_rank:
                 keeper.needs_merge = True
                 keeper.finish(stored=True, failed=False)

@@ -48,7 +48,7 @@ def keeper_of(path: str) -> Keeper:
 def recorder_for(identity: Identity, flush_secs: float) -> Recorder:
     """Return the recorder for an identity. It will be closed when this process ends."""
     _hook_child_exit()
-    recorder = keeper_of(identity.request.run).recorder_for(identity, flush_secs)
+    recorder = keeper_of(identity.hints.run).recorder_for(identity, flush_secs)
     recorder.after_exit = _process.exit_reason
     return recorder
 

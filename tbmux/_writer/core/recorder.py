@@ -46,7 +46,7 @@ class Recorder:
     def __init__(self, identity: Identity, flush_secs: float, on_open: Callable[[], None]) -> None:
         """The store thread calls `on_open` each time that logging begins, or begins again."""
         self.identity = identity
-        self.losses = Losses(identity.request.run)
+        self.losses = Losses(identity.hints.run)
         self.sink = sinks.sink_for(identity, self.losses)
         self.writers = Writers()
         self.auto_merge = False

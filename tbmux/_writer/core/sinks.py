@@ -30,7 +30,7 @@ class Sink(abc.ABC):
     """The longest that less than `batch_bytes` waits to be written."""
 
     def __init__(self, identity: Identity, losses: Losses) -> None:
-        self.identity, self._run, self._losses = identity, identity.request.run, losses
+        self.identity, self._run, self._losses = identity, identity.hints.run, losses
         self._headers = Headers(self._run)
         self.latest_file = ""
         """The path or URL of the last file that was begun. Any thread may read it."""
@@ -225,4 +225,4 @@ class UploadSink(Sink):
 
 def sink_for(identity: Identity, losses: Losses) -> Sink:
     """Choose by the run's path. This touches no storage."""
-    return (UploadSink if storage.is_url(identity.request.run) else FileSink)(identity, losses)
+    return (UploadSink if storage.is_url(identity.hints.run) else FileSink)(identity, losses)

@@ -14,8 +14,8 @@ from tbmux._writer.job.memory import Parent, Rank, memory
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a writer says about itself. It goes with the writer into child processes."""
+class Hints:
+    """What a writer says about itself. They go with the writer into child processes."""
 
     run: str
     rank: int | None = None
@@ -27,8 +27,8 @@ class Request:
     def __post_init__(self) -> None:
         ranks.requested(self.rank, self.world_size)
 
-    def for_pickle(self) -> "Request":
-        """Return the request, with what a child needs to know of this process."""
+    def for_pickle(self) -> "Hints":
+        """Return these hints, with what a child needs to know of this process."""
         return dataclasses.replace(self, sender=_as_parent(self))
 
     def parent(self) -> Parent | None:
@@ -45,7 +45,7 @@ class Request:
 class Identity:
     """Who is logging: the facts that a rank file's header records."""
 
-    request: Request
+    hints: Hints
     rank: Rank
     launch: str | None
     """None for a rank that was started by hand and has no process group."""
@@ -60,7 +60,7 @@ class Identity:
         if self.final or not ranks.process_group():
             return self
         try:
-            better = identify(self.request)
+            better = identify(self.hints)
         except UsageError:  # TBMUX_RANK has been changed to nonsense
             better = self
         # A first child of mp.spawn cannot know that it is the only one, until its group says so.
@@ -70,21 +70,21 @@ class Identity:
         return dataclasses.replace(better, final=True)
 
 
-def identify(request: Request) -> Identity:
+def identify(hints: Hints) -> Identity:
     """Work out who is logging. The first time, this may ask the launcher's store."""
     has_group = ranks.process_group() is not None
-    rank, parent = request.detect_rank(), request.parent()
-    script, worker = family.name(parent), _borrows_its_rank(request, rank, parent)
+    rank, parent = hints.detect_rank(), hints.parent()
+    script, worker = family.name(parent), _borrows_its_rank(hints, rank, parent)
     if worker and not family.is_loader_worker():
         rank = dataclasses.replace(rank, source=BORROWED_RANK)
-    launch = (worker and parent and parent.group_launch) or _launch(request.run, rank, script)
-    return Identity(request, rank, launch, script, worker, final=has_group or worker)
+    launch = (worker and parent and parent.group_launch) or _launch(hints.run, rank, script)
+    return Identity(hints, rank, launch, script, worker, final=has_group or worker)
 
 
-def _borrows_its_rank(request: Request, rank: Rank, parent: Parent | None) -> bool:
+def _borrows_its_rank(hints: Hints, rank: Rank, parent: Parent | None) -> bool:
     if not family.is_child() or family.spawn_index() is not None:
         return False
-    inherited = request.made_in != os.getpid() and request.rank is not None
+    inherited = hints.made_in != os.getpid() and hints.rank is not None
     same_as_parent = inherited or (parent is not None and parent.rank == rank)
     return same_as_parent or rank.source == ranks.NOTHING or family.is_loader_worker()
 
@@ -112,10 +112,10 @@ def _agreed_in_group(own: str | None) -> str | None:
     return (memory.group_launch and memory.group_launch[1]) or own
 
 
-def _as_parent(request: Request | None = None) -> Parent:
-    parent = request.parent() if request else memory.forked_from
+def _as_parent(hints: Hints | None = None) -> Parent:
+    parent = hints.parent() if hints else memory.forked_from
     try:
-        rank = request.detect_rank() if request else ranks.detect(None, None, parent)
+        rank = hints.detect_rank() if hints else ranks.detect(None, None, parent)
     except UsageError:
         rank = ranks.ALONE
     agreed = memory.group_launch[1] if memory.group_launch else parent and parent.group_launch
