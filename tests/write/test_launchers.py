@@ -13,7 +13,7 @@ from tbmux._storage import processes
 from tbmux._writer.job import family, launchers
 from tbmux._writer.job.directories import default_directory
 from tbmux._writer.job.identity import Hints, identify
-from tbmux._writer.job.memory import Memory, memory
+from tbmux._writer.job.remembered import Remembered, remembered
 from tbmux.integrations import _versions
 from tests.support import streams
 from tests.support.processes import background, execute, free_port, python, script, torchrun
@@ -141,8 +141,8 @@ def new_process(monkeypatch):
     """Make this process look like one that has just started, with some variables."""
 
     def start(name, **variables):
-        for field, fresh in vars(Memory()).items():
-            monkeypatch.setattr(memory, field, fresh)
+        for field, fresh in vars(Remembered()).items():
+            monkeypatch.setattr(remembered, field, fresh)
         monkeypatch.setattr(family, "name", lambda parent=None: name)
         monkeypatch.setenv("TBMUX_DEFAULT_DIRECTORIES", "{}")
         for variable, value in variables.items():

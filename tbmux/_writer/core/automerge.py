@@ -18,7 +18,7 @@ from tbmux._warnings import Warnings
 from tbmux._writer.core.helper import HELPER
 from tbmux._writer.core.own_merge import OwnMerge
 from tbmux._writer.job import family
-from tbmux._writer.job.memory import Rank
+from tbmux._writer.job.remembered import Rank
 from tbmux._writer.process import detached, switches, threads
 
 START_SECONDS = 2.0

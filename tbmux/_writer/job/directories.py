@@ -9,7 +9,7 @@ from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._storage import processes
 from tbmux._writer.job import family, launchers, store
-from tbmux._writer.job.memory import memory
+from tbmux._writer.job.remembered import remembered
 from tbmux._writer.job.signup import DirectorySheets, numbered
 
 _VARIABLE = "TBMUX_DEFAULT_DIRECTORIES"
@@ -17,8 +17,8 @@ _VARIABLE = "TBMUX_DEFAULT_DIRECTORIES"
 
 def default_directory(root: str, comment: str = "", rank: int | None = None) -> str:
     """Name a directory under `root`. Each rank's nth default writer gets the same."""
-    count = next(memory.default_writers[comment, rank])
-    key, known = f"directory/{comment}/{count}", memory.default_directories
+    count = next(remembered.default_writers[comment, rank])
+    key, known = f"directory/{comment}/{count}", remembered.default_directories
     if key not in known:
         known.setdefault(key, _name(root, comment, key, count))
         if not family.is_child():  # for the ranks that Lightning may start from this process

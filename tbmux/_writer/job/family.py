@@ -5,12 +5,12 @@ import os
 import sys
 
 from tbmux._storage import processes
-from tbmux._writer.job.memory import Parent, memory
+from tbmux._writer.job.remembered import Parent, remembered
 
 
 def is_child() -> bool:
     """Tell whether this process was forked, or started by `multiprocessing`."""
-    return memory.forked_from is not None or multiprocessing.parent_process() is not None
+    return remembered.forked_from is not None or multiprocessing.parent_process() is not None
 
 
 def is_loader_worker() -> bool:
@@ -41,7 +41,7 @@ def spawn_call() -> int:
 
 def name(parent: Parent | None = None) -> str:
     """Name this process's family, as all its processes do: by the script's own process."""
-    parent = parent or memory.forked_from
+    parent = parent or remembered.forked_from
     starter = multiprocessing.parent_process()
     if parent and (starter is None or starter.pid == parent.pid):
         return parent.family

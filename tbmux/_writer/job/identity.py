@@ -10,7 +10,7 @@ from tbmux._errors import UsageError
 from tbmux._format import names
 from tbmux._format.notes import BORROWED_RANK, SCRIPT_LAUNCH
 from tbmux._writer.job import family, launchers, ranks, store
-from tbmux._writer.job.memory import Parent, Rank, memory
+from tbmux._writer.job.remembered import Parent, Rank, remembered
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Hints:
     def parent(self) -> Parent | None:
         """Return the process whose rank this one takes, if it has none of its own."""
         sent = self.sender and self.sender.pid != os.getpid() and family.is_child()
-        return self.sender if sent else memory.forked_from
+        return self.sender if sent else remembered.forked_from
 
     def detect_rank(self) -> Rank:
         """Return the rank as things stand. This asks nobody, and so never waits."""
@@ -106,25 +106,27 @@ def _agreed_in_group(own: str | None) -> str | None:
     """
     if (group := ranks.process_group()) is not None:
         world = group.group.WORLD
-        if memory.group_launch is None or memory.group_launch[0]() is not world:
+        if remembered.group_launch is None or remembered.group_launch[0]() is not world:
             proposal = own or f"group-{secrets.token_hex(6)}"
-            memory.group_launch = weakref.ref(world), store.agree("launch", proposal)
-    return (memory.group_launch and memory.group_launch[1]) or own
+            remembered.group_launch = weakref.ref(world), store.agree("launch", proposal)
+    return (remembered.group_launch and remembered.group_launch[1]) or own
 
 
 def _as_parent(hints: Hints | None = None) -> Parent:
-    parent = hints.parent() if hints else memory.forked_from
+    parent = hints.parent() if hints else remembered.forked_from
     try:
         rank = hints.detect_rank() if hints else ranks.detect(None, None, parent)
     except UsageError:
         rank = ranks.ALONE
-    agreed = memory.group_launch[1] if memory.group_launch else parent and parent.group_launch
+    agreed = (
+        remembered.group_launch[1] if remembered.group_launch else parent and parent.group_launch
+    )
     has_group = ranks.process_group() is not None
     return Parent(os.getpid(), family.name(parent), rank, has_group, agreed or None)
 
 
 def _before_fork() -> None:
-    memory.about_to_fork = _as_parent()
+    remembered.about_to_fork = _as_parent()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=memory.start_as_child)
+os.register_at_fork(before=_before_fork, after_in_child=remembered.start_as_child)

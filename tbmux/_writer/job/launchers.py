@@ -9,7 +9,7 @@ from tbmux import _storage as storage
 from tbmux._format import names
 from tbmux._storage import processes
 from tbmux._writer.job import ancestry, family, ranks, store
-from tbmux._writer.job.memory import memory
+from tbmux._writer.job.remembered import remembered
 from tbmux._writer.job.signup import DirectorySheets, StoreSheets, numbered, sign_up
 from tbmux._writer.process.threads import within
 
@@ -43,10 +43,10 @@ class Launcher(NamedTuple):
         """Return an id that no earlier launch in a run has had."""
         if self.seat is None or storage.is_url(run):
             return self.name
-        if (key := (self, run)) not in memory.launches:
+        if (key := (self, run)) not in remembered.launches:
             sheet = self.sheet_in(DirectorySheets(run, names.LAUNCHES, self.name))
-            memory.launches.setdefault(key, numbered(self.name, sheet))
-        return memory.launches[key]
+            remembered.launches.setdefault(key, numbered(self.name, sheet))
+        return remembered.launches[key]
 
 
 def launcher() -> Launcher | None:
@@ -101,9 +101,9 @@ def torchrun() -> str | None:
         attempt,
         str(unnamed and os.getppid()),
     )
-    if key not in memory.launches:
-        memory.launches.setdefault(key, store.ask(_sign_up_for_attempt) or names.digest(key))
-    return f"torchrun-{memory.launches[key]}"
+    if key not in remembered.launches:
+        remembered.launches.setdefault(key, store.ask(_sign_up_for_attempt) or names.digest(key))
+    return f"torchrun-{remembered.launches[key]}"
 
 
 def _srun() -> Launcher | None:

@@ -9,7 +9,7 @@ from types import ModuleType
 from tbmux._errors import UsageError
 from tbmux._format.notes import MAX_RANK
 from tbmux._writer.job import ancestry, family
-from tbmux._writer.job.memory import Parent, Rank, memory
+from tbmux._writer.job.remembered import Parent, Rank, remembered
 
 ARGUMENT, TBMUX_RANK, PROCESS_GROUP = "argument", "TBMUX_RANK", "torch.distributed"
 SPAWN, PARENT, NOTHING = "mp.spawn", "parent", "default"
@@ -59,10 +59,10 @@ def from_process_group() -> Rank | None:
     if (group := process_group()) is None:
         return None
     try:
-        memory.last_group = Rank(group.get_rank(), group.get_world_size(), PROCESS_GROUP)
+        remembered.last_group = Rank(group.get_rank(), group.get_world_size(), PROCESS_GROUP)
     except (ValueError, RuntimeError, AttributeError):  # another thread is destroying it
         return None
-    return memory.last_group
+    return remembered.last_group
 
 
 def variable(name: str) -> int | None:
@@ -91,8 +91,8 @@ def _detected(parent: Parent | None) -> Rank:
     found, index = _from_environment(), family.spawn_index()
     if found and (found.distributed or index is None):
         return found
-    if memory.last_group:
-        return memory.last_group
+    if remembered.last_group:
+        return remembered.last_group
     if index is not None:
         return Rank(index, None, SPAWN)
     return dataclasses.replace(parent.rank, source=PARENT) if parent else ALONE

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tbmux._writer.job import ranks
-from tbmux._writer.job.memory import memory
+from tbmux._writer.job.remembered import remembered
 from tbmux._writer.process.threads import within
 
 _SECONDS = 10.0
@@ -42,7 +42,7 @@ def _connector() -> Callable[[], Any] | None:
 
         timeout = datetime.timedelta(seconds=_SECONDS / 2)
         return lambda: TCPStore(env["MASTER_ADDR"], int(env["MASTER_PORT"]), timeout=timeout)
-    group, rank, parent = ranks.process_group(), ranks.from_process_group(), memory.forked_from
+    group, rank, parent = ranks.process_group(), ranks.from_process_group(), remembered.forked_from
     # A child that has inherited the group would talk over its parent's connection.
     if group and rank and rank.distributed and not (parent and parent.had_group):
         return lambda: group.distributed_c10d._get_default_store()  # noqa: SLF001, PLW0108

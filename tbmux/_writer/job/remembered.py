@@ -32,7 +32,7 @@ class Parent:
     group_launch: str | None
 
 
-class Memory:
+class Remembered:
     """Answers that cost a request, or that cannot be worked out again later."""
 
     def __init__(self) -> None:
@@ -52,4 +52,4 @@ class Memory:
         self.default_directories: dict[str, str] = {}
 
 
-memory = Memory()
+remembered = Remembered()
