@@ -17,7 +17,7 @@ def _clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-class Timing:
+class TimingHooks:
     """Goes in front of a `Callback`. The hooks take whatever Lightning passes after the trainer."""
 
     _total: int | None = None

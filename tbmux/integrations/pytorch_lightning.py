@@ -9,7 +9,7 @@ except ImportError as error:
 
 from tbmux.integrations._lightning import EveryRank, with_ticket, without_short_name
 from tbmux.integrations._replicas import ReplicaCheck
-from tbmux.integrations._timing import Timing
+from tbmux.integrations._timing import TimingHooks
 
 __all__ = ["ReplicaCheckCallback", "TensorBoardLogger", "TimingCallback"]
 
@@ -21,7 +21,7 @@ class TensorBoardLogger(EveryRank, loggers.TensorBoardLogger):
     __init__ = with_ticket(loggers.TensorBoardLogger.__init__)
 
 
-class TimingCallback(Timing, Callback):
+class TimingCallback(TimingHooks, Callback):
     """Logs each rank's `time/data`, `forward`, `epoch`, `elapsed` and `remaining`."""
 
 
