@@ -43,7 +43,9 @@ def _program() -> str:
     return next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
 
 
-class _Process:
+class _Candidate:
+    """This process, which may turn out to be a rank."""
+
     def __init__(self, run: str, *, is_the_script: bool) -> None:
         self._run = run
         self._script = os.getpid() if is_the_script else None
@@ -131,7 +133,7 @@ def begin() -> None:
     variables = ",".join(os.environ.get(name, "") for name in _RANK_VARIABLES)
     is_a_helper = os.environ.get(PARENT_VARIABLE) in (variables, A_RANK)
     is_a_helper |= program.startswith("from multiprocessing")
-    process = _Process(run, is_the_script=not is_a_helper)
+    process = _Candidate(run, is_the_script=not is_a_helper)
 
     exits.watch()
     tbmux.patch()
