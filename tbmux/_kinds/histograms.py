@@ -12,20 +12,20 @@ from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
 from tbmux._kinds import buckets
-from tbmux._kinds.kind import Item, Kind, Rename, Summand
+from tbmux._kinds.kind import ItemLike, Kind, Rename, Summand
 from tbmux._kinds.media import Media, Trouble
 
 
 class _Histograms(Kind):
     is_combined = True
 
-    def summand(self, item: Item) -> Summand | None:
+    def summand(self, item: ItemLike) -> Summand | None:
         with contextlib.suppress(ValueError):
             return Summand(buckets.Buckets.of(item.value))
         return None
 
     def pooled_value(
-        self, first: Item, summands: Sequence[buckets.Buckets], tag: str, rename: Rename
+        self, first: ItemLike, summands: Sequence[buckets.Buckets], tag: str, rename: Rename
     ) -> list[bytes]:
         if len(summands) > 1:
             first.value.histo.CopyFrom(buckets.added(summands))

@@ -35,7 +35,7 @@ class Logged(NamedTuple):
         return cls([*values], np.arange(count), *columns)
 
 
-class Item(Protocol):
+class ItemLike(Protocol):
     """A point in a rank file, which is read and taken apart only as far as it is asked for."""
 
     @property
@@ -101,7 +101,7 @@ class Kind:
         """Return the tag under which one rank's series is shown."""
         return rename(tag)
 
-    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+    def shown_value(self, items: Sequence[ItemLike], tag: str, rename: Rename) -> list[bytes]:
         """Return, in pieces, the `Summary.Value` that shows one step under a new tag."""
         value = items[0].value
         value.tag = tag
@@ -112,16 +112,16 @@ class Kind:
 
     # Under plain tags, the ranks' items of one step meet:
 
-    def content(self, item: Item) -> bytes:
+    def content(self, item: ItemLike) -> bytes:
         """Return what two items must have in common to be identical, and so be shown once."""
         return bytes(item.value.SerializeToString())
 
-    def summand(self, item: Item) -> Summand | None:  # noqa: ARG002
+    def summand(self, item: ItemLike) -> Summand | None:  # noqa: ARG002
         """Return what an item adds to a pool, or None if it stands alone."""
         return None
 
     def pooled_value(
-        self, first: Item, summands: Sequence[Any], tag: str, rename: Rename
+        self, first: ItemLike, summands: Sequence[Any], tag: str, rename: Rename
     ) -> list[bytes]:
         """Do what `shown_value` does, for the `data` of one pool and the first of its items."""
         raise NotImplementedError
@@ -134,14 +134,14 @@ class Kind:
 class LargeKind(Kind):
     """A kind whose bytes are worth passing on without parsing them."""
 
-    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+    def shown_value(self, items: Sequence[ItemLike], tag: str, rename: Rename) -> list[bytes]:
         """Put the new tag in front of the rest of the value, if the event is of the plain form."""
         payload = items[0].payload
         if head := media_head(payload, len(payload)):
             return [wire.delimited(events.TAG, events.utf8(tag)), payload[head.content_start :]]
         return super().shown_value(items, tag, rename)
 
-    def content(self, item: Item) -> bytes:
+    def content(self, item: ItemLike) -> bytes:
         """Return the value without its tag, if the event is of the plain form."""
         head = media_head(item.payload, len(item.payload))
         return item.payload[head.content_start :] if head else super().content(item)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from tbmux._format import events
 from tbmux._format.notes import Line
 from tbmux._format.text import prefixed, printable
-from tbmux._kinds.kind import Item, Kind, Rename, Summand
+from tbmux._kinds.kind import ItemLike, Kind, Rename, Summand
 
 BLOCK_SECONDS = 60
 TAG = "logs/text_summary"
@@ -24,15 +24,15 @@ class _Lines(Kind):
     replaceable = False
     keeps_all = True
 
-    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
+    def shown_value(self, items: Sequence[ItemLike], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
         return _block(tag, [(line, None) for item in items for line in item.note["lines"]])
 
-    def summand(self, item: Item) -> Summand:
+    def summand(self, item: ItemLike) -> Summand:
         return Summand((item.rank, item.note["lines"]))
 
     def pooled_value(
         self,
-        first: Item,  # noqa: ARG002
+        first: ItemLike,  # noqa: ARG002
         summands: Sequence[tuple[int | None, list[Line]]],
         tag: str,
         rename: Rename,  # noqa: ARG002

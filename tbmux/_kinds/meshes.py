@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.plugins.mesh import plugin_data_pb2
 
 from tbmux._format.arrays import Array
-from tbmux._kinds.kind import Item, Kind, Rename
+from tbmux._kinds.kind import ItemLike, Kind, Rename
 
 
 class _Meshes(Kind):
@@ -17,7 +17,7 @@ class _Meshes(Kind):
         name, separator, part = tag.rpartition("_")
         return rename(name) + separator + part
 
-    def shown_value(self, items: Sequence[Item], tag: str, rename: Rename) -> list[bytes]:
+    def shown_value(self, items: Sequence[ItemLike], tag: str, rename: Rename) -> list[bytes]:
         """Also rename the mesh itself, or TensorBoard would put all ranks' parts on one card."""
         plugin = items[0].value.metadata.plugin_data
         with contextlib.suppress(DecodeError):
@@ -26,7 +26,7 @@ class _Meshes(Kind):
             plugin.content = mesh.SerializeToString()
         return super().shown_value(items, tag, rename)
 
-    def content(self, item: Item) -> bytes:
+    def content(self, item: ItemLike) -> bytes:
         """Compare all parts, so that two meshes with the same faces each keep theirs."""
         return bytes(item.event.summary.SerializeToString())
 

@@ -8,7 +8,7 @@ from tensorboard.compat.proto import types_pb2
 
 from tbmux._format.arrays import Array
 from tbmux._format.tensors import tensor_values
-from tbmux._kinds.kind import Item, Kind, Rename, Summand
+from tbmux._kinds.kind import ItemLike, Kind, Rename, Summand
 from tbmux._kinds.media import Trouble
 
 _ROWS = 6  # true and false positives, true and false negatives, precision, recall
@@ -18,7 +18,7 @@ _LEAST_COUNT = 1e-7  # what torch divides by where there are no examples
 class _Curves(Kind):
     is_combined = True
 
-    def summand(self, item: Item) -> Summand | None:
+    def summand(self, item: ItemLike) -> Summand | None:
         """Counts can be added only if the curves have the same number of thresholds."""
         with contextlib.suppress(ValueError):
             table = tensor_values(item.value.tensor).reshape(_ROWS, -1)
@@ -26,7 +26,7 @@ class _Curves(Kind):
         return None
 
     def pooled_value(
-        self, first: Item, summands: Sequence[Array], tag: str, rename: Rename
+        self, first: ItemLike, summands: Sequence[Array], tag: str, rename: Rename
     ) -> list[bytes]:
         if len(summands) > 1:
             hits, false_alarms, _, misses = counts = np.sum(summands, axis=0)
