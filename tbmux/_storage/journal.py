@@ -1,7 +1,7 @@
-"""The merge's state file: a snapshot, followed by what each pass has changed.
+"""The merge's state file: the whole state, followed by what each pass has changed.
 
 So a pass saves only what is new. An entry counts once all its bytes are there, which makes adding
-one a commit. When the changes have piled up, the file is replaced by a new snapshot.
+one a commit. When the changes have piled up, the file begins again with the whole state.
 
 It is only a cache. One that is damaged, or from another version, reads as no file at all.
 """
@@ -83,10 +83,10 @@ class Journal:
         local.sync(self._path)
         self._seen, self._sizes = (heading, size + len(data)), [*self._sizes, len(data)]
 
-    def replace(self, snapshot: Commit) -> None:
+    def replace(self, whole: Commit) -> None:
         """Commit an entry that holds the whole state, in a new file."""
         heading = _MAGIC + secrets.token_bytes(_HEADING_BYTES - len(_MAGIC))
-        data, self._seen = snapshot.records(), None
+        data, self._seen = whole.records(), None
         local.replace_in_run(self._run, names.STATE_FILE, heading + data)
         self._seen, self._sizes = (heading, len(heading) + len(data)), [len(data)]
 

@@ -20,7 +20,6 @@ from tbmux._kinds.media import Media
 from tbmux._writer.core import limits
 from tbmux._writer.core.encoder import Encoder
 from tbmux._writer.process import forks
-from tbmux._writer.process.snapshots import snapshot
 from tests.support import streams
 from tests.support.processes import eventually, python
 from tests.support.quick import STRIDE, by_length
@@ -139,7 +138,7 @@ def test_a_clip_that_a_close_overtakes_counts_as_logged_after_it(run, monkeypatc
     assert (len(streams.rank_files(run)), caplog.messages) == (2, [])
 
 
-def test_a_snapshot_is_whole_even_if_a_collection_changes_the_dictionary():
+def test_dict_makes_a_whole_copy_even_if_a_collection_changes_the_original():
     shared, thresholds = {"always": 0}, gc.get_threshold()
 
     def change(phase, _):
@@ -149,7 +148,7 @@ def test_a_snapshot_is_whole_even_if_a_collection_changes_the_dictionary():
     gc.callbacks.append(change)
     gc.set_threshold(7, 10**6, 10**6)
     try:
-        copies = [snapshot(shared) for _ in range(5000)]
+        copies = [dict(shared) for _ in range(5000)]
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(change)

@@ -38,6 +38,10 @@ taken:
 An exception, such as KeyboardInterrupt, that arrives at any line of a call loses at most that
 call. Python raises it in the main thread, which owns none of our state.
 
+A dictionary that others may change is read through `dict(shared)`. Before Python 3.12, a collection
+can run other threads halfway through `shared.copy()` or `list(shared.items())`, and spoil the copy.
+The `copy()` of a set or a deque is safe.
+
 Lock order
 ----------
 No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept on, and a

@@ -5,7 +5,6 @@ import time
 from tbmux._format.notes import HEARTBEAT_SECONDS, Note
 from tbmux._writer.health.sampler import Sampler, sampler
 from tbmux._writer.process import forks, switches
-from tbmux._writer.process.snapshots import snapshot
 
 HEALTH_SECONDS = 15.0
 
@@ -55,7 +54,7 @@ class Heartbeat:
     def note(self) -> Note | None:
         """Return a note if one is due: every few seconds, or when a timer has run for long."""
         now = time.monotonic()
-        running = snapshot(self.open_timers).values()
+        running = dict(self.open_timers).values()
         timers = [name for name, start in running if now - start >= _LONG_TIMER_SECONDS]
         health = self._health_if_due(now)
         if (

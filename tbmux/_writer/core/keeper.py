@@ -13,7 +13,6 @@ from tbmux._writer.core.limits import STALL_SECONDS
 from tbmux._writer.core.recorder import Recorder
 from tbmux._writer.job.identity import Identity
 from tbmux._writer.process import forks, threads
-from tbmux._writer.process.snapshots import snapshot
 
 _TURN_SECONDS = 0.25
 _SYNC_SECONDS = 2.0
@@ -57,7 +56,7 @@ class Keeper:
 
     def recorders(self) -> list[Recorder]:
         """Return the recorders that there are now."""
-        return list(snapshot(self._recorders).values())
+        return list(dict(self._recorders).values())
 
     def recorder_for(self, identity: Identity, flush_secs: float) -> Recorder:
         """Return the recorder that all who log under an identity share, making it if need be."""

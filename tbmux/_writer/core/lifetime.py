@@ -18,7 +18,6 @@ from tbmux._writer.core.recorder import Recorder
 from tbmux._writer.health import errors, exits, loaders
 from tbmux._writer.job.identity import Identity
 from tbmux._writer.process import switches
-from tbmux._writer.process.snapshots import snapshot
 
 ExitAction = Callable[[BaseException | None], None]
 """Takes the exception that ends the process, if that has not been printed yet."""
@@ -136,7 +135,7 @@ def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
 
 
 def _recorders() -> list[Recorder]:
-    return [each for keeper in snapshot(_process.keepers).values() for each in keeper.recorders()]
+    return [each for keeper in dict(_process.keepers).values() for each in keeper.recorders()]
 
 
 def _upload() -> None:
@@ -153,7 +152,7 @@ def _at_exit() -> None:
         recorder.after_exit = reason
         if recorder.is_open():  # another thread is still logging
             recorder.ensure_stored()
-    for keeper in snapshot(_process.keepers).values():
+    for keeper in dict(_process.keepers).values():
         complete = all(stored.get(recorder, True) for recorder in keeper.recorders())
         keeper.finish(stored=complete, failed=reason == "crashed")
     for recorder in recorders:

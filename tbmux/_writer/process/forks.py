@@ -21,7 +21,6 @@ from collections.abc import Iterator
 from threading import get_ident
 
 from tbmux._warnings import warn_once
-from tbmux._writer.process.snapshots import snapshot
 
 PATIENCE_SECONDS = 15.0
 
@@ -71,7 +70,7 @@ def let_through(seconds: float | None = None) -> None:
     while True:
         now = time.monotonic()
         _blocks[me] = now + (seconds or PATIENCE_SECONDS)
-        if all(now > lapse for thread, lapse in snapshot(_forks).items() if thread != me):
+        if all(now > lapse for thread, lapse in dict(_forks).items() if thread != me):
             return
         del _blocks[me]
         time.sleep(_POLL_SECONDS)
@@ -96,7 +95,7 @@ def _wait_for_blocks() -> bool:
     while True:
         now = time.monotonic()
         _forks[me] = now + _FORK_SECONDS
-        deadlines = [deadline for thread, deadline in snapshot(_blocks).items() if thread != me]
+        deadlines = [deadline for thread, deadline in dict(_blocks).items() if thread != me]
         if all(now > deadline for deadline in deadlines):
             return not deadlines
         time.sleep(_POLL_SECONDS)
