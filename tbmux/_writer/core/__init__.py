@@ -44,8 +44,8 @@ The `copy()` of a set or a deque is safe.
 
 Lock order
 ----------
-No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept on, and a
-`Worker`'s is only tried. What is left is who may wait for whom:
+No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept on, and an
+`OnDemandThread`'s is only tried. What is left is who may wait for whom:
 
 | Who | Waits for | For at most |
 |---|---|---|

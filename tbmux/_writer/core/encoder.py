@@ -9,7 +9,7 @@ from tbmux._kinds.kind import Logged
 from tbmux._writer.core.entries import PendingMedia, Record
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.process import forks
-from tbmux._writer.process.threads import Worker
+from tbmux._writer.process.threads import OnDemandThread
 
 _LINGER_SECONDS = 1.0
 _FORK_PATIENCE_SECONDS = 60.0
@@ -24,12 +24,12 @@ class Encoder:
         self._losses, self._on_progress = losses, on_progress
         self._queue: deque[PendingMedia] = deque()
         self._linger_until = 0.0
-        self.worker = Worker("encode", self._turn)
+        self.thread = OnDemandThread("encode", self._turn)
 
     def submit(self, pending: PendingMedia) -> None:
         """Have media encoded."""
         self._queue.append(pending)
-        self.worker.wake()
+        self.thread.wake()
 
     def stop_lingering(self) -> None:
         """Have the thread end in its next turn, unless there is work."""

@@ -44,7 +44,7 @@ class Keeper:
         self._catch_ups: deque[tuple[float, threads.Bell]] = deque()
         """Each is a request to bring the stream up to date, with its deadline."""
         self._began, self._catch_up_seconds = time.monotonic(), 0.0
-        self._worker = threads.Worker("keep", self._turn)
+        self._thread = threads.OnDemandThread("keep", self._turn)
         self._warn = Warnings(threads.warn).once
         # The keep thread's own:
         self._merge = AutoMerge(path)
@@ -80,7 +80,7 @@ class Keeper:
         done = threads.Bell()
         self._catch_ups.append((now + seconds, done))
         with forks.waiting_for_threads():
-            self._worker.wake()
+            self._thread.wake()
             done.wait(seconds)
         self._catch_up_seconds += time.monotonic() - now
 
@@ -92,7 +92,7 @@ class Keeper:
         finish = _Finish(time.monotonic() + seconds, merge=stored, failed=failed)
         self._finishes.append(finish)
         with forks.waiting_for_threads():
-            self._worker.wake()
+            self._thread.wake()
             # Storage that has already stalled gets no long wait.
             if not finish.done.wait(seconds + 1 if stored else 1) and stored:
                 self._merge.warn_unfinished(f"no answer within {seconds:g} s")
@@ -100,7 +100,7 @@ class Keeper:
     def _on_open(self, recorder: Recorder) -> None:
         self.needs_merge |= recorder.auto_merge
         if not storage.is_url(self.path):
-            self._worker.wake()
+            self._thread.wake()
         elif (
             self.needs_merge and recorder.identity.rank.number == 0 and not recorder.identity.worker
         ):

@@ -64,10 +64,10 @@ class Recorder:
         self._pause = min(interval, _TURN_SECONDS)
         self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
         """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
-        self._worker = threads.Worker("store", self._turn)
+        self._thread = threads.OnDemandThread("store", self._turn)
         self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
-        self._waiter = Waiter(self._storer, self._worker)
+        self._waiter = Waiter(self._storer, self._thread)
 
         self.heartbeat = self._storer.heartbeat
         self.open_timers = self.heartbeat.open_timers
@@ -144,7 +144,7 @@ class Recorder:
         self.revise_identity()
         if self.after_exit:
             self.close(self.after_exit)
-        elif not self._storer.is_open or not self._worker.is_running() or self._is_urgent():
+        elif not self._storer.is_open or not self._thread.is_running() or self._is_urgent():
             self._waiter.wake()
 
     def revise_identity(self) -> Identity:
@@ -227,9 +227,9 @@ class Recorder:
         """Wait a moment for the threads, so that Python's exit does not freeze them in a turn."""
         deadline = time.monotonic() + _THREAD_END_SECONDS
         self._encoder.stop_lingering()
-        for worker in (self._encoder.worker, self._worker):
-            while worker.is_running() and not self.is_active() and time.monotonic() < deadline:
-                worker.wake()
+        for thread in (self._encoder.thread, self._thread):
+            while thread.is_running() and not self.is_active() and time.monotonic() < deadline:
+                thread.wake()
                 time.sleep(0.0005)
         if sampler := self.heartbeat.sampler:
             sampler.let_thread_end(deadline)
@@ -294,7 +294,7 @@ class Recorder:
         self._needs_no_waking = (
             self._storer.is_open
             and self._may_batch
-            and self._worker.has_thread
+            and self._thread.has_thread
             and not self.after_exit
             and (self.identity.final or self.identity.rank.world_size is not None)
         )

@@ -16,8 +16,8 @@ _WATCH_SECONDS = 2.0
 class Waiter:
     """Lets callers wait while the threads make progress, and no longer."""
 
-    def __init__(self, storer: Storer, worker: threads.Worker) -> None:
-        self._storer, self._worker = storer, worker
+    def __init__(self, storer: Storer, thread: threads.OnDemandThread) -> None:
+        self._storer, self._thread = storer, thread
         self._pid = os.getpid()
         self._given_up_on: float | None = None  # `progress_at`, as of the last wait that gave up
 
@@ -26,7 +26,7 @@ class Waiter:
         # A signal handler or a finaliser may fork in the middle of a call. The rest of that call
         # then runs in the child too, where what is queued must not be stored a second time.
         if os.getpid() == self._pid:
-            self._worker.wake()
+            self._thread.wake()
 
     def may_wait(self) -> bool:
         """Tell whether the threads can work while this caller sleeps."""
@@ -63,6 +63,6 @@ class Waiter:
                 if sure and self.is_stalled(patience):
                     self._given_up_on = progress_at
                     return False
-                if not bell.wait(pause) and not self._worker.is_running():
+                if not bell.wait(pause) and not self._thread.is_running():
                     self.wake()
         return True

@@ -48,12 +48,12 @@ class Sampler:
         self._dice = random.Random()  # a fixed period could fall into step with training
         self._process: psutil.Process | None = None
         self._cpu: tuple[float, float, float | None] = time.process_time(), time.monotonic(), None
-        self.worker = threads.Worker("health", self._turn)
+        self.thread = threads.OnDemandThread("health", self._turn)
 
     def start(self, user: object) -> None:
         """Sample for as long as there is any user."""
         self._users.add(user)
-        self.worker.wake()
+        self.thread.wake()
 
     def stop(self, user: object) -> None:
         """Undo `start`. The thread ends at its next turn, unless a sweep's next trial has begun."""
@@ -61,8 +61,8 @@ class Sampler:
 
     def let_thread_end(self, deadline: float) -> None:
         """Wait a moment for the thread, if nobody needs it any more."""
-        while self.worker.is_running() and not self._users and time.monotonic() < deadline:
-            self.worker.wake()
+        while self.thread.is_running() and not self._users and time.monotonic() < deadline:
+            self.thread.wake()
             time.sleep(0.0005)
 
     def still(self) -> float:

@@ -65,12 +65,12 @@ def _sign_up_for_attempt(shared: Any) -> str:
     """Agree on an id for this attempt of a torchrun job.
 
     The store outlives a restart. Each node counts restarts for itself, and only those that its
-    own workers caused, so the count cannot name an attempt.
+    own ranks caused, so the count cannot name an attempt.
     """
     sheets = StoreSheets(shared, f"attempts/{os.environ.get('WORLD_SIZE')}")
     restarts, seat = ranks.variable("TORCHELASTIC_RESTART_COUNT") or 0, os.environ.get("RANK", "")
-    worker = processes.token(os.getsid(0))  # torchrun gives each a session, for its children too
-    me = f"{worker} {restarts}"
+    session = processes.token(os.getsid(0))  # each rank has one, with its children
+    me = f"{session} {restarts}"
 
     def heading(sheet: int) -> list[str]:
         return sheets.sign(
@@ -82,7 +82,7 @@ def _sign_up_for_attempt(shared: Any) -> str:
         _, their_restarts, opened = heading(sheet)
         if restarts <= int(their_restarts) or (sheet and sheets.sign(sheet - 1, seat, me) != me):
             return False
-        return float(opened) < (processes.start_time(worker) or 0)  # only the clocks can tell
+        return float(opened) < (processes.start_time(session) or 0)  # only the clocks can tell
 
     return heading(sign_up(sheets, seat, me, is_over))[0]
 

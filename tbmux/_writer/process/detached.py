@@ -16,7 +16,7 @@ def start(command: Sequence[str], *, stdin: int, output: int, **options: Any) ->
     """Start a command in a session of its own, and return its process id.
 
     A shell starts it and ends at once. So `os.wait()` in the user's program does not wait for it,
-    and nor does it get the signals that a launcher sends to a worker's process group.
+    and nor does it get the signals that a launcher sends to a rank's process group.
     """
     with forks.held_off():  # a forked child would keep the shell's pipe open
         shell = subprocess.run(

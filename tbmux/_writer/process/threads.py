@@ -92,18 +92,18 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 
 def may_wait() -> bool:
-    """Tell whether the caller may wait for a `Worker`.
+    """Tell whether the caller may wait for an `OnDemandThread`.
 
-    It may not if it runs inside one, or inside `held_off`: the worker may be waiting for a fork.
+    It may not if it runs inside one, or inside `held_off`: the thread may be waiting for a fork.
     """
-    return not (getattr(_this_thread, "is_worker", False) or forks.is_held_off())
+    return not (getattr(_this_thread, "must_not_wait", False) or forks.is_held_off())
 
 
 def warn(message: str) -> None:
     """Warn. A logging handler may block, as anyone can hold its lock, but not our threads."""
 
     def say() -> None:
-        _this_thread.is_worker = True  # a handler that saves the line must not wait for room
+        _this_thread.must_not_wait = True  # a handler that saves the line must not wait for room
         _warnings.warn(message)
 
     if not getattr(_this_thread, "is_ours", False):
@@ -116,7 +116,7 @@ def warn(message: str) -> None:
 _warn_once = _warnings.Warnings(warn).once
 
 
-class Worker:
+class OnDemandThread:
     """A thread that exists while there is work, and takes one turn at a time.
 
     `turn` returns the seconds until it wants its next turn, or None to end the thread. No two
@@ -146,9 +146,9 @@ class Worker:
                 self._serve(started, has_thread=False)
 
     def _serve(self, started: Bell, *, has_thread: bool) -> None:
-        was_worker = getattr(_this_thread, "is_worker", False)
+        before = getattr(_this_thread, "must_not_wait", False)
         try:
-            _this_thread.is_worker = True
+            _this_thread.must_not_wait = True
             while self._owner.acquire(blocking=False):
                 try:
                     self.has_thread = has_thread
@@ -159,7 +159,7 @@ class Worker:
                 if not self._bell.wait(0):  # whoever rang just now took this thread for running
                     break
         finally:
-            _this_thread.is_worker = was_worker
+            _this_thread.must_not_wait = before
             started.ring()
 
     def _take_turns(self) -> None:
