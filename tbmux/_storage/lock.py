@@ -23,7 +23,7 @@ STALE_SECONDS = 15.0
 _UNWRITTEN_SECONDS = 1.0  # an owner names itself right after creating the file
 
 _guarding: dict[tuple[int, str], object] = {}
-"""POSIX locks belong to a process, so its threads take turns here, by process id and path."""
+"""POSIX locks belong to a process, so its threads exclude each other here, by pid and path."""
 
 
 class LockLostError(OSError):

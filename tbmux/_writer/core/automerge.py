@@ -66,9 +66,9 @@ class AutoMerge:
                 self._next_touch = now + _CHECK_SECONDS
         running = self.is_served()
         if now >= self._next_check and self._retries.may_try() and self._has_rank_files():
-            # In a large job the ranks take turns to look.
-            turns = _dice.uniform(1, max(1, (rank.world_size or 1) / _RANKS_PER_CHECK))
-            self._next_check = now + _CHECK_SECONDS * turns
+            # In a large job each rank looks more rarely.
+            stretch = _dice.uniform(1, max(1, (rank.world_size or 1) / _RANKS_PER_CHECK))
+            self._next_check = now + _CHECK_SECONDS * stretch
             if running:
                 self._retries.succeeded()
             self._ensure_helper()

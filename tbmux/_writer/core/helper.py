@@ -16,15 +16,15 @@ from tbmux._writer.process import detached, threads
 
 Progress = Literal["busy", "done", "failed"]
 
-_TURN_SECONDS = 5.0
+_LOCK_SECONDS = 5.0
 _MAX_MESSAGE = 2**16
 
 
 class _Helper:
-    """The keep threads of all runs share this, and take turns at it."""
+    """The keep threads of all runs share this, and use it one at a time."""
 
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._socket: socket.socket | None = None
         self._pid, self._token = 0, ""
         self._runs: dict[str, Progress] = {}
@@ -34,7 +34,7 @@ class _Helper:
         log = f"{run}/{names.HELPER_LOG}"
         local.append(log)
         local.share(log)
-        with self._taking_a_turn():
+        with self._locked():
             channel = self._listen() or self._start(log)
             self._runs[run], pid = "busy", self._pid
         try:
@@ -46,7 +46,7 @@ class _Helper:
 
     def progress(self, run: str) -> Progress:
         """Tell how far the helper is with a run, and pass on what it has to say."""
-        with contextlib.suppress(TimeoutError), self._taking_a_turn():
+        with contextlib.suppress(TimeoutError), self._locked():
             self._listen()
         return self._runs.get(run, "done")
 
@@ -57,13 +57,13 @@ class _Helper:
             channel.close()
 
     @contextlib.contextmanager
-    def _taking_a_turn(self) -> Iterator[None]:
-        if not self._turn.acquire(timeout=_TURN_SECONDS):
+    def _locked(self) -> Iterator[None]:
+        if not self._lock.acquire(timeout=_LOCK_SECONDS):
             raise TimeoutError("the helper is being started for another run")
         try:
             yield
         finally:
-            self._turn.release()
+            self._lock.release()
 
     def _listen(self) -> socket.socket | None:
         """Take in the helper's messages. Return its socket, unless it has ended or is about to."""

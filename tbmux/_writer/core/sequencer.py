@@ -51,7 +51,7 @@ class Sequencer:
         self.size += sum(map(_size, entries))
 
     def ready(self) -> Iterator[InboxEntry]:
-        """Yield the records and barriers whose turn has come."""
+        """Yield the records and barriers that have nothing left to wait for."""
         queue, encoding = self._behind_barrier, self._encoding
         while True:
             if encoding and (record := encoding[0].record):
