@@ -64,8 +64,17 @@ def _write_all(descriptor: int, data: Buffer) -> None:
         view = view[os.write(descriptor, view) :]
 
 
-def _draft_beside(path: str) -> str:
-    return os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+@contextlib.contextmanager
+def _drafting(path: str, draft: str | None = None) -> Iterator[str]:
+    """Yield where to make a file or directory. It is renamed to `path` if the block succeeds."""
+    draft = draft or os.path.join(os.path.dirname(path), f".tbmux-{secrets.token_hex(6)}")
+    try:
+        yield draft
+        rename(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            (shutil.rmtree if os.path.isdir(draft) else remove)(draft)
+        raise
 
 
 @contextlib.contextmanager
@@ -220,13 +229,11 @@ def claim(path: str, data: bytes) -> bytes:
 
 def create_directory_with(path: str, inner: str, data: bytes) -> None:
     """Make a directory appear with one file already in it, unless a non-empty one is there."""
-    draft = _draft_beside(path)
     try:
-        make_directories(os.path.dirname(os.path.join(draft, inner)))
-        create(os.path.join(draft, inner), data)
-        os.rename(draft, path)
+        with _drafting(path) as draft:
+            make_directories(os.path.dirname(os.path.join(draft, inner)))
+            create(os.path.join(draft, inner), data)
     except OSError:
-        shutil.rmtree(draft, ignore_errors=True)
         if stat(path) is None:
             raise
 
@@ -267,12 +274,12 @@ def replace(path: str, data: bytes, drafts: str | None = None) -> None:
     The content is first written in the directory `drafts`, or else beside the file.
     """
     directory, name = os.path.split(path)
-    draft = os.path.join(drafts or directory, f"{name}.new")
-    remove(draft)  # one that a killed process left may belong to another user
-    with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
-        _write_all(descriptor, data)
-        os.fsync(descriptor)
-    rename(draft, path)
+    # The draft's name is fixed, so that those of killed processes do not pile up.
+    with _drafting(path, os.path.join(drafts or directory, f"{name}.new")) as draft:
+        remove(draft)  # it may belong to another user
+        with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+            _write_all(descriptor, data)
+            os.fsync(descriptor)
 
 
 def replace_in_run(run: str, relative: str, data: bytes) -> None:
@@ -284,14 +291,12 @@ def replace_in_run(run: str, relative: str, data: bytes) -> None:
 @contextlib.contextmanager
 def writing(path: str, *, text: bool) -> Iterator[IO[Any]]:
     """Open a file that takes its name, and replaces any other, only if the block succeeds."""
-    draft = _draft_beside(path)
     make_directories(os.path.dirname(path) or ".")
-    try:
-        with open(draft, "w", encoding="utf-8", newline="") if text else open(draft, "wb") as file:
-            yield file
-        rename(draft, path)
-    finally:
-        remove(draft)
+    with (
+        _drafting(path) as draft,
+        open(draft, "w", encoding="utf-8", newline="") if text else open(draft, "wb") as file,
+    ):
+        yield file
 
 
 def duplicate(source: str, target: str) -> None:
