@@ -90,7 +90,11 @@ class ScalarEncoder:
         return self._templates[parts]
 
     def _timer_total(self, tag: str, step: int, seconds: float) -> float:
-        """Return a timer's total at a step so far. It is logged in place of the one before."""
+        """Return a timer's total at a step so far. It is logged in place of the one before.
+
+        `accumulate` cannot do this: in format 2 a point joins by the reduction that the ranks do,
+        and a timer is the sum of a rank's blocks but the mean of the ranks.
+        """
         latest, total = self._timer_totals.get(tag, (step, 0.0))
         total = total + seconds if latest == step else seconds
         self._timer_totals[tag] = step, total

@@ -1,7 +1,6 @@
 """Time blocks of code."""
 
 from time import monotonic, time
-from types import TracebackType
 
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import Key
@@ -15,17 +14,12 @@ class Timer:
         self._recorder, self._name, self._step = recorder, name, step
 
     def __enter__(self) -> None:
-        self._recorder.open_timers[self] = self._name, monotonic()
+        self._recorder.heartbeat.open_timers[self] = self._name, monotonic()
         self._recorder.begin()  # so that a rank that hangs in its first block shows
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        _, began = self._recorder.open_timers.pop(self)
-        record(self._recorder, self._name, self._step, monotonic() - began)
+    def __exit__(self, *_: object) -> None:
+        name, began = self._recorder.heartbeat.open_timers.pop(self)
+        record(self._recorder, name, self._step, monotonic() - began)
 
 
 def record(recorder: Recorder, name: str, step: int, seconds: float) -> None:

@@ -70,7 +70,6 @@ class Recorder:
         self._waiter = Waiter(self._storer, self._thread)
 
         self.heartbeat = self._storer.heartbeat
-        self.open_timers = self.heartbeat.open_timers
         self.may_repeat = self._storer.hiding.excused
         """The tags whose hidden points are nothing to warn of."""
         self._slots = self._storer.inbox.slots
