@@ -6,7 +6,6 @@ The functions here read from either. Whatever fails raises OSError.
 import os
 import re
 from collections.abc import Iterator
-from types import ModuleType
 
 from tbmux._errors import TbmuxError
 from tbmux._storage import local, remote
@@ -17,10 +16,6 @@ __all__ = ["Entry", "Listing", "chunks", "is_url", "listing", "locate", "read", 
 
 _CHUNK = 2**22
 _CACHES = re.compile(r"\A((simplecache|filecache|blockcache|cached)(://)?::)+")
-
-
-def _backend(path: str) -> ModuleType:
-    return remote if is_url(path) else local
 
 
 def locate(path: str | os.PathLike[str]) -> str:
@@ -40,20 +35,17 @@ def locate(path: str | os.PathLike[str]) -> str:
 
 def stat(path: str) -> Entry | None:
     """Describe a file or directory, or return None if there is none."""
-    entry: Entry | None = _backend(path).stat(path)
-    return entry
+    return remote.stat(path) if is_url(path) else local.stat(path)
 
 
 def listing(directory: str) -> Listing:
     """Return what is directly in a directory. One that does not exist is empty."""
-    found: Listing = _backend(directory).listing(directory)
-    return found
+    return remote.listing(directory) if is_url(directory) else local.listing(directory)
 
 
 def read(path: str, offset: int, size: int) -> bytes:
     """Read up to `size` bytes."""
-    data: bytes = _backend(path).read(path, offset, size)
-    return data
+    return remote.read(path, offset, size) if is_url(path) else local.read(path, offset, size)
 
 
 def chunks(entry: Entry, start: int = 0) -> Iterator[bytes]:
