@@ -3,17 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from tbmux._writer.core.entries import Record
 from tbmux._writer.core.sinks import Sink
 
 Action = Callable[[], None]
-
-
-class _Batch(NamedTuple):
-    data: bytes
-    items: int
 
 
 class Outbox:
@@ -22,7 +16,7 @@ class Outbox:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._queue: deque[Record | Action] = deque()
-        self._unfinished: _Batch | None = None
+        self._unfinished: Record | None = None
         self.size = 0
         self.failure: Exception | None = None
         """What the latest try raised."""
@@ -35,7 +29,7 @@ class Outbox:
     def items(self) -> int:
         """Count what the user has logged and is still here."""
         waiting = [self._unfinished, *self._queue.copy()]
-        return sum(each.items for each in waiting if isinstance(each, Record | _Batch))
+        return sum(each.items for each in waiting if isinstance(each, Record))
 
     def add(self, record: Record) -> None:
         """Queue a record."""
@@ -55,11 +49,11 @@ class Outbox:
                     action()
                     continue
                 self._unfinished = self._next_batch()
-            data, items = self._unfinished
+            batch = self._unfinished
             # A heartbeat alone does not bring back a run that has been deleted.
-            if data and (self._sink.is_open() or items):
-                self._sink.write(data)
-            self._unfinished, self.size = None, self.size - len(data)
+            if batch.data and (self._sink.is_open() or batch.items):
+                self._sink.write(batch.data)
+            self._unfinished, self.size = None, self.size - len(batch.data)
             self.made_progress()
         self.made_progress()
 
@@ -67,7 +61,7 @@ class Outbox:
         """Clear any failure, and restart the deadline of callers that wait for storage."""
         self.failure, self.progress_at = None, time.monotonic()
 
-    def _next_batch(self) -> _Batch:
+    def _next_batch(self) -> Record:
         """Join the next records into one write."""
         records: list[Record] = []
         size = 0
@@ -77,4 +71,4 @@ class Outbox:
             self._queue.popleft()
             records.append(record)
             size += len(record.data)
-        return _Batch(b"".join(r.data for r in records), sum(r.items for r in records))
+        return Record(b"".join(r.data for r in records), sum(r.items for r in records))

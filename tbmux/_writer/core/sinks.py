@@ -52,7 +52,7 @@ class Sink(abc.ABC):
         """Tell whether there is a file to which a heartbeat would belong."""
 
     @abc.abstractmethod
-    def write(self, records: bytes) -> None:
+    def write(self, records: bytes | bytearray) -> None:
         """Store whole records. After an OSError, call again with the same ones."""
 
     @abc.abstractmethod
@@ -87,7 +87,7 @@ class FileSink(Sink):
                 self.abandon()
         return self._file is not None
 
-    def write(self, records: bytes) -> None:
+    def write(self, records: bytes | bytearray) -> None:
         file = self._file or self._begin_file(records)
         try:
             while self._unwritten_header:
@@ -109,7 +109,7 @@ class FileSink(Sink):
                     file.write(events.note_record(time.time(), {"end": "closed"}))
                 self._end_file()
 
-    def _begin_file(self, records: bytes) -> local.Appender:
+    def _begin_file(self, records: bytes | bytearray) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._file = self._create(header)
         self.latest_file = self._file.path
@@ -117,7 +117,7 @@ class FileSink(Sink):
         self._headers.latest = header
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
-            self._written = int(frames.intact_records(records[: self._written])[-1])
+            self._written = int(frames.intact_records(bytes(records[: self._written]))[-1])
         return self._file
 
     def _path(self, header: Header) -> str:
@@ -202,7 +202,7 @@ class UploadSink(Sink):
     def is_open(self) -> bool:
         return self._open
 
-    def write(self, records: bytes) -> None:
+    def write(self, records: bytes | bytearray) -> None:
         with forks.held_off():
             # An upload that seemed to fail may have worked, so a retry sends the same again.
             if self._pending is None:
