@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from tbmux import _storage as storage
 from tbmux._format import events
 from tbmux._format.health import Error
 from tbmux._format.notes import Line, Note
@@ -47,7 +48,8 @@ class Recorder:
         """The store thread calls `on_open` each time that logging begins, or begins again."""
         self.identity = identity
         self.losses = Losses(identity.hints.run)
-        self.sink = sinks.sink_for(identity, self.losses)
+        sink_class = sinks.UploadSink if storage.is_url(identity.hints.run) else sinks.FileSink
+        self.sink: sinks.Sink = sink_class(identity, self.losses)
         self.writers = Writers()
         self.auto_merge = False
         self.after_exit: str | None = None

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from tbmux import _storage as storage
 from tbmux._format import events, frames, names
 from tbmux._format.notes import Header
 from tbmux._storage import local, remote
@@ -59,8 +58,7 @@ class Sink(abc.ABC):
     def close(self) -> None:
         """End the current file. A later write begins another."""
 
-    @abc.abstractmethod
-    def sync(self) -> None:
+    def sync(self) -> None:  # noqa: B027 - an upload that has returned is durable
         """Push what is written to the disk, and so to other hosts. The keep thread calls this."""
 
     @abc.abstractmethod
@@ -120,17 +118,15 @@ class FileSink(Sink):
             self._written = int(frames.intact_records(bytes(records[: self._written]))[-1])
         return self._file
 
-    def _path(self, header: Header) -> str:
-        return f"{self._run}/{names.rank_file(header.rank, header.id, header.part)}"
-
     def _create(self, header: Header) -> local.Appender:
+        name = names.rank_file(header.rank, header.id, header.part)
         local.make_directories(self._run)
         try:
             local.make_inside(self._run, names.rank_directory(header.rank))
-            return local.Appender(self._path(header))
+            return local.Appender(f"{self._run}/{name}")
         except PermissionError:
             # Another user made `ranks/` before the run was shared. Readers look here too.
-            return local.Appender(f"{self._run}/{os.path.basename(self._path(header))}")
+            return local.Appender(f"{self._run}/{os.path.basename(name)}")
 
     def sync(self) -> None:
         file = self._file
@@ -218,11 +214,3 @@ class UploadSink(Sink):
         self._open = False
 
     abandon = close
-
-    def sync(self) -> None:
-        """Do nothing: an upload that has returned is durable."""
-
-
-def sink_for(identity: Identity, losses: Losses) -> Sink:
-    """Choose by the run's path. This touches no storage."""
-    return (UploadSink if storage.is_url(identity.hints.run) else FileSink)(identity, losses)
