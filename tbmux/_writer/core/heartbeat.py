@@ -1,9 +1,10 @@
 """The notes by which `tbmux status` knows that a quiet rank is alive, and where it sits."""
 
+import os
 import time
 
 from tbmux._format.notes import HEARTBEAT_SECONDS, Note
-from tbmux._writer.health.sampler import Sampler, sampler
+from tbmux._writer.health.sampler import Sampler, sampler_of
 from tbmux._writer.process import forks, switches
 
 HEALTH_SECONDS = 15.0
@@ -28,7 +29,7 @@ class Heartbeat:
     def begin(self, *, is_a_rank: bool) -> None:
         """Start to record health, unless this process only works for a rank."""
         if is_a_rank and switches.records_health():
-            self.sampler = sampler()
+            self.sampler = sampler_of(os.getpid())
             self.sampler.start(self)
             if not self._health_pause:
                 self._health_pause = _FIRST_HEALTH_SECONDS

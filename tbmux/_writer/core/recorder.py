@@ -228,12 +228,10 @@ class Recorder:
         """Wait a moment for the threads, so that Python's exit does not freeze them in a turn."""
         deadline = time.monotonic() + _THREAD_END_SECONDS
         self._encoder.stop_lingering()
-        for thread in (self._encoder.thread, self._thread):
-            while thread.is_running() and not self.is_active() and time.monotonic() < deadline:
-                thread.wake()
-                time.sleep(0.0005)
+        self._encoder.thread.let_end(deadline, self.is_active)
+        self._thread.let_end(deadline, self.is_active)
         if sampler := self.heartbeat.sampler:
-            sampler.let_thread_end(deadline)
+            sampler.thread.let_end(deadline, lambda: bool(sampler.users))
 
     def _send(self, flush: Flush) -> None:
         self.revise_identity()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import random
 import time
 from collections import Counter, deque
@@ -36,7 +35,7 @@ class Sampler:
     """Samples one process. Its thread owns it, and others only call the public methods."""
 
     def __init__(self) -> None:
-        self._users: set[object] = set()
+        self.users: set[object] = set()
         self._samples: deque[_Sample] = deque(maxlen=_WINDOW)
         self._latest: _Latest | None = None
         self._mark: Callable[..., None] | None = None
@@ -52,18 +51,12 @@ class Sampler:
 
     def start(self, user: object) -> None:
         """Sample for as long as there is any user."""
-        self._users.add(user)
+        self.users.add(user)
         self.thread.wake()
 
     def stop(self, user: object) -> None:
         """Undo `start`. The thread ends at its next turn, unless a sweep's next trial has begun."""
-        self._users.discard(user)
-
-    def let_thread_end(self, deadline: float) -> None:
-        """Wait a moment for the thread, if nobody needs it any more."""
-        while self.thread.is_running() and not self._users and time.monotonic() < deadline:
-            self.thread.wake()
-            time.sleep(0.0005)
+        self.users.discard(user)
 
     def still(self) -> float:
         """Return for how many seconds the main thread has not moved."""
@@ -96,7 +89,7 @@ class Sampler:
         return {"cpu_percent": percent, "memory_bytes": memory, "gpu_memory_bytes": None}
 
     def _turn(self) -> float | None:
-        if not self._users:
+        if not self.users:
             return None
         if frames := stacks.main_frames():
             self._take(frames)
@@ -141,10 +134,6 @@ class Sampler:
 
 
 @functools.cache
-def _sampler_of(pid: int) -> Sampler:  # noqa: ARG001
+def sampler_of(pid: int) -> Sampler:  # noqa: ARG001
+    """Return the sampler of the calling process. With its id, a forked child gets a new one."""
     return Sampler()
-
-
-def sampler() -> Sampler:
-    """Return this process's sampler. A forked child gets a new one."""
-    return _sampler_of(os.getpid())

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -144,6 +145,12 @@ class OnDemandThread:
                 started.wait(_START_SECONDS)
             else:
                 self._serve(started, has_thread=False)
+
+    def let_end(self, deadline: float, has_work: Callable[[], bool]) -> None:
+        """Hurry the thread to its end, and wait for that, unless it has work."""
+        while self.is_running() and not has_work() and time.monotonic() < deadline:
+            self.wake()
+            time.sleep(0.0005)
 
     def _serve(self, started: Bell, *, has_thread: bool) -> None:
         before = getattr(_this_thread, "must_not_wait", False)
