@@ -7,7 +7,6 @@ import socket
 import sys
 from collections.abc import Callable
 
-from tbmux._warnings import Warnings
 from tbmux._writer.capture import relay
 from tbmux._writer.core import limits
 from tbmux._writer.process import detached, threads
@@ -17,8 +16,6 @@ BACKLOG_BYTES = 2**30
 
 _START_SECONDS = 30.0
 _UNBUFFERED = 2  # _IONBF
-
-_warn_once = Warnings(threads.warn).once
 
 
 class Redirection:
@@ -60,7 +57,7 @@ class Redirection:
                 self._save(data)
                 self._chunks += 1
                 if relay.LOSS in before + data:
-                    _warn_once(
+                    threads.warn_once(
                         "C code or a child process printed faster than it could be saved, so some "
                         "of it was only shown. `tbmux logs` says where, and how many bytes."
                     )
@@ -77,7 +74,9 @@ class Redirection:
         before = self._chunks
         while not self._drained.wait(limits.STALL_SECONDS + 5):
             if (now := self._chunks) == before:
-                _warn_once("the end of what C code or a child process printed was not saved.")
+                threads.warn_once(
+                    "the end of what C code or a child process printed was not saved."
+                )
                 break
             before = now
         self._finish()

@@ -114,7 +114,7 @@ def warn(message: str) -> None:
             within(_WARN_SECONDS, say)
 
 
-_warn_once = _warnings.Warnings(warn).once
+warn_once = _warnings.Warnings(warn).once
 
 
 class OnDemandThread:
@@ -178,7 +178,7 @@ class OnDemandThread:
         try:
             return self._turn()
         except Exception as error:  # noqa: BLE001 - callers count on this thread, so it must live
-            _warn_once(
+            warn_once(
                 f"the {self._name} thread failed, and tries again: {error!r}", topic=self._name
             )
             return _RETRY_SECONDS
