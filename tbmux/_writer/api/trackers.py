@@ -88,12 +88,8 @@ class Trackers:
         self._is_muted = False
         self.forget()
 
-    def __getstate__(self) -> tuple[str, FileOptions, bool]:
-        return self._log_dir, self._options, self._is_muted
-
-    def __setstate__(self, state: tuple[str, FileOptions, bool]) -> None:
-        self._log_dir, self._options, self._is_muted = state
-        self.forget()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trackers, (self._log_dir, self._options), {"_is_muted": self._is_muted}
 
     def forget(self) -> None:
         """Start afresh, as after `close()`, or in a child, which lacks the feeds' threads."""
