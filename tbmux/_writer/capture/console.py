@@ -7,7 +7,6 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable
-from types import TracebackType
 from typing import Any
 
 from tbmux import _storage as storage
@@ -102,14 +101,14 @@ class _Capture:
 
     def __init__(self, path: str) -> None:
         self._handle = LoggerHandle(path)
-        self._tees: dict[str, _Tee] = {}
+        self.tees: dict[str, _Tee] = {}
         self._redirections: list[Redirection] = []
         self.users = 0
         for name in _STREAMS:
             if stream := getattr(sys, name):
                 stream.flush()
-                self._tees[name] = _Tee(stream, _Saver(self._handle, name), path)
-                setattr(sys, name, self._tees[name])
+                self.tees[name] = _Tee(stream, _Saver(self._handle, name), path)
+                setattr(sys, name, self.tees[name])
 
     def save_exception(self, error: BaseException | None) -> None:
         """Save a traceback that will be printed only after the capture has ended."""
@@ -117,10 +116,6 @@ class _Capture:
             text = "".join(traceback.format_exception(error)).rstrip()
             line = Line(time.time(), logging.ERROR, "stderr", text)
             self._handle.open().add_lines(len(text), lambda: [line])
-
-    def save_earlier(self, name: str, when: float, text: str) -> None:
-        if (tee := self._tees.get(name)) and tee.saver:
-            tee.saver.feed(text, when)
 
     def add_descriptors(self) -> None:
         if self._redirections:
@@ -135,7 +130,7 @@ class _Capture:
             self._redirections.append(redirection)
             # Python's own output goes straight to the real stream, and so keeps its order.
             with contextlib.suppress(KeyError, OSError, ValueError, AttributeError):
-                tee = self._tees[name]
+                tee = self.tees[name]
                 if tee.fileno() == descriptor:
                     tee.target = open(  # noqa: SIM115 - it lives as long as the process
                         redirection.original,
@@ -148,7 +143,7 @@ class _Capture:
     def stop(self) -> None:
         for redirection in self._redirections:
             redirection.undo()
-        for name, tee in self._tees.items():
+        for name, tee in self.tees.items():
             if tee.saver:
                 tee.saver.finish()
             tee.saver, tee.target = None, tee.original  # someone may have kept the tee
@@ -169,12 +164,7 @@ class _Scope(contextlib.AbstractContextManager[None]):
     def __enter__(self) -> None:
         return None
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if capture := _captures.get(self._path):
             capture.users -= 1
             if not capture.users:
@@ -209,8 +199,9 @@ def capture_console(
 
 def save_earlier(path: str, outputs: Iterable[tuple[str, float, str]]) -> None:
     """Save what was printed before a capture began: each write's stream, time and text."""
-    for output in outputs:
-        _captures[path].save_earlier(*output)
+    for name, when, text in outputs:
+        if (tee := _captures[path].tees.get(name)) and tee.saver:
+            tee.saver.feed(text, when)
 
 
 def _at_exit(error: BaseException | None) -> None:

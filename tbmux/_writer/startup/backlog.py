@@ -5,17 +5,12 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 _MAX_WRITES = 10_000
 
-
-class Output(NamedTuple):
-    """One write."""
-
-    stream: str
-    time: float
-    text: str
+Output = tuple[str, float, str]
+"""One write: its stream, time and text."""
 
 
 class Backlog:
@@ -62,7 +57,7 @@ class _Stream:
     def write(self, text: str) -> Any:
         written = self.target.write(text)
         if (outputs := self.outputs) is not None:
-            outputs.append(Output(self._name, time.time(), text))
+            outputs.append((self._name, time.time(), text))
         return written
 
     def writelines(self, lines: Iterable[str]) -> None:
