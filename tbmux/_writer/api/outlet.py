@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -59,11 +60,9 @@ class Outlet(WriterHandle):
         if not self.trackers.are_listening() or kind_named(media.kind).in_side_files:
             self.open().add_media(tag, walltime, step, media)
             return
-        try:
+        pieces: Sequence[bytes] = ()
+        with self.open().losses.encoding(repr(tag)):
             pieces = media.encode(tag, functools.partial(self.trouble, tag))
-        except Exception as error:  # noqa: BLE001 - as in the encode thread
-            self.open().losses.drop_unencodable(repr(tag), error)
-            return
         encoded = Media(sum(map(len, pieces)), lambda *_: pieces, media.kind)
         self.open().add_media(tag, walltime, step, encoded)
         if pieces:

@@ -50,13 +50,11 @@ class Encoder:
     def _encode(self, pending: PendingMedia) -> Record:
         media, pending.media = pending.media, None
         troubles: list[str] = []
-        try:
+        data = b""
+        with self._losses.encoding(repr(pending.tag)):
             with forks.held_off(_FORK_PATIENCE_SECONDS):
                 value = media.encode(pending.tag, troubles.append) if media else ()
             data = events.value_record(pending.wall_time, pending.step, *value) if value else b""
-        except Exception as error:  # noqa: BLE001 - one bad item must not end all logging
-            data = b""
-            self._losses.drop_unencodable(repr(pending.tag), error)
         for text in troubles:
             self._losses.trouble(pending.tag, text)
         if not (media and data and self._losses.admits(pending.tag, len(data))):

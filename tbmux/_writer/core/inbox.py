@@ -87,21 +87,12 @@ class Inbox:
         yield from self._records(scalars, lines)
 
     def _records(self, scalars: list[Any], lines: list[Line]) -> Iterator[Record]:
-        for what, count, encode, items in (
-            ("scalars", len(scalars) // FIELDS, self._scalar_record, scalars),
-            ("lines", len(lines), self._line_record, lines),
-        ):
-            try:
-                if count:
-                    yield encode(items)
-            except Exception as error:  # noqa: BLE001 - or nothing behind them would be stored
-                self._losses.drop_unencodable(f"a batch of {what}", error, count)
-
-    def _scalar_record(self, scalars: list[Any]) -> Record:
-        data, logged = self._scalar_encoder.encode(scalars)
-        return Record(data, len(scalars) // FIELDS, logged=logged)
-
-    def _line_record(self, lines: list[Any]) -> Record:
-        masked = masking.masker()
-        safe = [Line(when, level, source, masked(text)) for when, level, source, text in lines]
-        return Record(self._line_encoder.encode(safe), len(lines))
+        if count := len(scalars) // FIELDS:
+            with self._losses.encoding("a batch of scalars", count):
+                data, logged = self._scalar_encoder.encode(scalars)
+                yield Record(data, count, logged=logged)
+        if lines:
+            with self._losses.encoding("a batch of lines", len(lines)):
+                masked = masking.masker()
+                safe = [Line(when, level, name, masked(text)) for when, level, name, text in lines]
+                yield Record(self._line_encoder.encode(safe), len(lines))

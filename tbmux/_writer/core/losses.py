@@ -1,5 +1,8 @@
 """Count what a recorder could not keep, and tell the user why."""
 
+import contextlib
+from collections.abc import Iterator
+
 from tbmux._format import frames
 from tbmux._warnings import Warnings
 from tbmux._writer.core import limits
@@ -35,11 +38,15 @@ class Losses:
         )
         return False
 
-    def drop_unencodable(self, what: str, error: Exception, items: int = 1) -> None:
-        """Count items on which their encoder has failed."""
-        self.dropped += items
-        message = f"{what} could not be encoded and was dropped: {error!r}"
-        self._once(message, topic="encode", tag=what)
+    @contextlib.contextmanager
+    def encoding(self, what: str, items: int = 1) -> Iterator[None]:
+        """Leave the block if an encoder fails, and count its items as dropped."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - one bad item must not end all logging
+            self.dropped += items
+            message = f"{what} could not be encoded and was dropped: {error!r}"
+            self._once(message, topic="encode", tag=what)
 
     def slow_encoder(self, tag: str) -> None:
         """Say that flushes have stopped waiting for an item."""
