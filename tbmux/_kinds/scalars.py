@@ -1,5 +1,6 @@
 """Scalars, which are queued as they come and encoded many at a time."""
 
+import functools
 import operator
 import struct
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ FIELDS = 4
 
 _MAX_EVENT_VALUES = 256
 _SAME_MOMENT_SECONDS = 0.01
-_MAX_TEMPLATES = 2**16
+
+_template = functools.lru_cache(2**16)(scalars.value_template)
 
 
 class _Scalars(Kind):
@@ -78,16 +80,7 @@ class ScalarEncoder:
     """Packs the scalars that were logged together at one step into one event."""
 
     def __init__(self) -> None:
-        self._templates: dict[tuple[str, bytes], bytes] = {}
         self._timer_totals: dict[str, tuple[int, float]] = {}
-
-    def _template(self, tag: str, key: str | Key) -> bytes:
-        parts = tag, b"" if isinstance(key, str) else key.metadata
-        if parts not in self._templates:
-            if len(self._templates) >= _MAX_TEMPLATES:
-                self._templates.clear()
-            self._templates[parts] = scalars.value_template(*parts)
-        return self._templates[parts]
 
     def _timer_total(self, tag: str, step: int, seconds: float) -> float:
         """Return a timer's total at a step so far. It is logged in place of the one before.
@@ -130,11 +123,12 @@ class ScalarEncoder:
         first = np.flatnonzero(begins)
         if (lengths := run_lengths(first, count)).max() > _MAX_EVENT_VALUES:
             first = np.flatnonzero(ramps(lengths) % _MAX_EVENT_VALUES == 0)
+        metadata = [b"" if isinstance(key, str) else key.metadata for key in keys]
         encoded = scalars.encode(
             wall_times=times[first],
             steps=steps[first],
             counts=run_lengths(first, count),
-            templates=scalars.Pieces(list(map(self._template, stored, keys))),
+            templates=scalars.Pieces(list(map(_template, stored, metadata))),
             picks=picks,
             values=values,
             added=(scalars.Pieces(list(endings)), ending[first]),
