@@ -14,29 +14,9 @@ except that it starts all ranks anew, so it also holds under those that tbmux ha
 import os
 import re
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from tbmux._storage import local
-
-
-class Sheets(Protocol):
-    """Numbered sheets, in a place that all ranks can reach."""
-
-    def latest(self) -> int:
-        """Return the highest number in use, or 0."""
-
-    def sign(self, sheet: int, seat: str, signature: str) -> str:
-        """Sign a seat unless it is taken, and return the signature that it has."""
-
-
-def sign_up(
-    sheets: Sheets, seat: str, signature: str, is_over: Callable[[int], bool] = lambda _: False
-) -> int:
-    """Return the number of this launch's sheet. `is_over` can rule one out on other evidence."""
-    sheet = sheets.latest()
-    while is_over(sheet) or sheets.sign(sheet, seat, signature) != signature:
-        sheet += 1
-    return sheet
 
 
 class StoreSheets:
@@ -82,6 +62,19 @@ class DirectorySheets:
         local.make_inside(self._root, directory)
         path = os.path.join(self._root, directory, seat)
         return local.claim(path, signature.encode()).decode(errors="replace")
+
+
+Sheets = StoreSheets | DirectorySheets
+
+
+def sign_up(
+    sheets: Sheets, seat: str, signature: str, is_over: Callable[[int], bool] = lambda _: False
+) -> int:
+    """Return the number of this launch's sheet. `is_over` can rule one out on other evidence."""
+    sheet = sheets.latest()
+    while is_over(sheet) or sheets.sign(sheet, seat, signature) != signature:
+        sheet += 1
+    return sheet
 
 
 def numbered(name: str, sheet: int) -> str:
