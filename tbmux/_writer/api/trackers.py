@@ -47,19 +47,13 @@ class _Feed(FileWriter):
     """The `FileWriter` of one run or sub-run, as the hooks see it."""
 
     def __init__(self, directory: str, wandb_file: Any) -> None:
-        self._directory, self.event_writer = directory, wandb_file or _NoFile()
+        self._directory, self.event_writer = directory, wandb_file or _NoFile(directory)
 
     def get_logdir(self) -> str:
         return self._directory  # ClearML names series after it
 
 
-class _NoFile:
-    def add_event(self, event: Any) -> None: ...
-    def flush(self) -> None: ...
-    def close(self) -> None: ...
-
-
-class _Sink(dict[str, Any]):
+class _NoFile(dict[str, Any]):
     """Stands for any of a stock writer's file writers, and for the dictionary of them all."""
 
     def __init__(self, directory: str) -> None:
@@ -68,10 +62,12 @@ class _Sink(dict[str, Any]):
     def __contains__(self, _: object) -> bool:
         return True
 
-    def __missing__(self, _: str) -> "_Sink":
+    def __missing__(self, _: str) -> "_NoFile":
         return self
 
-    def add_summary(self, *_: Any, **__: Any) -> None: ...
+    def _ignore(self, *_: Any, **__: Any) -> None: ...
+
+    add_event = add_summary = flush = close = _ignore
 
 
 def is_wrapped(owner: type, name: str) -> bool:
@@ -149,7 +145,7 @@ class Trackers:
         with _warning_of_failure(), self._scratch(name) as directory:
             twin: Any = object.__new__(TorchWriter)
             twin.log_dir, twin.default_bins = self._log_dir, list(TENSORFLOW_EDGES)
-            twin.file_writer = twin.all_writers = _Sink(directory)
+            twin.file_writer = twin.all_writers = _NoFile(directory)
             getattr(twin, name)(*args, **kwargs)
 
     def _scratch(self, name: str) -> contextlib.AbstractContextManager[str]:
