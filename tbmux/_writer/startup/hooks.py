@@ -63,9 +63,7 @@ class _Candidate:
             from tbmux._writer.startup import rank
 
             backlog, self._backlog = self._backlog, None
-            rank.record(
-                self._run, backlog.stop() if backlog else [], backlog.streams if backlog else {}
-            )
+            rank.record(self._run, backlog)
         except Exception as error:  # noqa: BLE001 - this must never end the job
             warn_once(f"this process is not recorded in {self._run}: {error!r}")
 

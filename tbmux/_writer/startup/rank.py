@@ -1,15 +1,15 @@
 """Record the console and the health of a process that has turned out to be a rank."""
 
 import sys
-from typing import Any
 
 from tbmux._writer.capture import console
 from tbmux._writer.core.handle import LoggerHandle
-from tbmux._writer.startup.backlog import Output
+from tbmux._writer.startup.backlog import Backlog
 
 
-def record(run: str, printed: list[Output], stand_ins: dict[str, Any]) -> None:
+def record(run: str, backlog: Backlog | None) -> None:
     """Begin a rank file, which lasts until the process ends."""
+    printed, stand_ins = (backlog.stop(), backlog.streams) if backlog else ([], {})
     recorder = LoggerHandle(run).open()
     recorder.heartbeat.collectives_are_activity = True
     recorder.begin()
