@@ -14,7 +14,6 @@ from tbmux._format.events import MAX_STEP, REDUCTIONS, utf8
 from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
 from tbmux._writer.api import dtensors
-from tbmux._writer.process import switches
 
 
 @contextlib.contextmanager
@@ -26,11 +25,6 @@ def naming(method: str, tag: object) -> Iterator[None]:
         raise TypeError(f"{method}({tag!r}): {error}") from error
     except (ValueError, AssertionError, LookupError, ArithmeticError) as error:
         raise ValueError(f"{method}({tag!r}): {' '.join(str(error).split())}") from error
-
-
-def plain_tags(argument: bool | None) -> bool | None:
-    """Return what the argument asks for, or else the environment."""
-    return switches.choice("TBMUX_PLAIN_TAGS") if argument is None else bool(argument)
 
 
 def text(value: object, what: str = "the tag") -> str:

@@ -24,6 +24,7 @@ from tbmux._writer.api.file_writer import RankFileWriter
 from tbmux._writer.api.outlet import Nowhere, Outlet, Step, WallTime
 from tbmux._writer.api.trackers import FileOptions, Trackers, is_wrapped
 from tbmux._writer.job.directories import default_directory
+from tbmux._writer.process import switches
 
 _ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
 UNWEIGHTED = 1.0
@@ -102,7 +103,8 @@ class SummaryWriter(TorchWriter):
         if total_steps is not None:
             with arguments.naming("SummaryWriter", "total_steps"):
                 notes.append({"total_steps": arguments.step(total_steps)})
-        if (plain := arguments.plain_tags(plain_tags)) is not None:
+        plain = switches.choice("TBMUX_PLAIN_TAGS") if plain_tags is None else bool(plain_tags)
+        if plain is not None:
             notes.append({"plain_tags": plain})
         self.log_dir = log_dir or default_directory("runs", comment, rank)
         self.purge_step, self.max_queue = purge_step, max_queue

@@ -138,7 +138,10 @@ class Keeper:
             self._merge.hand_over()
         for finish in finishes:
             finish.done.ring()
-        self._sync(active)
+        if time.monotonic() >= self._sync_at:
+            for recorder in active:
+                recorder.sink.sync()
+            self._sync_at = time.monotonic() + _SYNC_SECONDS
         helpers = [merge.is_served() for merge in (self._merge, *self._moved.values())]
         busy = active or self._hand_over_at is not None or self._moved_due or any(helpers)
         return _TURN_SECONDS if busy else None
@@ -155,9 +158,3 @@ class Keeper:
             if time.monotonic() >= due:
                 del self._moved_due[path]
                 self._moved[path].hand_over()
-
-    def _sync(self, recorders: list[Recorder]) -> None:
-        if time.monotonic() >= self._sync_at:
-            for recorder in recorders:
-                recorder.sink.sync()
-            self._sync_at = time.monotonic() + _SYNC_SECONDS
