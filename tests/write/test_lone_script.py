@@ -36,6 +36,26 @@ def test_importing_changes_nothing_and_the_wrapped_exit_passes_for_the_builtin()
     assert python(source, status=7).stderr == ""
 
 
+@pytest.mark.slow
+def test_the_plugin_and_the_command_line_leave_exit_alone(run):
+    source = """
+        import importlib, pkgutil, sys
+        from sys import exit
+
+        import tbmux._board, tbmux._cli
+
+        for package in (tbmux._board, tbmux._cli):
+            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
+        for command in ("merge", "status", "logs"):
+            tbmux._cli.main.main([command, sys.argv[1]])
+        assert sys.exit is exit
+    """
+    with tbmux.SummaryWriter(run, auto_merge=False) as writer:
+        writer.add_scalar("x", 1.0, 1)
+    python(source, run)
+
+
 class OwnNumpy(torch.Tensor):
     def numpy(self):
         return self.as_subclass(torch.Tensor).numpy()
