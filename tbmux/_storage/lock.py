@@ -2,8 +2,9 @@
 
 `flock` is per node on GPFS, Lustre can refuse locks, and NFS can lose them. So the lock is a file
 that names its owner, created with O_EXCL. An owner on this machine is asked whether it is alive.
-One elsewhere shows it by touching the file, which a waiter judges on its own clock. Where `lockf`
-works it guards the take-over; where it does not, `check` stops the loser before it commits.
+One that is elsewhere or hidden shows it by touching the file, which a waiter judges on its own
+clock. Where `lockf` works it guards the take-over; where it does not, `check` stops the loser
+before it commits.
 """
 
 import _thread
@@ -75,7 +76,7 @@ class Lock:
         return time.monotonic() - self._watched_since < patience
 
     def is_taken_here(self) -> bool:
-        """Tell whether a live process on this machine holds the lock."""
+        """Tell whether a process on this machine holds the lock, and is known to be alive."""
         return bool(_owner_is_alive(local.read_all(self.path) or b""))
 
     def try_acquire(self) -> bool:

@@ -12,7 +12,7 @@ from tbmux._format import names
 from tbmux._storage import local, processes
 
 SILENT_SECONDS = 25.0
-"""A process on another machine that has not been heard from for this long counts as dead."""
+"""A process that cannot be asked, as on another machine, counts as dead after this silence."""
 
 
 class Marker:

@@ -1,11 +1,14 @@
 """Name a process so that others can later tell whether it still runs."""
 
+import contextlib
 import functools
 import os
 import socket
 
 from tbmux._format.names import digest
 from tbmux._storage import local
+
+_UNKNOWN_BIRTH = "0"
 
 
 @functools.cache
@@ -25,17 +28,18 @@ def machine() -> str:
 
 def _birth(pid: int) -> str | None:
     """Return what tells this process from later ones with its pid, or None if it has ended."""
-    try:
-        if not _kernel()[0]:
-            os.kill(pid, 0)
-            return "0"
-        # Not open(): a finaliser may log so late in Python's exit that this built-in is gone.
-        state, *rest = local.read(f"/proc/{pid}/stat", 0, 2**12).rpartition(b")")[2].split()
+    with contextlib.suppress(OSError, ValueError):
+        if _kernel()[0]:
+            # Not open(): a finaliser may log so late in Python's exit that this built-in is gone.
+            state, *rest = local.read(f"/proc/{pid}/stat", 0, 2**12).rpartition(b")")[2].split()
+            return None if state in b"ZX" else rest[18].decode()
+    try:  # there is no /proc, or it hides other users' processes, as with hidepid=2
+        os.kill(pid, 0)
     except PermissionError:
-        return "0"
-    except (OSError, ValueError):
+        pass
+    except (OSError, OverflowError):
         return None
-    return None if state in b"ZX" else rest[18].decode()
+    return _UNKNOWN_BIRTH
 
 
 def token(pid: int | None = None) -> str:
@@ -45,12 +49,18 @@ def token(pid: int | None = None) -> str:
 
 
 def is_alive(process: str) -> bool | None:
-    """Tell whether the process behind a token runs, or return None if it is on another machine."""
+    """Tell whether the process behind a token runs, or return None if that cannot be known.
+
+    That is so on another machine, and where a process has the pid but its start time is hidden.
+    """
     where, _, rest = process.partition("-")
     pid, _, birth = rest.partition("-")
     if where != machine() or not pid.isdecimal():
         return None
-    return _birth(int(pid)) in (birth, "0")
+    found = _birth(int(pid))
+    if found is None or found == birth:
+        return found is not None
+    return None if _UNKNOWN_BIRTH in (found, birth) else False
 
 
 def start_time(process: str) -> float | None:
@@ -58,6 +68,7 @@ def start_time(process: str) -> float | None:
     try:
         with open("/proc/stat") as file:
             boot = next(int(line.split()[1]) for line in file if line.startswith("btime"))
-        return boot + int(process.rpartition("-")[2]) / os.sysconf("SC_CLK_TCK")
+        birth = process.rpartition("-")[2]
+        return None if birth == _UNKNOWN_BIRTH else boot + int(birth) / os.sysconf("SC_CLK_TCK")
     except (OSError, StopIteration, ValueError):
         return None

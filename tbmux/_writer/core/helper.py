@@ -69,7 +69,7 @@ class _Helper:
         """Take in the helper's messages. Return its socket, unless it has ended or is about to."""
         if self._socket is None:
             return None
-        is_alive = processes.is_alive(self._token)
+        is_alive = processes.is_alive(self._token) is not False
         with contextlib.suppress(OSError):
             while True:
                 what, run, text = json.loads(self._socket.recv(_MAX_MESSAGE))
