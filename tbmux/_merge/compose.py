@@ -11,22 +11,22 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.items import ItemWriter
 from tbmux._merge.naming import Naming
-from tbmux._merge.plan import Work, reductions
+from tbmux._merge.outputs import BAND
+from tbmux._merge.plan import Work
 from tbmux._merge.rewinds import Rewinds, Sink
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED
-from tbmux._reader.files.sources import SOLO
 from tbmux._reader.model.points import ALWAYS, NEVER, Points
 from tbmux._reader.model.reduce import Reduced, reduce_ranks
 
 
 class _Values(NamedTuple):
-    """Scalars for the stream. Neighbours of one step, rank and time share an event."""
+    """Scalars for the stream. Neighbours of one step, place and time share an event."""
 
     output: Array
     step: Array
     wall_time: Array
     value: Array
-    rank: Array
+    place: Array
+    """Orders the values of a step: 0 for reductions and bands, and then 1 + rank."""
 
     def take(self, which: Array) -> "_Values":
         return _Values(*(column[which] for column in self))
@@ -47,7 +47,7 @@ class Composer:
         """For each series, how many published steps of its reduction were written again."""
         self.disputed: set[int] = set()
 
-        self._band = [reductions(outputs, outputs.series, which) for which in (LOWEST, HIGHEST)]
+        self._band = [outputs.rows(outputs.series, role) for role in BAND]
         self._plain_tags = naming.options.plain_tags
         self._has_band = np.full(len(outputs), not self._plain_tags)
         """For each reduction: whether its band is written along with it."""
@@ -74,7 +74,7 @@ class Composer:
         used = np.flatnonzero(scalar & (outputs.tag_hash != 0) & (plan.start != NEVER))
         self._template_of = np.zeros(len(outputs), np.int64)
         self._template_of[used] = np.arange(len(used))
-        keys = outputs.series[used].tolist(), outputs.rank[used].tolist()
+        keys = (column[used].tolist() for column in (outputs.series, outputs.role, outputs.rank))
         self._templates = scalars.Pieces(list(map(naming.template, *keys)))
 
     def forget(self, replaced_from: Array) -> None:
@@ -97,7 +97,7 @@ class Composer:
         )
         wanted = self._is_scalar & (self._reduced_steps[1] == NEVER)
         for points in self._selection.batches(np.where(wanted, last_step[segments.series], NEVER)):
-            distributed = self._selection.shown_rank[points.segment] != SOLO
+            distributed = ~self._selection.is_alone[points.segment]
             found = reduce_ranks(points, reduced[points.segment], distributed)
             self._has_band[found.output[found.differs()]] = True
 
@@ -124,14 +124,14 @@ class Composer:
 
         start, through = (steps[segment] for steps in self._reduced_steps)
         combined = (start <= step) & (step <= through)
-        rank = self._selection.shown_rank[segment]
-        of_ranks = _Values(output, step, points.wall_time, points.value, rank)
+        place = 1 + self._selection.rank[segment]
+        of_ranks = _Values(output, step, points.wall_time, points.value, place)
         parts = [
             of_ranks.take(np.flatnonzero(own & scalar & self._is_shown[segment])),
             self._reduce(points.take(combined & scalar)),
         ]
         values = _Values(*map(np.concatenate, zip(*parts, strict=True)))
-        encoded, steps = self._encode(sub_run, values.take(order_by(values.step, values.rank)))
+        encoded, steps = self._encode(sub_run, values.take(order_by(values.step, values.place)))
 
         # The scalars of each step go before its media.
         data, written = memoryview(encoded.data), 0
@@ -156,7 +156,7 @@ class Composer:
 
     def _reduce(self, points: Points) -> _Values:
         """Return each reduction that is due, followed by its band, so that they share an event."""
-        distributed = self._selection.shown_rank[points.segment] != SOLO
+        distributed = ~self._selection.is_alone[points.segment]
         reduced = reduce_ranks(points, self._links.reduced[points.segment], distributed)
         output, series = reduced.output, self._outputs.series
         is_due = self._plan.start[output] != NEVER
@@ -175,7 +175,7 @@ class Composer:
             value = np.column_stack([value, reduced.lowest, reduced.highest])[present]
             step, wall_time = (np.repeat(c, present.sum(axis=1)) for c in (step, wall_time))
         self._note_published(output, step)
-        return _Values(output, step, wall_time, value, np.full(len(step), REDUCED))
+        return _Values(output, step, wall_time, value, np.zeros_like(step))
 
     def _note_differences(self, reduced: Reduced) -> None:
         """Under plain tags, see which bands are called for, and begin those that have no past."""
@@ -199,7 +199,7 @@ class Composer:
         if not is_last.all():
             last = np.flatnonzero(is_last)[np.cumsum(is_last) - is_last]
             values = values._replace(wall_time=values.wall_time[last])
-        first = np.flatnonzero(changes(values.step, values.rank, values.wall_time))
+        first = np.flatnonzero(changes(values.step, values.place, values.wall_time))
         counts = run_lengths(first, len(values.step))
         steps, times = values.step[first], values.wall_time[first]
         at = np.unique(np.searchsorted(first, rewinding, side="right") - 1)

@@ -7,9 +7,10 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._merge import plan as planning
 from tbmux._merge import provisional
+from tbmux._merge.outputs import BAND, Outputs, Role
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.plan import Pace, Plan, Work
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Outputs, StreamState
+from tbmux._merge.state import StreamState
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
@@ -51,10 +52,10 @@ def decide(
     outputs = planning.outputs_to_visit(
         changed, state.outputs, state.pending, plain_tags=plain_tags
     )
-    news = planning.least_for_outputs(outputs, planning.links(changed, outputs), changed_from)
+    news = planning.least_for_outputs(outputs, outputs.links(changed), changed_from)
     earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
     selection = indexer.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
-    to = planning.links(selection, outputs)
+    to = outputs.links(selection)
     max_step = -planning.least_for_outputs(outputs, to, -selection.segments.max_step())
 
     pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
@@ -66,7 +67,7 @@ def decide(
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
             pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
     if timing.pacer:
-        reduced = np.flatnonzero(outputs.rank == REDUCED)
+        reduced = np.flatnonzero(outputs.role == Role.REDUCED)
         reduced = reduced[
             indexer.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
         ]
@@ -105,11 +106,11 @@ def plan_bands(indexer: Indexer, work: Work, reductions: Array) -> Work:
     for row in reductions[np.isin(outputs.series[reductions], lacking)].tolist():
         steps[outputs.series[row]] = work.plan.start[row]
     start, through = np.full(len(outputs), NEVER), np.full(len(outputs), ALWAYS)
-    for which in (LOWEST, HIGHEST):
-        band = planning.reductions(outputs, outputs.series[reductions], which)
+    for role in BAND:
+        band = outputs.rows(outputs.series[reductions], role)
         start[band], through[band] = steps[outputs.series[band]], outputs.last_step[reductions]
     plan = work.plan._replace(start=start, through=through)
-    return Work(outputs, plan, selection, planning.links(selection, outputs))
+    return Work(outputs, plan, selection, outputs.links(selection))
 
 
 def _lacking_points(work: Work) -> Array:
@@ -134,13 +135,13 @@ def replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Arr
     counted = indexer.catalog.where(
         outputs.series, lambda logged: logged.kind.counted_as is not None
     )
-    of_a_rank = np.where(counted & (outputs.rank > REDUCED), start, NEVER)
+    of_a_rank = np.where(counted & outputs.is_own(), start, NEVER)
     first = np.where(of_a_rank == NEVER, np.maximum(start, outputs.first_step), NEVER)
     count = np.zeros(len(outputs), np.int64)
     if (of_a_rank != NEVER).any():
         steps = least_by(outputs.series, of_a_rank, len(indexer.catalog.series), NEVER)
         saved = indexer.select_from(steps, as_saved=True)
-        own = planning.links(saved, outputs).own
+        own = outputs.links(saved).own
         from_step = np.append(of_a_rank, NEVER)[own]
         for points in saved.batches(from_step, repeats=True):
             np.minimum.at(first, own[points.segment], points.step)

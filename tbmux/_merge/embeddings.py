@@ -17,15 +17,15 @@ from tbmux._format.embedding import Embedding
 from tbmux._kinds.embeddings import EMBEDDINGS
 from tbmux._merge import state
 from tbmux._merge.naming import Naming
+from tbmux._merge.outputs import OutputKey, Role
 from tbmux._merge.publish import Batch
 from tbmux._reader.files.inventory import Inventory, Projector
-from tbmux._reader.files.sources import SOLO
+from tbmux._reader.model.points import NEVER
 from tbmux._storage import Entry, local
 from tbmux._warnings import warn
 
 _SIGNATURE = b"# Written by tbmux merge.\n"
 _ROWS_AT_A_TIME = 256
-_ARCHIVED = -(2**32)  # the key of no output
 
 _Seen = dict[tuple[str, str], set[bytes]]
 """For a sub-run and an embedding's name, the digests of what the ranks so far have had there."""
@@ -57,12 +57,12 @@ class Embeddings:
         self._projector, self._batch = projector, batch
         self._before = [*projector.embeddings]
 
-    def drop(self, replaced_from: dict[int, int]) -> None:
+    def drop(self, replaced_from: dict[OutputKey, int]) -> None:
         """Forget some outputs' embeddings, each from a step on."""
         self._projector.embeddings = [
             entry
             for entry in self._projector.embeddings
-            if entry.output not in replaced_from or entry.step < replaced_from[entry.output]
+            if isinstance(entry.output, str) or entry.step < replaced_from.get(entry.output, NEVER)
         ]
 
     def _file(self, sub_run: str, name: str, file: str, content: Iterator[bytes]) -> str:
@@ -70,12 +70,12 @@ class Embeddings:
         self._batch.put(sub_run, path, content)
         return path
 
-    def _list(self, output: int | None, sub_run: str, step: int, info: Any) -> None:
+    def _list(self, output: state.Origin, sub_run: str, step: int, info: Any) -> None:
         self._projector.embeddings.append(
             state.Embedding(output, sub_run, step, info.SerializeToString())
         )
 
-    def add(self, output: int, sub_run: str, tag: str, step: int, value: Any) -> None:
+    def add(self, output: OutputKey, sub_run: str, tag: str, step: int, value: Any) -> None:
         """Write the files of an embedding from a rank file."""
         try:
             embedding = Embedding.from_value(value)
@@ -106,7 +106,7 @@ class Embeddings:
             for info in text_format.Parse(
                 content, projector_config_pb2.ProjectorConfig()
             ).embeddings:
-                self._list(_ARCHIVED, sub_run, 0, info)
+                self._list("archived", sub_run, 0, info)
 
     def copy_foreign(self, inventory: Inventory, naming: Naming) -> None:
         """Copy other writers' embeddings, if their configs have changed."""
@@ -114,7 +114,7 @@ class Embeddings:
         if self._projector.foreign_digest != digest:
             self._projector.foreign_digest = digest
             self._projector.embeddings = [
-                e for e in self._projector.embeddings if e.output is not None
+                e for e in self._projector.embeddings if e.output != "foreign"
             ]
             seen: _Seen = defaultdict(set)
             for found in sorted(inventory.projectors, key=lambda found: found.header.rank):
@@ -137,21 +137,22 @@ class Embeddings:
                     "not in files under that directory. Open that directory in TensorBoard for it."
                 )
                 continue
-            rank = header.rank if header.distributed else SOLO
+            role = Role.OWN if header.distributed else Role.ALONE
             if naming.options.plain_tags and header.distributed:
                 lower, content = seen[sub_run, info.tensor_name], _digest(f for *_, f in files)
                 if content in lower:
                     continue
-                rank = rank if lower else SOLO
+                role = Role.EXTRA if lower else Role.REDUCED
                 lower.add(content)
             tag, colon, step = info.tensor_name.rpartition(":")
-            info.tensor_name = naming.rename(tag or step, EMBEDDINGS, rank) + (tag and colon + step)
+            tag, suffix = (tag, colon + step) if tag else (step, "")
+            info.tensor_name = naming.rename(tag, EMBEDDINGS, role, header.rank) + suffix
             folder = names.digest(info.tensor_name)
             for owner, field, source in files:
                 if source:
                     name = names.safe_component(f"{field}-{source.name}")
                     setattr(owner, field, self._file(sub_run, folder, name, storage.chunks(source)))
-            self._list(None, sub_run, 0, info)
+            self._list("foreign", sub_run, 0, info)
 
     def write_configs(self, new_sub_runs: list[str]) -> None:
         """List each sub-run's embeddings in its config. A new one may have an outdated config."""

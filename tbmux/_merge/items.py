@@ -17,10 +17,10 @@ from google_crc32c import value as _checksum
 from tbmux._format import events
 from tbmux._kinds.kind import Kind
 from tbmux._merge.embeddings import Embeddings
-from tbmux._merge.naming import Naming, key_of
+from tbmux._merge.naming import Naming
+from tbmux._merge.outputs import Role
 from tbmux._merge.plan import Work
 from tbmux._merge.rewinds import Rewinds, Sink, rewind, standstill
-from tbmux._merge.state import EXTRA, REDUCED
 from tbmux._reader.files.items import Item
 from tbmux._reader.model.points import NEVER, Points
 
@@ -98,7 +98,7 @@ class ItemWriter:
             self._write(sub_run, int(self._links.own[segments[0]]), points, _Shown(0, items, []))
             return
         series, ranks = self._outputs.series[reduced], self._selection.rank[points.segment]
-        extras = self._outputs.find(np.full(points.size, series), EXTRA - ranks)
+        extras = self._outputs.rows(np.full(points.size, series), Role.EXTRA, ranks)
         for shown in _distinct(
             self._selection.series[series].kind,
             points.size,
@@ -135,15 +135,14 @@ class ItemWriter:
     def _write(self, sub_run: str, output: int, points: Points, shown: _Shown) -> None:
         place, items, summands = shown
         step, wall_time = int(points.step[place]), float(points.wall_time[place])
-        outputs = self._outputs
-        series, rank = int(outputs.series[output]), int(outputs.rank[output])
-        kind, tag = self._selection.series[series].kind, self._naming.tag(series, rank)
+        outputs, key = self._outputs, self._outputs.key(output)
+        kind, tag = self._selection.series[key.series].kind, self._naming.tag(key)
         outputs.first_step[output] = min(outputs.first_step[output], step)
         outputs.last_step[output] = max(outputs.last_step[output], step)
         if kind.in_side_files:
-            self._embeddings.add(key_of(series, rank), sub_run, tag, step, items[0].value)
+            self._embeddings.add(key, sub_run, tag, step, items[0].value)
             return
-        rename = functools.partial(self._naming.rename, kind=kind, rank=rank)
+        rename = functools.partial(self._naming.rename, kind=kind, role=key.role, rank=key.rank)
         if summands:
             values = [kind.pooled_value(items[0], summands, tag, rename)]
         elif kind.keeps_all:
@@ -169,5 +168,5 @@ class ItemWriter:
             self.blocks.append((output, step, len(record)))
         elif step <= self._published_through[output] and not self._keeps_repeats[points.segment[0]]:
             self.rewritten_bytes += len(record)
-            if rank <= REDUCED:
-                self.corrected[series] += 1
+            if key.role in (Role.REDUCED, Role.EXTRA):
+                self.corrected[key.series] += 1

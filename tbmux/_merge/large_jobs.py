@@ -7,7 +7,7 @@ import shlex
 
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.memory import Memory
-from tbmux._merge.state import LOWEST
+from tbmux._merge.outputs import Role
 
 OWN_CURVES = "0-7"
 
@@ -20,7 +20,7 @@ def needs_a_limit(memory: Memory) -> bool:
     A run that already shows its ranks' scalars stays as it is.
     """
     state = memory.state
-    if memory.options.ranks is not None or (state and (state.outputs.rank == LOWEST).any()):
+    if memory.options.ranks is not None or (state and (state.outputs.role == Role.LOWEST).any()):
         return False
     headers = [source.header for source in memory.indexer.sources]
     size = max([len({h.rank for h in headers}), *(h.world_size or 0 for h in headers)])

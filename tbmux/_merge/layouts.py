@@ -13,8 +13,9 @@ from tbmux._format import events, names
 from tbmux._format.arrays import Array
 from tbmux._kinds.once import LAYOUT
 from tbmux._merge.naming import Naming
+from tbmux._merge.outputs import BAND, OutputKey, Role
 from tbmux._merge.rewinds import Sink, rewind
-from tbmux._merge.state import HIGHEST, LOWEST, REDUCED, Layouts
+from tbmux._merge.state import Layouts
 from tbmux._reader.index.indexer import Indexer
 
 _TAG = "custom_scalars__config__"
@@ -35,7 +36,7 @@ def publish_layouts(
     """
     bands: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for number in np.unique(banded).tolist():
-        tags = tuple(naming.tag(number, which) for which in (REDUCED, LOWEST, HIGHEST))
+        tags = tuple(naming.tag(OutputKey(number, role)) for role in (Role.REDUCED, *BAND))
         bands[indexer.catalog.series[number].sub_run].append(tags)
     selection = indexer.select(lambda logged: logged.kind is LAYOUT)
     own = {selection.series[n].sub_run: n for n in selection.segments.series.tolist()}

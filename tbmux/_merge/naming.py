@@ -13,17 +13,12 @@ from tbmux._format.arrays import Array
 from tbmux._format.ranks import RankSet
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.scalars import SCALARS
-from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
+from tbmux._merge.outputs import BAND, OutputKey, Outputs, Role
 from tbmux._reader.files.options import DEFAULT, Options
-from tbmux._reader.files.sources import SOLO
 from tbmux._reader.model.series import Catalog, Series
 
 _MAX_TEMPLATES = 2**17
-
-
-def key_of(series: int, rank: int) -> int:
-    """Name an output with one number, as `arrays.pair` does."""
-    return (series << 32) + rank
+_KEEP_THEIR_TAG = Role.ALONE, Role.REDUCED
 
 
 def _hash(sub_run: str, tag: str) -> int:
@@ -33,38 +28,32 @@ def _hash(sub_run: str, tag: str) -> int:
 class Naming:
     """Spells out tags as they are needed: a large run has a million, and a pass needs few."""
 
-    def __init__(self, catalog: Catalog, options: Options, renamed: dict[int, str]) -> None:
+    def __init__(self, catalog: Catalog, options: Options, renamed: dict[OutputKey, str]) -> None:
         self.catalog, self.renamed, self.options = catalog, renamed, options
         self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
-        """Takes a series and a rank, and returns a scalar's value with room for the number."""
+        """Takes a series, a role and a rank. Returns a scalar's value with room for the number."""
 
-    def rename(self, text: str, kind: Kind, rank: int) -> str:
+    def rename(self, text: str, kind: Kind, role: int, rank: int) -> str:
         """Return what a tag, or a name that goes with one, becomes in an output."""
-        if rank in (SOLO, REDUCED):
+        if role in _KEEP_THEIR_TAG:
             return text
-        if rank in (LOWEST, HIGHEST):
-            return f"workers/{text}/{'min' if rank == LOWEST else 'max'}"
-        rank = EXTRA - rank if rank <= EXTRA else rank
+        if role in BAND:
+            return f"workers/{text}/{'min' if role == Role.LOWEST else 'max'}"
         if self.options.tag_format != DEFAULT:
             return self.options.tag_format.format(rank=rank, tag=text)
         return kind.for_rank(text, rank)
 
-    def tag(self, series: int, rank: int) -> str:
+    def tag(self, key: OutputKey) -> str:
         """Return an output's tag."""
-        return self.renamed.get(key_of(series, rank)) or self._natural_tag(series, rank)
-
-    def are_shown(self, outputs: Outputs) -> Array:
-        """Mark the outputs that are in the stream. A lone process's scalar is its own reduction."""
-        scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
-        chosen = RankSet(self.options.own_curves).holds(outputs.rank)
-        shown: Array = (outputs.rank < SOLO) | np.where(scalar, chosen, not self.options.plain_tags)
-        return shown
+        return self.renamed.get(key) or self._claim(key)[1]
 
     def hashes(self, outputs: Outputs) -> Array:
-        """Return the `tag_hash` of new outputs."""
-        hashes, shown = np.zeros(len(outputs), np.uint32), self.are_shown(outputs)
-        keys = zip(outputs.series[shown].tolist(), outputs.rank[shown].tolist(), strict=True)
-        hashes[shown] = [_hash(*self._claim(*key)) for key in keys]
+        """Return the `tag_hash` of new outputs. A lone process's scalar is its own reduction."""
+        scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
+        chosen = (outputs.role == Role.OWN) & RankSet(self.options.own_curves).holds(outputs.rank)
+        shown = ~outputs.is_own() | np.where(scalar, chosen, not self.options.plain_tags)
+        hashes = np.zeros(len(outputs), np.uint32)
+        hashes[shown] = [_hash(*self._claim(key)) for key in outputs.keys(shown)]
         return hashes
 
     def admitting(self, known: Outputs, new: Outputs) -> "Naming":
@@ -72,7 +61,7 @@ class Naming:
         fresh = np.sort(new.tag_hash[new.tag_hash != 0])
         if not len(fresh):
             return self
-        aliases = [_hash(self._series_of(key).sub_run, tag) for key, tag in self.renamed.items()]
+        aliases = [_hash(self._claim(key)[0], tag) for key, tag in self.renamed.items()]
         others = np.append(known.tag_hash, np.array(aliases, np.uint32))
         meets_another = fresh.take(np.searchsorted(fresh, others), mode="clip") == others
         if not meets_another.any() and (fresh[1:] != fresh[:-1]).all():
@@ -87,55 +76,48 @@ class Naming:
             f"from {logged.tag!r} ({logged.kind_name}) is shown as {tag!r}. Rename one of your "
             "tags, or choose another --tag-format."
             for key, tag in self.renamed.items()
-            for logged in [self._series_of(key)]
+            for logged in [self.catalog.series[key.series]]
         ]
 
-    def _series_of(self, key: int) -> Series:
-        return self.catalog.series[(key + 2**31) >> 32]
-
-    def _natural_tag(self, series: int, rank: int) -> str:
+    def _claim(self, key: OutputKey) -> tuple[str, str]:
+        """Return an output's sub-run, and the tag that it has unless another has that too."""
+        series, role, rank = key
         logged = self.catalog.series[series]
         kind = logged.kind
-        return kind.shown_tag(logged.tag, lambda text: self.rename(text, kind, rank))
+        tag = kind.shown_tag(logged.tag, lambda text: self.rename(text, kind, role, rank))
+        return logged.sub_run, tag
 
-    def _claim(self, series: int, rank: int) -> tuple[str, str]:
-        return self.catalog.series[series].sub_run, self._natural_tag(series, rank)
-
-    def _resolve_collisions(self, outputs: Outputs) -> dict[int, str]:
+    def _resolve_collisions(self, outputs: Outputs) -> dict[OutputKey, str]:
         """Let the user's own tags stay, scalars first, and number the others."""
 
-        def keys(chosen: Array) -> list[tuple[int, int]]:
-            return list(
-                zip(outputs.series[chosen].tolist(), outputs.rank[chosen].tolist(), strict=True)
-            )
-
-        def priority(key: tuple[int, int]) -> tuple[bool, bool, Series, int]:
-            logged, rank = self.catalog.series[key[0]], key[1]
-            generated = rank not in (SOLO, REDUCED) or logged.kind.keeps_all
-            return generated, logged.kind is not SCALARS, logged, rank
+        def priority(key: OutputKey) -> tuple[bool, bool, Series, int, int]:
+            logged = self.catalog.series[key.series]
+            generated = key.role not in _KEEP_THEIR_TAG or logged.kind.keeps_all
+            return generated, logged.kind is not SCALARS, logged, -key.role, key.rank
 
         def is_free(claim: tuple[str, str]) -> bool:
-            alike = keys(outputs.tag_hash == _hash(*claim))
-            return claim not in claims and all(self._claim(*key) != claim for key in alike)
+            alike = outputs.keys(outputs.tag_hash == _hash(*claim))
+            return claim not in claims and claim not in map(self._claim, alike)
 
         hashes, counts = np.unique(outputs.tag_hash, return_counts=True)
-        claims: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-        for key in keys(np.isin(outputs.tag_hash, hashes[(counts > 1) & (hashes != 0)])):
-            claims[self._claim(*key)].append(key)
+        claims: dict[tuple[str, str], list[OutputKey]] = defaultdict(list)
+        for key in outputs.keys(np.isin(outputs.tag_hash, hashes[(counts > 1) & (hashes != 0)])):
+            claims[self._claim(key)].append(key)
         renamed = {}
         for sub_run, tag in sorted(claims):
             for key in sorted(claims[sub_run, tag], key=priority)[1:]:
                 numbered = ((sub_run, f"{tag} ({number})") for number in itertools.count(2))
                 free = next(filter(is_free, numbered))
-                claims[free], renamed[key_of(*key)] = [key], free[1]
+                claims[free], renamed[key] = [key], free[1]
         return renamed
 
-    def _template(self, series: int, rank: int) -> bytes:
+    def _template(self, series: int, role: int, rank: int) -> bytes:
+        tag = self.tag(OutputKey(series, role, rank))
         if series not in self.catalog.described:
-            return scalars.value_template(self.tag(series, rank))
+            return scalars.value_template(tag)
         metadata = summary_pb2.SummaryMetadata.FromString(self.catalog.described[series])
         metadata.plugin_data.plugin_name = SCALARS.name
         metadata.data_class = summary_pb2.DATA_CLASS_SCALAR
         if metadata.display_name:
-            metadata.display_name = self.rename(metadata.display_name, SCALARS, rank)
-        return scalars.value_template(self.tag(series, rank), metadata.SerializeToString())
+            metadata.display_name = self.rename(metadata.display_name, SCALARS, role, rank)
+        return scalars.value_template(tag, metadata.SerializeToString())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format import notes
-from tbmux._format.arrays import Array, pair
+from tbmux._format.arrays import Array
 from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge import deciding, generations, layouts, once, provisional
@@ -16,11 +16,11 @@ from tbmux._merge.deciding import Timing
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
+from tbmux._merge.outputs import Outputs, Role
 from tbmux._merge.plan import Work, series_with_late_points
 from tbmux._merge.publish import Batch
 from tbmux._merge.rewinds import Rewinds
-from tbmux._merge.state import LOWEST, Outputs, RebuildError, StreamState, Update
-from tbmux._reader.files.sources import SOLO
+from tbmux._merge.state import RebuildError, StreamState, Update
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
@@ -88,9 +88,7 @@ class Pass:
         plain_tags = self._naming.options.plain_tags
         if old and not plain_tags:  # the layout is at step 0, so it goes first if it is known
             valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
-            self._publish_layouts(
-                changed.segments.series[valid & (changed.shown_rank != SOLO)], timing
-            )
+            self._publish_layouts(changed.segments.series[valid & ~changed.is_alone], timing)
         embeddings = Embeddings(draft.projector, batch)
         if old and old.archives:
             embeddings.keep_archived("")
@@ -125,13 +123,12 @@ class Pass:
     def _name(self, work: Work) -> None:
         """Give new outputs their tags. Raise RebuildError if one takes a tag that is published."""
         outputs, known, was = work.outputs, self._state.outputs, self._naming
-        new = np.flatnonzero(known.find(outputs.series, outputs.rank) < 0)
+        new = np.flatnonzero(known.rows_of(outputs) < 0)
         outputs.tag_hash[new] = was.hashes(outputs.take(new))
         self._naming = was.admitting(known, outputs.take(new))
         self._draft.renamed = self._naming.renamed
         if moved := {key for key, _ in self._naming.renamed.items() ^ was.renamed.items()}:
-            published = pair(known.series, known.rank)[known.peak_step != ALWAYS]
-            if np.isin(list(moved), published).any():
+            if not moved.isdisjoint(known.keys(known.peak_step != ALWAYS)):
                 raise RebuildError("a tag has had to give way to another")
             self._draft.layouts.is_due = True
 
@@ -149,12 +146,9 @@ class Pass:
     def _places(self, outputs: Outputs, which: Array) -> dict[int, tuple[str, str]]:
         """Return the directory and the tag of those of some outputs that are shown."""
         rows, places = np.flatnonzero(which & (outputs.tag_hash != 0)), {}
-        keys = zip(
-            rows.tolist(), outputs.series[rows].tolist(), outputs.rank[rows].tolist(), strict=True
-        )
-        for row, series, rank in keys:
-            directory = self._batch.relative_directory(self._naming.catalog.series[series].sub_run)
-            places[row] = directory, self._naming.tag(series, rank)
+        for row, key in zip(rows.tolist(), outputs.keys(rows), strict=True):
+            sub_run = self._naming.catalog.series[key.series].sub_run
+            places[row] = self._batch.relative_directory(sub_run), self._naming.tag(key)
         return places
 
     def _first_steps(self, outputs: Outputs) -> dict[tuple[str, str], int]:
@@ -177,8 +171,9 @@ class Pass:
                     rewinds.inherit(row, old.scalars[directory][tag])
         dropped = catalog.where(outputs.series, lambda logged: logged.kind.in_side_files)
         dropped &= replaced_from != NEVER
-        keys = pair(outputs.series, outputs.rank)[dropped]
-        embeddings.drop(dict(zip(keys.tolist(), replaced_from[dropped].tolist(), strict=True)))
+        embeddings.drop(
+            dict(zip(outputs.keys(dropped), replaced_from[dropped].tolist(), strict=True))
+        )
 
         composer = Composer(work, self._naming, rewinds, embeddings, self._batch.write)
         composer.forget(replaced_from)
@@ -211,7 +206,7 @@ class Pass:
         was_empty, is_empty = before.first_step == NEVER, outputs.first_step == NEVER
         came_or_went = (was_empty != is_empty) & (before.peak_step != ALWAYS)
         is_new = was_empty & ~is_empty if self._naming.options.plain_tags else before.tag_hash == 0
-        new_band = (outputs.rank == LOWEST) & is_new
+        new_band = (outputs.role == Role.LOWEST) & is_new
         state.is_due |= bool(
             (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
         )
@@ -223,12 +218,12 @@ class Pass:
         """Return the series that get a band chart, once this pass's outputs are committed."""
 
         def calls_for_one(table: Outputs) -> Array:
-            which = table.rank == LOWEST if self._naming.options.plain_tags else table.rank >= 0
+            which = table.role == (Role.LOWEST if self._naming.options.plain_tags else Role.OWN)
             marks: Array = which & (table.first_step != NEVER)
             return marks
 
         known = self._state.outputs
-        unchanged, rows = calls_for_one(known), known.find(outputs.series, outputs.rank)
+        unchanged, rows = calls_for_one(known), known.rows_of(outputs)
         unchanged[rows[rows >= 0]] = False
         series = np.append(known.series[unchanged], outputs.series[calls_for_one(outputs)])
         banded: Array = series[self._indexer.catalog.where(series, _is_scalar)]

@@ -11,8 +11,7 @@ import numpy as np
 
 from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.scalars import SCALARS
-from tbmux._merge.state import EXTRA, HIGHEST, LOWEST, REDUCED, Outputs
-from tbmux._reader.files.sources import SOLO
+from tbmux._merge.outputs import BAND, Links, Outputs, Role, own_roles
 from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
@@ -42,13 +41,6 @@ class Plan(NamedTuple):
     wrong_from: Array
 
 
-class Links(NamedTuple):
-    """For each of some segments, the outputs to which it adds; -1 for none."""
-
-    own: Array
-    reduced: Array
-
-
 class Work(NamedTuple):
     """What a pass has decided."""
 
@@ -58,41 +50,29 @@ class Work(NamedTuple):
     links: Links
 
 
-def links(selection: Selection, outputs: Outputs) -> Links:
-    """Find the segments' outputs."""
-    series = selection.segments.series
-    return Links(outputs.find(series, selection.shown_rank), reductions(outputs, series, REDUCED))
-
-
-def reductions(outputs: Outputs, series: Array, which: int) -> Array:
-    """Find the REDUCED, LOWEST or HIGHEST output of each series, or -1."""
-    return outputs.find(series, np.full(len(series), which))
-
-
 def outputs_to_visit(
     changed: Selection, known: Outputs, pending: Outputs, *, plain_tags: bool
 ) -> Outputs:
     """Return a copy of the outputs that have news or are pending. New ones have the defaults."""
-    outputs, series, rank = Outputs(), changed.segments.series, changed.shown_rank
+    outputs, series, rank = Outputs(), changed.segments.series, changed.rank
     per_rank = changed.where(lambda logged: logged.kind.is_shown and not logged.kind.once)
     scalar = changed.where(lambda logged: logged.kind is SCALARS)
-    outputs.ensure(series[per_rank], rank[per_rank])
-    outputs.ensure(pending.series, pending.rank)
+    outputs.add(series[per_rank], own_roles(changed)[per_rank], rank[per_rank])
+    outputs.add(pending.series, pending.role, pending.rank)
     combined = per_rank if plain_tags else scalar
-    outputs.ensure(series[combined], np.full(combined.sum(), REDUCED))
-    reduced = outputs.series[outputs.rank == REDUCED]
-    banded = np.union1d(
-        reduced[reductions(known, reduced, LOWEST) >= 0], series[scalar & (rank != SOLO)]
-    )
-    for which in (LOWEST, HIGHEST):
-        outputs.ensure(banded, np.full(len(banded), which))
+    outputs.add(series[combined], Role.REDUCED)
+    reduced = outputs.series[outputs.role == Role.REDUCED]
+    had_band = reduced[known.rows(reduced, Role.LOWEST) >= 0]
+    banded = np.union1d(had_band, series[scalar & ~changed.is_alone])
+    for role in BAND:
+        outputs.add(banded, role)
     if plain_tags:
-        new = combined & ~scalar & (rank != SOLO)
-        outputs.ensure(series[new], EXTRA - rank[new])
-        old = np.flatnonzero(known.rank <= EXTRA)
+        new = combined & ~scalar & ~changed.is_alone
+        outputs.add(series[new], Role.EXTRA, rank[new])
+        old = np.flatnonzero(known.role == Role.EXTRA)
         old = old[np.isin(known.series[old], reduced)]
-        outputs.ensure(known.series[old], known.rank[old])
-    rows = known.find(outputs.series, outputs.rank)
+        outputs.add(known.series[old], Role.EXTRA, known.rank[old])
+    rows = known.rows_of(outputs)
     outputs.put(np.flatnonzero(rows >= 0), known.columns(rows[rows >= 0]))
     return outputs
 
@@ -118,12 +98,12 @@ def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace
     start = np.where(active, start, NEVER)
     owed_from = np.where(active, np.minimum(through, NEVER - 1) + 1, owed_from)
 
-    follower = np.flatnonzero(outputs.rank < REDUCED)
-    leader = reductions(outputs, outputs.series[follower], REDUCED)
-    start[follower], through[follower] = start[leader], through[leader]
+    rows = np.flatnonzero(outputs.goes_with_reduction())
+    reduction = outputs.rows(outputs.series[rows], Role.REDUCED)
+    start[rows], through[rows] = start[reduction], through[reduction]
     # If the step that called for a band is published again, the band may have to go altogether.
-    differs_from = outputs.differs_from[leader]
-    in_doubt = follower[(start[leader] <= differs_from) & (differs_from != NEVER)]
+    differs_from = outputs.differs_from[reduction]
+    in_doubt = rows[(start[reduction] <= differs_from) & (differs_from != NEVER)]
     start[in_doubt] = np.minimum(start[in_doubt], outputs.first_step[in_doubt])
     return Plan(
         start,
@@ -142,7 +122,7 @@ def series_with_late_points(changes: Changes, outputs: Outputs) -> Array:
     changed, segments = changes.segments, changes.segments.segments
     if not len(outputs):
         return np.zeros(0, np.int64)
-    to = links(changed, outputs)
+    to = outputs.links(changed)
     peak, reduced_through = outputs.peak_step[to.own], outputs.last_step[to.reduced]
     late = (to.reduced >= 0) & (peak < segments.changed_from)
     late &= segments.changed_from <= reduced_through

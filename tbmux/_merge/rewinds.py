@@ -14,7 +14,7 @@ import numpy as np
 from tbmux._format import events, wire
 from tbmux._format.arrays import Array
 from tbmux._merge.naming import Naming
-from tbmux._merge.state import Outputs
+from tbmux._merge.outputs import Outputs
 from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._storage.local import Buffer
 
@@ -100,9 +100,9 @@ class Rewinds:
         """Cut the replaced points of some outputs now."""
         tags = defaultdict(list)
         for output in outputs:
-            series, rank = int(self._outputs.series[output]), int(self._outputs.rank[output])
-            place = self._naming.catalog.series[series].sub_run, int(self._drop_from[output])
-            tags[place].append(self._naming.tag(series, rank))
+            key = self._outputs.key(output)
+            place = self._naming.catalog.series[key.series].sub_run, int(self._drop_from[output])
+            tags[place].append(self._naming.tag(key))
         for (sub_run, step), group in tags.items():
             self._sink(sub_run, cut(step, group))
         self._drop_from[outputs] = NEVER

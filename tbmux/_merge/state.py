@@ -8,58 +8,16 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
-import numpy as np
 
 from tbmux._format import packing
-from tbmux._format.arrays import Array
-from tbmux._format.table import Columns, Table, column
+from tbmux._format.table import Columns
+from tbmux._merge.outputs import OutputKey, Outputs, Role
 from tbmux._reader.files.options import Options
-from tbmux._reader.model.points import ALWAYS, NEVER
-
-REDUCED, LOWEST, HIGHEST = -2, -3, -4
-"""These stand in for the rank in the outputs of a series' reduction and a scalar's band."""
-EXTRA = -5
-"""Under plain tags, `EXTRA - rank` has those of a rank's items that the reduction does not show.
-
-Like the band, such an output is a *follower*: it is published whenever its reduction is.
-"""
+from tbmux._reader.model.points import NEVER
 
 
 class RebuildError(Exception):
     """The stream cannot be made right by appending to it."""
-
-
-class Outputs(Table):
-    """A row for each tag of the streams: one rank's part of a series, or one of its reductions."""
-
-    series: Array = column("i4")
-    rank: Array = column("i4")
-    """A rank, SOLO, REDUCED, LOWEST, HIGHEST, or `EXTRA - rank`."""
-    tag_hash: Array = column("u4")
-    """Finds outputs that would share a tag, without spelling out all tags. 0 if it is not shown."""
-    first_step: Array = column("i8", NEVER)
-    """Its lowest valid step in the stream."""
-    last_step: Array = column("i8", ALWAYS)
-    """No valid step in the stream is higher."""
-    peak_step: Array = column("i8", ALWAYS)
-    """The highest step that it has ever had in this generation."""
-    count: Array = column("i8")
-    """How many of a rank's points are valid."""
-    owed_from: Array = column("i8", NEVER)
-    """There are points from this step on that have yet to be published."""
-    wrong_from: Array = column("i8", NEVER)
-    """What is published from this step on has yet to be corrected."""
-    stale_from: Array = column("i8", NEVER)
-    """From this step on the stream has replaced points, which appending could not take out."""
-    differs_from: Array = column("i8", NEVER)
-    """For a scalar's reduction under plain tags: the first step at which the ranks differ."""
-    last_checksum: Array = column("u4")
-    """Identifies its last record in the stream. Scalars do not keep one."""
-
-    def is_pending(self) -> Array:
-        """Mark the outputs that a later pass has to come back to."""
-        pending: Array = np.minimum(self.owed_from, self.wrong_from) != NEVER
-        return pending
 
 
 class _Typed(msgspec.Struct, forbid_unknown_fields=True):
@@ -118,11 +76,14 @@ class Layouts(_Typed):
     provisional_bytes: int = 0
 
 
+Origin = OutputKey | Literal["foreign", "archived"]
+"""Where an embedding is from: an output, another writer or an archive."""
+
+
 class Embedding(NamedTuple):
     """One entry of a projector config."""
 
-    output: int | None
-    """The output's `pair(series, rank)`, or None for another writer's embedding."""
+    output: Origin
     sub_run: str
     step: int
     info: bytes
@@ -145,8 +106,8 @@ class Published(_Typed):
     layouts: Layouts = msgspec.field(default_factory=Layouts)
     projector: Projector = msgspec.field(default_factory=Projector)
     # Written by `passes`:
-    renamed: dict[int, str] = {}
-    """By `pair(series, rank)`, the tags of outputs that had to give way to another."""
+    renamed: dict[OutputKey, str] = {}
+    """The tags of outputs that had to give way to another."""
     disputed: set[int] = set()
     """The series on whose reduction the ranks disagree."""
     provisional_line_bytes: int = 0
@@ -189,6 +150,8 @@ class StreamState:
         updates = [packing.unpack(data, Update) for data in saved]
         if not updates or updates[0].generation is None:
             raise ValueError("the state does not begin with a snapshot")
+        if updates[0].outputs.keys() != Outputs().columns().keys():
+            raise ValueError("the outputs have other columns")
         state = cls(updates[0].generation)
         state.published = updates[-1].published
         state.outputs = Outputs.replay([update.outputs for update in updates])
@@ -226,7 +189,7 @@ class StreamState:
 
     def waits_for_a_rank(self) -> bool:
         """Tell whether some steps of a reduction are held back for a rank that lags."""
-        return bool((self.pending.owed_from[self.pending.rank == REDUCED] != NEVER).any())
+        return bool((self.pending.owed_from[self.pending.role == Role.REDUCED] != NEVER).any())
 
     def needs_rebuild(self) -> bool:
         """Tell whether it takes a new generation to make the streams right."""

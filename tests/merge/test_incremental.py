@@ -58,15 +58,25 @@ def replace_input(run, file):
     shutil.copy(other.path, file.path)
 
 
-def add_a_field(run, file):
+def edit_state(run, edit):
     journal = Journal(str(run))
     [entry] = journal.read()
-    content = msgspec.msgpack.decode(lz4.block.decompress(entry.published)) | {"another": 1}
+    content = msgspec.msgpack.decode(lz4.block.decompress(entry.published))
+    edit(content)
     journal.replace(entry._replace(published=packing.pack(content)))
+
+
+def add_a_field(run, file):
+    edit_state(run, lambda state: state.update(another=1))
+
+
+def remove_a_column(run, file):
+    edit_state(run, lambda state: state["outputs"].pop("role"))
 
 
 CAUSES = {
     "state with another field": (add_a_field, curve(range(3))),
+    "state that lacks a column": (remove_a_column, curve(range(3))),
     "rebuild": (lambda run, file: tbmux.merge(run, rebuild=True), curve(range(3))),
     "lost state": (lambda run, file: shutil.rmtree(run / ".tbmux"), curve(range(3))),
     "damaged state": (

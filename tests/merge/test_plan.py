@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from tbmux._format.notes import MAX_RANK
+from tbmux._merge.outputs import Outputs, Role
 from tbmux._merge.plan import Pace, make_plan
-from tbmux._merge.state import LOWEST, REDUCED, Outputs
 from tbmux._reader.model.points import NEVER
 
 CASES = {
@@ -22,16 +23,21 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_reduction_and_its_band(case):
     (changed, owed, horizon, may_correct), expected = CASES[case]
-    given = {
-        "series": [0, 0],
-        "rank": [REDUCED, LOWEST],
-        "first_step": [0, 0],
-        "last_step": [100, 100],
-        "owed_from": [owed, NEVER],
-    }
-    outputs = Outputs({name: np.array(values) for name, values in given.items()})
+    given = {"first_step": [0, 0], "last_step": [100, 100], "owed_from": [owed, NEVER]}
+    outputs = Outputs()
+    for role in (Role.REDUCED, Role.LOWEST):
+        outputs.add(np.array([0]), role)
+    outputs.put(np.arange(2), given)
     pace = Pace(np.array([horizon, NEVER]), np.array([may_correct, True]))
     plan = make_plan(outputs, np.array([changed, NEVER]), np.array([120, -NEVER]), pace)
     assert tuple(column[0] for column in plan) == expected
     assert tuple(column[1] for column in plan) == (*expected[:2], NEVER, NEVER)
     assert {name: getattr(outputs, name).tolist() for name in given} == given
+
+
+def test_each_role_and_rank_has_a_row_of_its_own():
+    keys = [(7, role, 0) for role in Role]
+    keys += [(7, role, rank) for role in (Role.OWN, Role.EXTRA) for rank in (1, 5, MAX_RANK)]
+    outputs, columns = Outputs(), np.array(keys).T
+    outputs.add(*columns)
+    assert outputs.keys(outputs.rows(*columns)) == keys
