@@ -63,7 +63,7 @@ class Composer:
         self.from_step = np.minimum(start[to.own], start[leader])
         """For each segment, the first step that `add` needs."""
         self._is_scalar = selection.where(lambda logged: logged.kind is SCALARS)
-        self._is_shown = np.append(outputs.tag_hash != 0, False)[to.own]
+        self._is_shown = np.append(outputs.is_shown(), False)[to.own]
         numbers, which = np.unique(selection.segments.series, return_inverse=True)
         sub_runs = [selection.series[number].sub_run for number in numbers.tolist()]
         self._sub_runs = sorted(set(sub_runs))
@@ -71,7 +71,7 @@ class Composer:
         self._sub_run_of = np.array([places[sub_run] for sub_run in sub_runs], np.int64)[which]
 
         scalar = naming.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
-        used = np.flatnonzero(scalar & (outputs.tag_hash != 0) & (plan.start != NEVER))
+        used = np.flatnonzero(scalar & outputs.is_shown() & plan.is_active())
         self._template_of = np.zeros(len(outputs), np.int64)
         self._template_of[used] = np.arange(len(used))
         keys = (column[used].tolist() for column in (outputs.series, outputs.role, outputs.rank))
@@ -159,7 +159,7 @@ class Composer:
         distributed = ~self._selection.is_alone[points.segment]
         reduced = reduce_ranks(points, self._links.reduced[points.segment], distributed)
         output, series = reduced.output, self._outputs.series
-        is_due = self._plan.start[output] != NEVER
+        is_due = self._plan.is_active()[output]
         self.disputed.update(series[output[reduced.disputed]].tolist())
         self.corrected.update(
             series[output[reduced.step <= self._published_through[output]]].tolist()
@@ -182,7 +182,7 @@ class Composer:
         differs, outputs = reduced.differs(), self._outputs
         output = reduced.output[differs]
         np.minimum.at(outputs.differs_from, output, reduced.step[differs])
-        self._has_band[output[outputs.first_step[output] == NEVER]] = True
+        self._has_band[output[outputs.is_empty()[output]]] = True
 
     def _encode(self, sub_run: str, values: _Values) -> tuple[scalars.Encoded, Array]:
         """Encode values that are in order. Also return the step to which each event belongs."""

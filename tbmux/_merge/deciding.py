@@ -116,7 +116,7 @@ def plan_bands(indexer: Indexer, work: Work, reductions: Array) -> Work:
 def _lacking_points(work: Work) -> Array:
     """Mark the outputs whose correction would need a file that is gone."""
     outputs, plan, selection, to = work
-    correct_from = np.append(np.where(plan.start <= outputs.last_step, plan.start, NEVER), NEVER)
+    correct_from = np.append(plan.corrects_from(outputs), NEVER)
     lacking = np.zeros(len(outputs), bool)
     for output in to:
         lacking[output[selection.needs_gone_file(correct_from[output])]] = True
@@ -129,9 +129,7 @@ def replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Arr
     The step matters for images and the like. If a resume takes back all from step 1,001 on, and the
     only such image is at 1,200, a new image at 1,200 can still take its place.
     """
-    start = np.where(
-        (outputs.first_step != NEVER) & (plan.start <= outputs.last_step), plan.start, NEVER
-    )
+    start = np.where(outputs.is_empty(), NEVER, plan.corrects_from(outputs))
     counted = indexer.catalog.where(
         outputs.series, lambda logged: logged.kind.counted_as is not None
     )

@@ -108,6 +108,11 @@ class ItemWriter:
                 sub_run, int(extras[shown.place]) if shown.place else reduced, points, shown
             )
 
+    def _ends_at(self, output: int, step: int) -> bool:
+        """Tell whether an output's last item before this pass is at a step, and none is stale."""
+        is_stale = self._outputs.stale_from[output] != NEVER
+        return bool(step == self._published_through[output] and not is_stale)
+
     def _write_repeats(self, sub_run: str, output: int, points: Points) -> None:
         """Write what one process has logged at one step, and leave those items that are there.
 
@@ -116,7 +121,7 @@ class ItemWriter:
         outputs, segment, step = self._outputs, int(points.segment[0]), int(points.step[0])
         source, positions = int(self._selection.segments.source[segment]), points.position.tolist()
         names, start = [_checksum(b"%d %d" % (source, at)) for at in positions], 0
-        is_last = (step, NEVER) == (self._published_through[output], outputs.stale_from[output])
+        is_last = self._ends_at(output, step)
         if is_last and outputs.last_checksum[output] in names and self._rewinds.spare(output, step):
             start = names.index(outputs.last_checksum[output]) + 1
             outputs.first_step[output] = min(outputs.first_step[output], step)
@@ -153,11 +158,7 @@ class ItemWriter:
 
         # A late rank often leaves the others' latest items as they were. Those need no rewriting.
         checksum = int.from_bytes(record[-4:], "little")
-        is_there = (step, checksum, NEVER) == (
-            self._published_through[output],
-            outputs.last_checksum[output],
-            outputs.stale_from[output],
-        )
+        is_there = self._ends_at(output, step) and checksum == outputs.last_checksum[output]
         outputs.last_checksum[output] = checksum
         if is_there and self._rewinds.spare(output, step):
             return

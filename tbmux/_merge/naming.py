@@ -58,7 +58,7 @@ class Naming:
 
     def admitting(self, known: Outputs, new: Outputs) -> "Naming":
         """Return the naming under which some new outputs, too, have tags of their own."""
-        fresh = np.sort(new.tag_hash[new.tag_hash != 0])
+        fresh = np.sort(new.tag_hash[new.is_shown()])
         if not len(fresh):
             return self
         aliases = [_hash(self._claim(key)[0], tag) for key, tag in self.renamed.items()]

@@ -127,6 +127,18 @@ class Outputs(Table):
         """Mark the bands and extras, which are published whenever their reduction is."""
         return ~self.is_own() & np.not_equal(self.role, Role.REDUCED)
 
+    def is_shown(self) -> Array:
+        """Mark the outputs that are in the stream. The others only count their points."""
+        return np.not_equal(self.tag_hash, 0)
+
+    def is_empty(self) -> Array:
+        """Mark the outputs that have no valid point in the stream."""
+        return np.equal(self.first_step, NEVER)
+
+    def has_appeared(self) -> Array:
+        """Mark the outputs that have had a point in this generation, valid or not."""
+        return np.not_equal(self.peak_step, ALWAYS)
+
     def is_pending(self) -> Array:
         """Mark the outputs that a later pass has to come back to."""
         return np.not_equal(np.minimum(self.owed_from, self.wrong_from), NEVER)

@@ -128,7 +128,7 @@ class Pass:
         self._naming = was.admitting(known, outputs.take(new))
         self._draft.renamed = self._naming.renamed
         if moved := {key for key, _ in self._naming.renamed.items() ^ was.renamed.items()}:
-            if not moved.isdisjoint(known.keys(known.peak_step != ALWAYS)):
+            if not moved.isdisjoint(known.keys(known.has_appeared())):
                 raise RebuildError("a tag has had to give way to another")
             self._draft.layouts.is_due = True
 
@@ -140,19 +140,19 @@ class Pass:
         retired = self._state.generation.retired
         if not any(retired.values()):
             return False
-        places = self._places(outputs, (before.peak_step == ALWAYS) & (outputs.peak_step != ALWAYS))
+        places = self._places(outputs, outputs.has_appeared() & ~before.has_appeared())
         return any(tag in retired.get(directory, ()) for directory, tag in places.values())
 
     def _places(self, outputs: Outputs, which: Array) -> dict[int, tuple[str, str]]:
         """Return the directory and the tag of those of some outputs that are shown."""
-        rows, places = np.flatnonzero(which & (outputs.tag_hash != 0)), {}
+        rows, places = np.flatnonzero(which & outputs.is_shown()), {}
         for row, key in zip(rows.tolist(), outputs.keys(rows), strict=True):
             sub_run = self._naming.catalog.series[key.series].sub_run
             places[row] = self._batch.relative_directory(sub_run), self._naming.tag(key)
         return places
 
     def _first_steps(self, outputs: Outputs) -> dict[tuple[str, str], int]:
-        places = self._places(outputs, outputs.first_step != NEVER)
+        places = self._places(outputs, ~outputs.is_empty())
         return {place: int(outputs.first_step[row]) for row, place in places.items()}
 
     def _write_points(
@@ -203,9 +203,9 @@ class Pass:
     ) -> None:
         """Publish the layouts again if a band chart, or the user's own layout, may have changed."""
         state = self._draft.layouts
-        was_empty, is_empty = before.first_step == NEVER, outputs.first_step == NEVER
-        came_or_went = (was_empty != is_empty) & (before.peak_step != ALWAYS)
-        is_new = was_empty & ~is_empty if self._naming.options.plain_tags else before.tag_hash == 0
+        was_empty, is_empty = before.is_empty(), outputs.is_empty()
+        came_or_went = (was_empty != is_empty) & before.has_appeared()
+        is_new = was_empty & ~is_empty if self._naming.options.plain_tags else ~before.is_shown()
         new_band = (outputs.role == Role.LOWEST) & is_new
         state.is_due |= bool(
             (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
@@ -219,7 +219,7 @@ class Pass:
 
         def calls_for_one(table: Outputs) -> Array:
             which = table.role == (Role.LOWEST if self._naming.options.plain_tags else Role.OWN)
-            marks: Array = which & (table.first_step != NEVER)
+            marks: Array = which & ~table.is_empty()
             return marks
 
         known = self._state.outputs

@@ -14,7 +14,7 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.outputs import BAND, Links, Outputs, Role, own_roles
 from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.points import NEVER
 
 
 class Pace(NamedTuple):
@@ -39,6 +39,14 @@ class Plan(NamedTuple):
     through: Array
     owed_from: Array
     wrong_from: Array
+
+    def is_active(self) -> Array:
+        """Mark the outputs for which there is something to do."""
+        return np.not_equal(self.start, NEVER)
+
+    def corrects_from(self, outputs: Outputs) -> Array:
+        """Return `start` where it goes back over published steps, and NEVER elsewhere."""
+        return np.where(self.start <= outputs.last_step, self.start, NEVER)
 
 
 class Work(NamedTuple):
@@ -86,7 +94,7 @@ def least_for_outputs(outputs: Outputs, to: Links, steps: Array) -> Array:
 def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace) -> Plan:
     """Plan a pass, given from where each output's points have changed, and how far they go."""
     last = outputs.last_step
-    spoilt = (outputs.first_step != NEVER) & (changed_from <= last)
+    spoilt = ~outputs.is_empty() & (changed_from <= last)
     wrong_from = np.minimum(outputs.wrong_from, np.where(spoilt, changed_from, NEVER))
     owed_from = np.minimum(outputs.owed_from, np.maximum(changed_from, last + 1))
 
@@ -123,10 +131,10 @@ def series_with_late_points(changes: Changes, outputs: Outputs) -> Array:
     if not len(outputs):
         return np.zeros(0, np.int64)
     to = outputs.links(changed)
-    peak, reduced_through = outputs.peak_step[to.own], outputs.last_step[to.reduced]
-    late = (to.reduced >= 0) & (peak < segments.changed_from)
-    late &= segments.changed_from <= reduced_through
-    late &= (peak == ALWAYS) | (segments.new_position != segments.first_position)
+    is_new_step = outputs.peak_step[to.own] < segments.changed_from
+    was_reduced = (to.reduced >= 0) & (segments.changed_from <= outputs.last_step[to.reduced])
+    resumes = outputs.has_appeared()[to.own] & (segments.new_position == segments.first_position)
+    late = is_new_step & was_reduced & ~resumes
     late &= ~np.isin(segments.source, list(changes.reopened))
     if late.any():
         late &= ~changed.of_source(lambda source: source.header.worker)

@@ -15,7 +15,7 @@ from tbmux._format import events, wire
 from tbmux._format.arrays import Array
 from tbmux._merge.naming import Naming
 from tbmux._merge.outputs import Outputs
-from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.points import NEVER
 from tbmux._storage.local import Buffer
 
 _REWIND_ONLY = NEVER - 1
@@ -52,7 +52,7 @@ class Rewinds:
         """`replaced_from` has for each output its first published step that this pass replaces."""
         self._outputs, self._naming, self._sink = outputs, naming, sink
         self._is_news = replaced_from != NEVER
-        self.is_defined = outputs.peak_step != ALWAYS
+        self.is_defined = outputs.has_appeared()
         """Whether the stream had a point of the output's tag before this pass."""
         self._drop_from = np.where(
             ~self.is_defined & inherited,
@@ -60,7 +60,7 @@ class Rewinds:
             np.minimum(outputs.stale_from, replaced_from),
         )
         in_side_files = naming.catalog.where(outputs.series, lambda s: s.kind.in_side_files)
-        self._drop_from[in_side_files | (outputs.tag_hash == 0)] = NEVER
+        self._drop_from[in_side_files | ~outputs.is_shown()] = NEVER
 
     def inherit(self, output: int, step: int) -> None:
         """Note that an earlier generation has published an output's tag from this step on."""
@@ -114,7 +114,8 @@ class Rewinds:
         cuts = [n for n in np.flatnonzero(left & self._is_news).tolist() if self._can_be_cut(n)]
         self.cut_before(cuts)
         # A tag that has lost all its points lingers as an empty card.
-        stale_from[[n for n in cuts if self._outputs.first_step[n] != NEVER]] = NEVER
+        is_empty = self._outputs.is_empty()
+        stale_from[[n for n in cuts if not is_empty[n]]] = NEVER
         return stale_from
 
     def _can_be_cut(self, output: int) -> bool:

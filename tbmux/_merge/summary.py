@@ -55,7 +55,7 @@ def summarise(indexer: Indexer, state: StreamState, warnings: list[str]) -> Merg
             "late ranks have left corrected steps in the stream twice. TensorBoard shows them "
             "right; for other tools, `tbmux merge --rebuild` writes it clean"
         )
-    if len(state.pending) or state.published.layouts.is_due:
+    if state.has_put_something_off():
         notes.append("the job is still running, so its latest printed lines or band charts wait")
     return MergeSummary(
         run=indexer.run,
