@@ -48,8 +48,8 @@ class Composer:
         self.disputed: set[int] = set()
 
         self._band = [outputs.rows(outputs.series, role) for role in BAND]
-        self._plain_tags = naming.options.plain_tags
-        self._has_band = np.full(len(outputs), not self._plain_tags)
+        self._style = naming.style
+        self._has_band = np.full(len(outputs), self._style.always_has_band)
         """For each reduction: whether its band is written along with it."""
         self._has_band |= outputs.differs_from < plan.start
 
@@ -91,6 +91,8 @@ class Composer:
 
         Ranks that drift apart stay apart, so this usually saves reading everything twice.
         """
+        if self._style.always_has_band:
+            return
         segments, reduced = self._selection.segments, self._links.reduced
         last_step = greatest_by(
             segments.series, segments.max_step(), len(self._selection.series), ALWAYS
@@ -135,11 +137,8 @@ class Composer:
 
         # The scalars of each step go before its media.
         data, written = memoryview(encoded.data), 0
-        to = self._links
         media = points.take(~scalar & (combined | (own & self._is_shown[segment])))
-        shown_in = np.where(
-            to.reduced[media.segment] < 0, to.own[media.segment], to.reduced[media.segment]
-        )
+        shown_in = self._style.item_outputs(self._links)[media.segment]
         first = np.flatnonzero(changes(media.step, shown_in))
         ends = encoded.bounds[np.searchsorted(steps, media.step[first], side="right")]
         for at, count, end in zip(first, run_lengths(first, media.size), ends, strict=True):
@@ -164,7 +163,7 @@ class Composer:
         self.corrected.update(
             series[output[reduced.step <= self._published_through[output]]].tolist()
         )
-        if self._plain_tags and (self._outputs.differs_from[output] == NEVER).any():
+        if not self._style.always_has_band and (self._outputs.differs_from[output] == NEVER).any():
             self._note_differences(reduced)
 
         step, wall_time, value = reduced.step, reduced.wall_time, reduced.value

@@ -11,6 +11,7 @@ from tbmux._merge.outputs import BAND, Outputs, Role
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.plan import Pace, Plan, Work
 from tbmux._merge.state import StreamState
+from tbmux._merge.styles import style_of
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
@@ -48,10 +49,8 @@ def decide(
     timing: Timing,
 ) -> Decision:
     """Plan a pass, given the segments that have changed and from which step each has."""
-    plain_tags = bool(state.options.plain_tags)
-    outputs = planning.outputs_to_visit(
-        changed, state.outputs, state.pending, plain_tags=plain_tags
-    )
+    style = style_of(state.options)
+    outputs = planning.outputs_to_visit(changed, state.outputs, state.pending, style)
     news = planning.least_for_outputs(outputs, outputs.links(changed), changed_from)
     earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
     selection = indexer.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
@@ -60,9 +59,8 @@ def decide(
 
     pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
     if timing.job_is_running:
-        shown_in = to.reduced if plain_tags else to.own
         complete = provisional.complete_blocks(
-            selection, shown_in, len(outputs), indexer.open_sources()
+            selection, style.item_outputs(to), len(outputs), indexer.open_sources()
         )
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
             pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)

@@ -138,7 +138,7 @@ class Embeddings:
                 )
                 continue
             role = Role.OWN if header.distributed else Role.ALONE
-            if naming.options.plain_tags and header.distributed:
+            if naming.style.reduces(EMBEDDINGS) and header.distributed:
                 lower, content = seen[sub_run, info.tensor_name], _digest(f for *_, f in files)
                 if content in lower:
                     continue

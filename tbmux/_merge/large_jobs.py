@@ -24,7 +24,7 @@ def needs_a_limit(memory: Memory) -> bool:
         return False
     headers = [source.header for source in memory.indexer.sources]
     size = max([len({h.rank for h in headers}), *(h.world_size or 0 for h in headers)])
-    if size <= _MAX_RANKS or memory.wanted_options().plain_tags:
+    if size <= _MAX_RANKS or memory.wanted_options().own_curves != "all":
         return False
     return bool(state) or not Predecessors(memory.indexer.run).streams
 

@@ -14,6 +14,7 @@ from tbmux._format.ranks import RankSet
 from tbmux._kinds.kind import Kind
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.outputs import BAND, OutputKey, Outputs, Role
+from tbmux._merge.styles import style_of
 from tbmux._reader.files.options import DEFAULT, Options
 from tbmux._reader.model.series import Catalog, Series
 
@@ -30,6 +31,7 @@ class Naming:
 
     def __init__(self, catalog: Catalog, options: Options, renamed: dict[OutputKey, str]) -> None:
         self.catalog, self.renamed, self.options = catalog, renamed, options
+        self.style = style_of(options)
         self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
         """Takes a series, a role and a rank. Returns a scalar's value with room for the number."""
 
@@ -51,7 +53,8 @@ class Naming:
         """Return the `tag_hash` of new outputs. A lone process's scalar is its own reduction."""
         scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
         chosen = (outputs.role == Role.OWN) & RankSet(self.options.own_curves).holds(outputs.rank)
-        shown = ~outputs.is_own() | np.where(scalar, chosen, not self.options.plain_tags)
+        reduced = self.catalog.where(outputs.series, lambda logged: self.style.reduces(logged.kind))
+        shown = ~outputs.is_own() | ~reduced | (scalar & chosen)
         hashes = np.zeros(len(outputs), np.uint32)
         hashes[shown] = [_hash(*self._claim(key)) for key in outputs.keys(shown)]
         return hashes

@@ -85,8 +85,10 @@ class Pass:
             batch.write(sub_run, b"")
         generations.name_inputs(indexer, begun, batch)
         once.publish_singles(indexer, changed, draft.singles, batch.write)
-        plain_tags = self._naming.options.plain_tags
-        if old and not plain_tags:  # the layout is at step 0, so it goes first if it is known
+        style = self._naming.style
+        if (
+            old and style.always_has_band
+        ):  # the layout is at step 0, so it goes first if it is known
             valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
             self._publish_layouts(changed.segments.series[valid & ~changed.is_alone], timing)
         embeddings = Embeddings(draft.projector, batch)
@@ -96,7 +98,7 @@ class Pass:
         embeddings.copy_foreign(indexer.inventory, self._naming)
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
-            if plain_tags:
+            if not style.always_has_band:
                 self._publish_layouts(self._banded(outputs), timing)
             first_steps = self._first_steps(outputs) if old.scalars else {}
             self._state.generation.retired = old.hand_over(first_steps, batch)
@@ -177,7 +179,7 @@ class Pass:
 
         composer = Composer(work, self._naming, rewinds, embeddings, self._batch.write)
         composer.forget(replaced_from)
-        if old and self._naming.options.plain_tags:
+        if old:
             composer.look_ahead()
         self._feed(composer, work.selection)
         if len(late := composer.bands_to_make_up_for()):
@@ -205,7 +207,7 @@ class Pass:
         state = self._draft.layouts
         was_empty, is_empty = before.is_empty(), outputs.is_empty()
         came_or_went = (was_empty != is_empty) & before.has_appeared()
-        is_new = was_empty & ~is_empty if self._naming.options.plain_tags else ~before.is_shown()
+        is_new = self._naming.style.is_new(before, outputs)
         new_band = (outputs.role == Role.LOWEST) & is_new
         state.is_due |= bool(
             (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
@@ -218,7 +220,7 @@ class Pass:
         """Return the series that get a band chart, once this pass's outputs are committed."""
 
         def calls_for_one(table: Outputs) -> Array:
-            which = table.role == (Role.LOWEST if self._naming.options.plain_tags else Role.OWN)
+            which = table.role == self._naming.style.chart_role
             marks: Array = which & ~table.is_empty()
             return marks
 

@@ -12,6 +12,7 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.outputs import BAND, Links, Outputs, Role, own_roles
+from tbmux._merge.styles import Style
 from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import NEVER
@@ -58,28 +59,25 @@ class Work(NamedTuple):
     links: Links
 
 
-def outputs_to_visit(
-    changed: Selection, known: Outputs, pending: Outputs, *, plain_tags: bool
-) -> Outputs:
+def outputs_to_visit(changed: Selection, known: Outputs, pending: Outputs, style: Style) -> Outputs:
     """Return a copy of the outputs that have news or are pending. New ones have the defaults."""
     outputs, series, rank = Outputs(), changed.segments.series, changed.rank
     per_rank = changed.where(lambda logged: logged.kind.is_shown and not logged.kind.once)
     scalar = changed.where(lambda logged: logged.kind is SCALARS)
     outputs.add(series[per_rank], own_roles(changed)[per_rank], rank[per_rank])
     outputs.add(pending.series, pending.role, pending.rank)
-    combined = per_rank if plain_tags else scalar
+    combined = changed.where(lambda logged: style.reduces(logged.kind))
     outputs.add(series[combined], Role.REDUCED)
     reduced = outputs.series[outputs.role == Role.REDUCED]
     had_band = reduced[known.rows(reduced, Role.LOWEST) >= 0]
     banded = np.union1d(had_band, series[scalar & ~changed.is_alone])
     for role in BAND:
         outputs.add(banded, role)
-    if plain_tags:
-        new = combined & ~scalar & ~changed.is_alone
-        outputs.add(series[new], Role.EXTRA, rank[new])
-        old = np.flatnonzero(known.role == Role.EXTRA)
-        old = old[np.isin(known.series[old], reduced)]
-        outputs.add(known.series[old], Role.EXTRA, known.rank[old])
+    may_differ = combined & ~scalar & ~changed.is_alone
+    outputs.add(series[may_differ], Role.EXTRA, rank[may_differ])
+    extras = np.flatnonzero(known.role == Role.EXTRA)
+    extras = extras[np.isin(known.series[extras], reduced)]
+    outputs.add(known.series[extras], Role.EXTRA, known.rank[extras])
     rows = known.rows_of(outputs)
     outputs.put(np.flatnonzero(rows >= 0), known.columns(rows[rows >= 0]))
     return outputs
