@@ -105,18 +105,18 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
     With --out, a PATH may also be a URL, or hold other writers' event files.
     """
     from tbmux._cli import merging
-    from tbmux._merge.api import Job
+    from tbmux._merge.api import MergeCall
 
     if follow:
         _interrupt_on_signals()
     bar = merging.ProgressBar(shown=sys.stderr.isatty() and not follow)
-    job = Job(paths, out, progress=bar.update, **options)
+    call = MergeCall(paths, out, progress=bar.update, **options)
     try:
         with contextlib.closing(bar):
-            job.run(follow=follow)
+            call.run(follow=follow)
     finally:
         renames = any(options[name] is not None for name in ("plain_tags", "tag_format", "ranks"))
-        click.echo(merging.describe(job.summaries, has_new_tags=renames), nl=False)
+        click.echo(merging.describe(call.summaries, has_new_tags=renames), nl=False)
 
 
 @main.command(cls=_Command)

@@ -4,7 +4,7 @@ import os
 
 from tbmux._format import names
 from tbmux._merge import publish, shortcut
-from tbmux._merge.deciding import Timing
+from tbmux._merge.deciding import Leeway
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
 from tbmux._merge.passes import Pass
@@ -34,13 +34,13 @@ def adopt(run: str) -> None:
     state = StreamState(Generation(generation, options.to_json(), inherited=False))
     rehearsal = Pass(indexer, state, Naming(indexer.catalog, options, {}), lambda *_: None)
     try:
-        update = rehearsal.stage(Timing(), Predecessors(run)).update
+        update = rehearsal.stage(Leeway(), Predecessors(run)).update
     finally:
         publish.discard_staged_files(run)
     files = update.published.files
     files.sizes, files.steps = {directory: len(data) for directory, data in streams.items()}, []
     state.apply(update)
-    Journal(run).replace(Commit(indexer.dump(), state.snapshot()))
+    Journal(run).replace(Commit(indexer.dump(), state.dump()))
 
 
 def _first_file(run: str) -> str | None:

@@ -49,7 +49,7 @@ def merge(
     Raises:
         TbmuxError: There is nothing to merge, an option is wrong, or a run cannot be written.
     """
-    job = Job(
+    call = MergeCall(
         paths,
         out,
         rebuild=rebuild,
@@ -59,10 +59,10 @@ def merge(
         plain_tags=plain_tags,
         successive=successive,
     )
-    return job.run(follow=follow)
+    return call.run(follow=follow)
 
 
-class Job:
+class MergeCall:
     """One call of the merge."""
 
     def __init__(

@@ -17,7 +17,7 @@ from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
 
 
-class Timing(NamedTuple):
+class Leeway(NamedTuple):
     """What a pass may put off until a later one."""
 
     pacer: Pacer | None = None
@@ -46,7 +46,7 @@ def decide(
     state: StreamState,
     changed: Selection,
     changed_from: Array,
-    timing: Timing,
+    leeway: Leeway,
 ) -> Decision:
     """Plan a pass, given the segments that have changed and from which step each has."""
     style = style_of(state.options)
@@ -58,21 +58,21 @@ def decide(
     max_step = -planning.least_for_outputs(outputs, to, -selection.segments.max_step())
 
     pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
-    if timing.job_is_running:
+    if leeway.job_is_running:
         complete = provisional.complete_blocks(
             selection, style.item_outputs(to), len(outputs), indexer.open_sources()
         )
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
             pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
-    if timing.pacer:
+    if leeway.pacer:
         reduced = np.flatnonzero(outputs.role == Role.REDUCED)
         reduced = reduced[
             indexer.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
         ]
         reduced = reduced[np.argsort(outputs.series[reduced])]
         series, writers = outputs.series[reduced], indexer.open_sources()
-        pace.horizon[reduced] = timing.pacer.horizons(series, max_step[reduced], selection, writers)
-        pace.may_correct[reduced] = timing.pacer.may_correct(series)
+        pace.horizon[reduced] = leeway.pacer.horizons(series, max_step[reduced], selection, writers)
+        pace.may_correct[reduced] = leeway.pacer.may_correct(series)
 
     plan, refusals = planning.make_plan(outputs, news, max_step, pace), []
     if gone := indexer.gone_files():

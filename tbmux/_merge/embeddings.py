@@ -15,10 +15,10 @@ from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
 from tbmux._kinds.embeddings import EMBEDDINGS
-from tbmux._merge import state
 from tbmux._merge.naming import Naming
 from tbmux._merge.outputs import OutputKey, Role
 from tbmux._merge.publish import Batch
+from tbmux._merge.state import ListedEmbedding, Origin, ProjectorConfigs
 from tbmux._reader.files.inventory import Inventory, Projector
 from tbmux._reader.model.points import NEVER
 from tbmux._storage import Entry, local
@@ -53,7 +53,7 @@ def _tsv(vectors: Array) -> Iterator[bytes]:
 class Embeddings:
     """Keeps the list of embeddings, their files and the configs in line, through one pass."""
 
-    def __init__(self, projector: state.Projector, batch: Batch) -> None:
+    def __init__(self, projector: ProjectorConfigs, batch: Batch) -> None:
         self._projector, self._batch = projector, batch
         self._before = [*projector.embeddings]
 
@@ -70,9 +70,9 @@ class Embeddings:
         self._batch.put(sub_run, path, content)
         return path
 
-    def _list(self, output: state.Origin, sub_run: str, step: int, info: Any) -> None:
+    def _list(self, output: Origin, sub_run: str, step: int, info: Any) -> None:
         self._projector.embeddings.append(
-            state.Embedding(output, sub_run, step, info.SerializeToString())
+            ListedEmbedding(output, sub_run, step, info.SerializeToString())
         )
 
     def add(self, output: OutputKey, sub_run: str, tag: str, step: int, value: Any) -> None:

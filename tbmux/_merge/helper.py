@@ -73,20 +73,20 @@ def main() -> None:
     """Follow each run that is sent, until none is left."""
     os.nice(5)
     log.addHandler(_RunLog())
-    job, followers = socket.socket(fileno=0), list[threading.Thread]()
+    job, threads = socket.socket(fileno=0), list[threading.Thread]()
     with open(os.devnull, "wb") as nowhere:  # an open log would keep NFS from deleting its run
         for descriptor in (1, 2):
             os.dup2(nowhere.fileno(), descriptor)
     while True:
-        job.settimeout(_POLL_SECONDS if followers else _FIRST_RUN_SECONDS)
+        job.settimeout(_POLL_SECONDS if threads else _FIRST_RUN_SECONDS)
         try:
             run, key = json.loads(job.recv(_MAX_MESSAGE))
         except OSError:
-            if not (followers := [thread for thread in followers if thread.is_alive()]):
+            if not (threads := [thread for thread in threads if thread.is_alive()]):
                 return
         else:
-            followers.append(threading.Thread(target=_follow, name=run, args=(run, key, job)))
-            followers[-1].start()
+            threads.append(threading.Thread(target=_follow, name=run, args=(run, key, job)))
+            threads[-1].start()
 
 
 if __name__ == "__main__":

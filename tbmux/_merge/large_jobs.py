@@ -5,8 +5,8 @@ A curve for each of 1,024 ranks and 100 tags makes 105,000 series, of which it d
 
 import shlex
 
+from tbmux._merge.cache import StateCache
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.memory import Memory
 from tbmux._merge.outputs import Role
 
 OWN_CURVES = "0-7"
@@ -14,19 +14,19 @@ OWN_CURVES = "0-7"
 _MAX_RANKS = 256
 
 
-def needs_a_limit(memory: Memory) -> bool:
+def needs_a_limit(cache: StateCache) -> bool:
     """Tell whether a large job is about to get curves for all ranks, with nobody having asked.
 
     A run that already shows its ranks' scalars stays as it is.
     """
-    state = memory.state
-    if memory.options.ranks is not None or (state and (state.outputs.role == Role.LOWEST).any()):
+    state = cache.state
+    if cache.options.ranks is not None or (state and (state.outputs.role == Role.LOWEST).any()):
         return False
-    headers = [source.header for source in memory.indexer.sources]
+    headers = [source.header for source in cache.indexer.sources]
     size = max([len({h.rank for h in headers}), *(h.world_size or 0 for h in headers)])
-    if size <= _MAX_RANKS or memory.wanted_options().own_curves != "all":
+    if size <= _MAX_RANKS or cache.wanted_options().own_curves != "all":
         return False
-    return bool(state) or not Predecessors(memory.indexer.run).streams
+    return bool(state) or not Predecessors(cache.indexer.run).streams
 
 
 def notice(run: str) -> str:

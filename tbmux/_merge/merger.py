@@ -1,7 +1,7 @@
 """Merge one run, as often as asked, beside any number of other mergers.
 
 Reading needs no lock. The lock is held for one pass at a time, so a second merger never has to
-hand its work over: it waits for its turn, and then publishes whatever is still missing.
+hand its work over: it waits for the lock, and then publishes whatever is still missing.
 """
 
 import contextlib
@@ -14,9 +14,9 @@ from typing import Any
 from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
 from tbmux._merge import adoption, embeddings, large_jobs, publish, rebuilds
-from tbmux._merge.deciding import Timing
+from tbmux._merge.cache import StateCache
+from tbmux._merge.deciding import Leeway
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.memory import Memory
 from tbmux._merge.naming import Naming
 from tbmux._merge.passes import Pass, Staged
 from tbmux._merge.state import Generation, RebuildError, StreamState
@@ -57,7 +57,7 @@ class Merger:
         self._changes, self._rebuild, self._automatic = changes or {}, rebuild, automatic
         self._paced, self._announce = paced, announce
         self._progress: Progress = progress or (lambda *_: None)
-        self._lock, self._memory = Lock(f"{out}/{names.MERGE_LOCK}"), Memory(out)
+        self._lock, self._cache = Lock(f"{out}/{names.MERGE_LOCK}"), StateCache(out)
         self._schedule = rebuilds.Schedule()
         self._refusals: list[str] = []
         self._obstacle: str | None = None
@@ -70,14 +70,14 @@ class Merger:
         """
         try:
             if self._changes or self._rebuild or publish.staged_files(self.out):
-                self._memory.distrust()
+                self._cache.distrust()
             elif not self._catch_up(live=live, locked=False):
                 return False
             self._acquire()
             with self._lock.held():
                 busy = self._merge_under_lock(live=live)
         except BaseException:
-            self._memory.distrust()  # memory may be ahead of the disk
+            self._cache.distrust()  # it may be ahead of the disk
             raise
         if not live and (undone := self.undone()):
             raise UndoneError("\n".join(undone))
@@ -85,7 +85,7 @@ class Merger:
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
-        sources = self._memory.indexer.sources
+        sources = self._cache.indexer.sources
         return any(file.offset and not file.gone for source in sources for file in source.files)
 
     def undone(self) -> list[str]:
@@ -94,44 +94,44 @@ class Merger:
 
     def problems(self) -> list[str]:
         """Return the warnings that are known already. Unlike `warnings`, this reads no file."""
-        inputs = self._memory.indexer.problems(while_writing=self._automatic)
-        return inputs + self.undone() + self._memory.naming.problems()
+        inputs = self._cache.indexer.problems(while_writing=self._automatic)
+        return inputs + self.undone() + self._cache.naming.problems()
 
     def warnings(self) -> list[str]:
         """Return all that the user should know."""
-        if self._memory.state is None or not self.has_data():
+        if self._cache.state is None or not self.has_data():
             return self.problems()
-        return self.problems() + warnings_about(self._memory.indexer, self._memory.state)
+        return self.problems() + warnings_about(self._cache.indexer, self._cache.state)
 
     def summary(self) -> MergeSummary | None:
         """Describe the run as the last pass left it, or return None if it has nothing to show."""
-        if self._memory.state is None or not self.has_data():
+        if self._cache.state is None or not self.has_data():
             return None
-        return summarise(self._memory.indexer, self._memory.state, self.warnings())
+        return summarise(self._cache.indexer, self._cache.state, self.warnings())
 
     # Reading.
 
     def _load(self) -> bool:
         options = dataclasses.replace(Options.load(self.out), **self._changes)
-        return self._memory.load(options, use_state=not self._rebuild)
+        return self._cache.load(options, use_state=not self._rebuild)
 
     def _catch_up(self, *, live: bool, locked: bool) -> bool:
         """Read what is new, and tell whether a pass is called for."""
-        memory = self._memory
+        cache = self._cache
         self._load()
-        if memory.state and not publish.is_as_published(self.out, memory.state):
+        if cache.state and not publish.is_as_published(self.out, cache.state):
             if not locked:  # another merger may be half way through a pass
-                memory.distrust()
+                cache.distrust()
                 return True
-            memory.start_over()
+            cache.start_over()
         reading = functools.partial(self._progress, "Reading")
-        memory.refresh(live=live, thorough=not (live or self._automatic), progress=reading)
-        if (state := memory.state) is None:
+        cache.refresh(live=live, thorough=not (live or self._automatic), progress=reading)
+        if (state := cache.state) is None:
             return self.has_data()
         self._schedule.note(is_stale=state.needs_rebuild())
-        projectors = embeddings.foreign_digest(memory.indexer.inventory)
+        projectors = embeddings.foreign_digest(cache.indexer.inventory)
         return (
-            memory.has_news(live=live)
+            cache.has_news(live=live)
             or state.has_put_something_off()
             or state.published.projector.foreign_digest != projectors
             or self._should_rebuild(state, live=live)
@@ -156,8 +156,8 @@ class Merger:
 
     def _merge_under_lock(self, *, live: bool) -> bool:
         if publish.staged_files(self.out):
-            self._memory.recover()
-        if self._memory.state is None and local.stat(f"{self.out}/{names.STATE_FILE}") is None:
+            self._cache.recover()
+        if self._cache.state is None and local.stat(f"{self.out}/{names.STATE_FILE}") is None:
             adoption.adopt(self.out)
         busy = False
         if not self._load() or self._catch_up(live=live, locked=True):
@@ -168,34 +168,34 @@ class Merger:
         return busy
 
     def _publish(self, *, live: bool) -> bool:
-        if "ranks" not in self._changes and large_jobs.needs_a_limit(self._memory):
+        if "ranks" not in self._changes and large_jobs.needs_a_limit(self._cache):
             self._changes = {**self._changes, "ranks": large_jobs.OWN_CURVES}
-            self._memory.options = dataclasses.replace(self._memory.options, **self._changes)
+            self._cache.options = dataclasses.replace(self._cache.options, **self._changes)
             self._notice = large_jobs.notice(self.out)
         # An automatic merge makes a pass that is not live only once no writer is open.
-        running = (live or not self._automatic) and self._memory.indexer.is_running()
-        timing = Timing(self._memory.pacer if live and self._paced else None, running)
-        if state := self._memory.state:
+        running = (live or not self._automatic) and self._cache.indexer.is_running()
+        leeway = Leeway(self._cache.pacer if live and self._paced else None, running)
+        if state := self._cache.state:
             # Appending first would leave cards of the old kind in a running TensorBoard.
             may_try = not live or self._schedule.retries.may_try()
             switching = may_try and self._has_other_tags(state)
-            if switching and self._try_rebuild(state, timing):
+            if switching and self._try_rebuild(state, leeway):
                 return True
             with contextlib.suppress(RebuildError):
-                busy = self._append(state, timing)
+                busy = self._append(state, leeway)
                 if not switching and self._should_rebuild(state, live=live):
-                    busy |= self._try_rebuild(state, timing)
+                    busy |= self._try_rebuild(state, leeway)
                 return busy
-        self._commit(*self._stage_generation(timing))
+        self._commit(*self._stage_generation(leeway))
         return True
 
-    def _append(self, state: StreamState, timing: Timing) -> bool:
-        has_news = self._memory.has_news(live=timing.is_live)
-        staged = self._stage(state, self._memory.naming, timing)
+    def _append(self, state: StreamState, leeway: Leeway) -> bool:
+        has_news = self._cache.has_news(live=leeway.is_live)
+        staged = self._stage(state, self._cache.naming, leeway)
         self._refusals = staged.refusals
         if has_news or state.differs_from(staged.update):
             self._commit(state, staged)
-        self._memory.pacer.corrected(staged.corrected, staged.corrected_items)
+        self._cache.pacer.corrected(staged.corrected, staged.corrected_items)
         return has_news or state.waits_for_a_rank()
 
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
@@ -206,18 +206,16 @@ class Merger:
         if self._has_other_tags(state) or rebuilds.is_bloated(state):
             return True
         only_once = live or self._automatic
-        return bool(
-            rebuilds.launch_to_clean_after(self._memory.indexer, state, only_once=only_once)
-        )
+        return bool(rebuilds.launch_to_clean_after(self._cache.indexer, state, only_once=only_once))
 
     def _has_other_tags(self, state: StreamState) -> bool:
         """Tell whether the writers have switched plain tags on or off."""
-        return state.options != self._memory.wanted_options()
+        return state.options != self._cache.wanted_options()
 
-    def _try_rebuild(self, old: StreamState, timing: Timing) -> bool:
+    def _try_rebuild(self, old: StreamState, leeway: Leeway) -> bool:
         """Write a new generation if that can be done. If not, appending to this one goes on."""
         try:
-            state, staged = self._stage_generation(timing)
+            state, staged = self._stage_generation(leeway)
         except (TbmuxError, OSError) as error:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
@@ -225,32 +223,32 @@ class Merger:
             if old.needs_rebuild() or self._has_other_tags(old):
                 self._obstacle = f"new points are merged, but the rest has to wait: {error}"
             return False
-        launch = rebuilds.launch_to_clean_after(self._memory.indexer, old, only_once=False)
+        launch = rebuilds.launch_to_clean_after(self._cache.indexer, old, only_once=False)
         state.generation.cleaned_after = launch
         self._commit(state, staged)
         return True
 
-    def _stage_generation(self, timing: Timing) -> tuple[StreamState, Staged]:
-        memory, beside_job = self._memory, self._automatic or timing.is_live
-        if memory.state:  # before the streams are read, which takes long
-            size = sum(memory.state.published.files.sizes.values())
+    def _stage_generation(self, leeway: Leeway) -> tuple[StreamState, Staged]:
+        cache, beside_job = self._cache, self._automatic or leeway.is_live
+        if cache.state:  # before the streams are read, which takes long
+            size = sum(cache.state.published.files.sizes.values())
             rebuilds.check_room(self.out, size, beside_job=beside_job)
         old = Predecessors(self.out)
-        old.read(memory.indexer)
+        old.read(cache.indexer)
         rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
-        number = old.next_generation(memory.state.generation.number if memory.state else 0)
-        options = memory.wanted_options()
+        number = old.next_generation(cache.state.generation.number if cache.state else 0)
+        options = cache.wanted_options()
         state = StreamState(Generation(number, options.to_json(), inherited=old.exist))
-        naming = Naming(memory.indexer.catalog, options, {})
+        naming = Naming(cache.indexer.catalog, options, {})
         # A curve that TensorBoard is showing must not shrink while its last steps wait.
-        return state, self._stage(state, naming, Timing() if old.streams else timing, old)
+        return state, self._stage(state, naming, Leeway() if old.streams else leeway, old)
 
     def _stage(
-        self, state: StreamState, naming: Naming, timing: Timing, old: Predecessors | None = None
+        self, state: StreamState, naming: Naming, leeway: Leeway, old: Predecessors | None = None
     ) -> Staged:
         writing = functools.partial(self._progress, "Writing")
         try:
-            staged = Pass(self._memory.indexer, state, naming, writing).stage(timing, old)
+            staged = Pass(self._cache.indexer, state, naming, writing).stage(leeway, old)
             self._lock.check()
             self._save_options()
         except BaseException:
@@ -260,15 +258,15 @@ class Merger:
         return staged
 
     def _save_options(self) -> None:
-        if self._changes and Options.load(self.out) != self._memory.options:
-            self._memory.options.save(self.out)
+        if self._changes and Options.load(self.out) != self._cache.options:
+            self._cache.options.save(self.out)
             if self._notice:
                 self._announce(self._notice)
                 self._notice = None
 
     def _commit(self, state: StreamState, staged: Staged) -> None:
         """Save the state, and then install what is staged."""
-        self._memory.commit(state, staged)
+        self._cache.commit(state, staged)
         is_stale = state.needs_rebuild()
         self._schedule.note(is_stale=is_stale, has_more=staged.leaves_more_stale)
         self._refusals = staged.refusals

@@ -46,7 +46,7 @@ def mixups(indexer: Indexer) -> list[str]:
     ranks: dict[tuple[int, int], list[_File]] = defaultdict(list)
     for file in sorted(files.values(), key=lambda file: file.began):
         ranks[file.source.turn, file.source.header.rank].append(file)
-    one_job = [files for (turn, _), files in ranks.items() if not turn]
+    one_job = [files for (path_number, _), files in ranks.items() if not path_number]
     return _launches_as_ranks(one_job) + _ranks_as_launches(list(ranks.values()))
 
 
@@ -58,9 +58,9 @@ def wrong_order(indexer: Indexer, paths: Sequence[str]) -> list[str]:
             "directory, the earliest first."
         ]
     selection = indexer.select(lambda logged: logged.kind.replaceable)
-    turn, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
-    for a, b in itertools.pairwise(np.unique(turn[turn <= len(paths)]).tolist()):
-        if segments.last_time[turn == b].max() < segments.since_time[turn == a].min():
+    path, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
+    for a, b in itertools.pairwise(np.unique(path[path <= len(paths)]).tolist()):
+        if segments.last_time[path == b].max() < segments.since_time[path == a].min():
             return [
                 f"{paths[b - 1]} was written before {paths[a - 1]}, but comes after it, and so "
                 "replaces its points. Name the earliest first. A shell's * puts 10 before 2."

@@ -12,7 +12,7 @@ from tbmux._kinds.once import LAYOUT
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge import deciding, generations, layouts, once, provisional
 from tbmux._merge.compose import Composer
-from tbmux._merge.deciding import Timing
+from tbmux._merge.deciding import Leeway
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
@@ -59,7 +59,7 @@ class Pass:
         started = functools.cache(self._started)
         self._batch = Batch(indexer.run, state.generation.number, self._draft.files, started)
 
-    def stage(self, timing: Timing, old: Predecessors | None = None) -> Staged:
+    def stage(self, leeway: Leeway, old: Predecessors | None = None) -> Staged:
         """Stage what is new, or with `old`, the whole of a new generation.
 
         Without `old` this may raise RebuildError, before anything is written.
@@ -75,7 +75,7 @@ class Pass:
             changed, begun, _ = changes = indexer.changes()
             sources, changed_from = [], changed.segments.changed_from
         work, complete_blocks, refusals = deciding.decide(
-            indexer, self._state, changed, changed_from, timing
+            indexer, self._state, changed, changed_from, leeway
         )
         outputs = work.outputs
         before = outputs.take(np.arange(len(outputs)))
@@ -90,7 +90,7 @@ class Pass:
             old and style.always_has_band
         ):  # the layout is at step 0, so it goes first if it is known
             valid = changed.where(_is_scalar) & (changed.segments.max_step() != ALWAYS)
-            self._publish_layouts(changed.segments.series[valid & ~changed.is_alone], timing)
+            self._publish_layouts(changed.segments.series[valid & ~changed.is_alone], leeway)
         embeddings = Embeddings(draft.projector, batch)
         if old and old.archives:
             embeddings.keep_archived("")
@@ -99,11 +99,11 @@ class Pass:
         embeddings.write_configs([run for run in draft.files.directories if batch.is_new(run)])
         if old:
             if not style.always_has_band:
-                self._publish_layouts(self._banded(outputs), timing)
+                self._publish_layouts(self._banded(outputs), leeway)
             first_steps = self._first_steps(outputs) if old.scalars else {}
             self._state.generation.retired = old.hand_over(first_steps, batch)
         else:
-            self._update_layouts(changed, before, outputs, timing)
+            self._update_layouts(changed, before, outputs, leeway)
             draft.has_late_corrections |= composer.items.has_split_repeats or any(
                 _is_scalar(indexer.catalog.series[series]) or series in composer.items.corrected
                 for series in series_with_late_points(changes, before).tolist()
@@ -201,7 +201,7 @@ class Pass:
         self._progress(total, total)
 
     def _update_layouts(
-        self, changed: Selection, before: Outputs, outputs: Outputs, timing: Timing
+        self, changed: Selection, before: Outputs, outputs: Outputs, leeway: Leeway
     ) -> None:
         """Publish the layouts again if a band chart, or the user's own layout, may have changed."""
         state = self._draft.layouts
@@ -213,8 +213,8 @@ class Pass:
             (came_or_went | new_band).any() or changed.where(lambda s: s.kind is LAYOUT).any()
         )
         affordable = provisional.is_affordable(state.provisional_bytes, self._draft)
-        if state.is_due and (affordable or not timing.job_is_running):
-            self._publish_layouts(self._banded(outputs), timing)
+        if state.is_due and (affordable or not leeway.job_is_running):
+            self._publish_layouts(self._banded(outputs), leeway)
 
     def _banded(self, outputs: Outputs) -> Array:
         """Return the series that get a band chart, once this pass's outputs are committed."""
@@ -231,12 +231,12 @@ class Pass:
         banded: Array = series[self._indexer.catalog.where(series, _is_scalar)]
         return banded
 
-    def _publish_layouts(self, banded: Array, timing: Timing) -> None:
+    def _publish_layouts(self, banded: Array, leeway: Leeway) -> None:
         state, inherited = self._draft.layouts, self._state.generation.inherited
         size = layouts.publish_layouts(
             self._indexer, self._naming, banded, state, self._batch.write, inherited=inherited
         )
-        state.provisional_bytes += size * timing.job_is_running
+        state.provisional_bytes += size * leeway.job_is_running
 
     def _started(self) -> float:
         """Return when the run began. Other writers' files say so only through their points."""

@@ -44,7 +44,7 @@ def cut(step: int, tags: Iterable[str]) -> bytes:
 
 
 class Rewinds:
-    """Tracks, through one pass, from which step TensorBoard still has to drop each output."""
+    """Knows, through one pass, from which step TensorBoard still has to drop each output."""
 
     def __init__(
         self, outputs: Outputs, replaced_from: Array, naming: Naming, sink: Sink, *, inherited: bool

@@ -80,7 +80,7 @@ Origin = OutputKey | Literal["foreign", "archived"]
 """Where an embedding is from: an output, another writer or an archive."""
 
 
-class Embedding(NamedTuple):
+class ListedEmbedding(NamedTuple):
     """One entry of a projector config."""
 
     output: Origin
@@ -89,10 +89,10 @@ class Embedding(NamedTuple):
     info: bytes
 
 
-class Projector(_Typed):
+class ProjectorConfigs(_Typed):
     """Written by `embeddings`."""
 
-    embeddings: list[Embedding] = []
+    embeddings: list[ListedEmbedding] = []
     digests: dict[str, int] = {}
     """A checksum of each sub-run's config."""
     foreign_digest: int = 0
@@ -104,7 +104,7 @@ class Published(_Typed):
     files: Files = msgspec.field(default_factory=Files)
     singles: Singles = msgspec.field(default_factory=Singles)
     layouts: Layouts = msgspec.field(default_factory=Layouts)
-    projector: Projector = msgspec.field(default_factory=Projector)
+    projector: ProjectorConfigs = msgspec.field(default_factory=ProjectorConfigs)
     # Written by `passes`:
     renamed: dict[OutputKey, str] = {}
     """The tags of outputs that had to give way to another."""
@@ -130,7 +130,7 @@ class Update(_Typed):
     outputs: Columns
     """The outputs that the pass has worked on, which include all that were pending."""
     generation: Generation | None = None
-    """Set in a snapshot, which has all outputs."""
+    """Set in a dump, which has all outputs."""
 
 
 class StreamState:
@@ -146,10 +146,10 @@ class StreamState:
 
     @classmethod
     def restore(cls, saved: Sequence[bytes]) -> "StreamState":
-        """Replay a snapshot and the updates after it. Raises ValueError if they are bad."""
+        """Replay a dump and the updates after it. Raises ValueError if they are bad."""
         updates = [packing.unpack(data, Update) for data in saved]
         if not updates or updates[0].generation is None:
-            raise ValueError("the state does not begin with a snapshot")
+            raise ValueError("the state does not begin with a dump")
         if updates[0].outputs.keys() != Outputs().columns().keys():
             raise ValueError("the outputs have other columns")
         state = cls(updates[0].generation)
@@ -170,7 +170,7 @@ class StreamState:
         if self.has_stale_points or (changed.stale_from != NEVER).any():
             self.has_stale_points = bool((self.outputs.stale_from != NEVER).any())
 
-    def snapshot(self) -> bytes:
+    def dump(self) -> bytes:
         """Return the whole state, to be saved."""
         return packing.pack(Update(self.published, self.outputs.columns(), self.generation))
 

@@ -22,7 +22,7 @@ def _state_in(saved: list[Commit]) -> StreamState:
     return StreamState.restore([entry.published for entry in saved])
 
 
-class Memory:
+class StateCache:
     """A run's indexer and state.
 
     The indexer may have read more than the state file has saved. `state` is what is committed.
@@ -97,7 +97,7 @@ class Memory:
         if state is self.state and self._journal.can_append():
             self._journal.append(Commit(self.indexer.dump_changes(), packing.pack(staged.update)))
         else:
-            self._journal.replace(Commit(self.indexer.dump(), state.snapshot()))
+            self._journal.replace(Commit(self.indexer.dump(), state.dump()))
         self.indexer.mark_saved()
         self.state, self.naming = state, staged.naming
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()
