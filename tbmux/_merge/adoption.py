@@ -3,12 +3,10 @@
 import os
 
 from tbmux._format import names
-from tbmux._merge import publish, shortcut
+from tbmux._merge import passes, publish, shortcut
 from tbmux._merge.deciding import Leeway
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.naming import Naming
-from tbmux._merge.passes import Pass
-from tbmux._merge.state import Generation, StreamState
+from tbmux._merge.state import Generation
 from tbmux._reader.files.inventory import OneFileInventory
 from tbmux._reader.files.options import Options
 from tbmux._reader.index.indexer import Indexer
@@ -31,16 +29,15 @@ def adopt(run: str) -> None:
     # A pass over that one file stages other bytes, but the same points.
     indexer, options = Indexer(OneFileInventory(run, f"{run}/{file}")), Options().settled()
     indexer.refresh()
-    state = StreamState(Generation(generation, options.to_json(), inherited=False))
-    rehearsal = Pass(indexer, state, Naming(indexer.catalog, options, {}), lambda *_: None)
+    empty = Generation(generation, options.to_json(), inherited=False)
     try:
-        update = rehearsal.stage(Leeway(), Predecessors(run)).update
+        draft = passes.rebuild(indexer, empty, Predecessors(run), Leeway(), lambda *_: None)
     finally:
         publish.discard_staged_files(run)
-    files = update.published.files
+    files = draft.published.files
     files.sizes, files.steps = {directory: len(data) for directory, data in streams.items()}, []
-    state.apply(update)
-    Journal(run).replace(Commit(indexer.dump(), state.dump()))
+    draft.state.apply(draft.update())
+    Journal(run).replace(Commit(indexer.dump(), draft.state.dump()))
 
 
 def _first_file(run: str) -> str | None:

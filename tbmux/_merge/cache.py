@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from tbmux._format import packing
 from tbmux._merge import publish
+from tbmux._merge.draft import Draft
 from tbmux._merge.naming import Naming
 from tbmux._merge.pacing import Pacer
-from tbmux._merge.passes import Staged
 from tbmux._merge.state import RebuildError, StreamState
 from tbmux._reader.files.inventory import Inventory
 from tbmux._reader.files.options import Options
@@ -91,15 +91,16 @@ class StateCache:
             return True
         return bool(len(self.indexer.changes().segments))
 
-    def commit(self, state: StreamState, staged: Staged) -> None:
+    def commit(self, draft: Draft) -> None:
         """Save a pass, on the current state or a new one. Call it only under the lock."""
-        state.apply(staged.update)
+        state, update = draft.state, draft.update()
+        state.apply(update)
         if state is self.state and self._journal.can_append():
-            self._journal.append(Commit(self.indexer.dump_changes(), packing.pack(staged.update)))
+            self._journal.append(Commit(self.indexer.dump_changes(), packing.pack(update)))
         else:
             self._journal.replace(Commit(self.indexer.dump(), state.dump()))
         self.indexer.mark_saved()
-        self.state, self.naming = state, staged.naming
+        self.state, self.naming = state, draft.naming
         self._has_unsaved_notes, self._saved_at = False, time.monotonic()
 
     def recover(self) -> None:

@@ -1,6 +1,6 @@
 """Turn the points that a plan asks for into records: points in, bytes out."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from tbmux._format import scalars
 from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
 from tbmux._kinds.scalars import SCALARS
+from tbmux._merge.draft import Draft
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.items import ItemWriter
-from tbmux._merge.naming import Naming
-from tbmux._merge.outputs import BAND
-from tbmux._merge.plan import Work
-from tbmux._merge.rewinds import Rewinds, Sink
+from tbmux._merge.outputs import BAND, Links
+from tbmux._merge.plan import Steps
+from tbmux._merge.rewinds import Rewinds
+from tbmux._reader.index.scan import Progress
+from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER, Points
 from tbmux._reader.model.reduce import Reduced, reduce_ranks
 
@@ -32,166 +34,124 @@ class _Values(NamedTuple):
         return _Values(*(column[which] for column in self))
 
 
+def _read(
+    selection: Selection, from_step: Array, progress: Progress
+) -> Iterator[tuple[str, Points]]:
+    """Yield each segment's points from a step on, in batches that are each of one sub-run."""
+    numbers, which = np.unique(selection.segments.series, return_inverse=True)
+    of_series = np.array([selection.series[number].sub_run for number in numbers.tolist()], object)
+    sub_runs, places = np.unique(of_series, return_inverse=True)
+    done, total = 0, int(selection.segments.count[from_step != NEVER].sum())
+    for points in selection.batches(from_step, repeats=True):
+        if len(sub_runs) == 1:
+            yield sub_runs[0], points
+        else:
+            place = places[which[points.segment]]
+            order = order_by(place)
+            for group in groups(order, place[order]):
+                yield sub_runs[place[group[0]]], points.take(group)
+        done += points.size
+        progress(done, total)
+    progress(total, total)
+
+
+def _reduce(points: Points, selection: Selection, links: Links) -> Reduced:
+    return reduce_ranks(points, links.reduced[points.segment], ~selection.is_alone[points.segment])
+
+
 class Composer:
-    """Writes one pass, and notes in the draft of the outputs what it has written."""
+    """Writes one pass's points, and notes in the draft what it has written."""
 
-    def __init__(
-        self, work: Work, naming: Naming, rewinds: Rewinds, embeddings: Embeddings, sink: Sink
-    ) -> None:
-        outputs, plan, selection, to = work
-        self._outputs, self._plan, self._selection, self._links = work
-        self._rewinds, self._sink = rewinds, sink
-        self.items = ItemWriter(work, naming, rewinds, embeddings, sink)
-        self._published_through = outputs.last_step.copy()
-        self.corrected: Counter[int] = Counter()
-        """For each series, how many published steps of its reduction were written again."""
-        self.disputed: set[int] = set()
+    def __init__(self, draft: Draft) -> None:
+        outputs, plan, naming = draft.outputs, draft.work.plan, draft.naming
+        self._draft, self._outputs, self._style = draft, outputs, naming.style
+        self._selection, self._links = draft.work.selection, draft.work.links
+        self.rewinds, self.embeddings = Rewinds(draft), Embeddings(draft)
+        self._items = ItemWriter(draft, self.rewinds, self.embeddings)
 
+        # For each segment: the steps that go to its own output, and those that go to its reduction.
+        self._own_steps, self._reduced_steps = map(plan.steps_of, self._links)
+        self._is_scalar = self._selection.where(lambda logged: logged.kind is SCALARS)
+        self._is_shown = np.append(outputs.is_shown(), False)[self._links.own]
+
+        # For each reduction: the rows of its band, and whether that is written along with it.
         self._band = [outputs.rows(outputs.series, role) for role in BAND]
-        self._style = naming.style
-        self._has_band = np.full(len(outputs), self._style.always_has_band)
-        """For each reduction: whether its band is written along with it."""
-        self._has_band |= outputs.differs_from < plan.start
+        self._has_band = (outputs.differs_from < plan.start) | self._style.always_has_band
 
-        # For each segment, the steps that go to its own output and to its reduction, or, in a
-        # pass that only makes up for bands, to its band.
-        start, through = np.append(plan.start, NEVER), np.append(plan.through, ALWAYS)
-        self._own_steps = start[to.own], through[to.own]
-        band = np.append(self._band[0], -1)[to.reduced]
-        leader = np.where(start[to.reduced] == NEVER, band, to.reduced)
-        self._reduced_steps = start[leader], through[leader]
-        self.from_step = np.minimum(start[to.own], start[leader])
-        """For each segment, the first step that `add` needs."""
-        self._is_scalar = selection.where(lambda logged: logged.kind is SCALARS)
-        self._is_shown = np.append(outputs.is_shown(), False)[to.own]
-        numbers, which = np.unique(selection.segments.series, return_inverse=True)
-        sub_runs = [selection.series[number].sub_run for number in numbers.tolist()]
-        self._sub_runs = sorted(set(sub_runs))
-        places = {sub_run: place for place, sub_run in enumerate(self._sub_runs)}
-        self._sub_run_of = np.array([places[sub_run] for sub_run in sub_runs], np.int64)[which]
-
-        scalar = naming.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
-        used = np.flatnonzero(scalar & outputs.is_shown() & plan.is_active())
-        self._template_of = np.zeros(len(outputs), np.int64)
-        self._template_of[used] = np.arange(len(used))
+        used = np.flatnonzero(naming.are_scalars(outputs) & outputs.is_shown() & plan.is_active())
         keys = (column[used].tolist() for column in (outputs.series, outputs.role, outputs.rank))
         self._templates = scalars.Pieces(list(map(naming.template, *keys)))
+        self._template_of = np.zeros(len(outputs), np.int64)
+        self._template_of[used] = np.arange(len(used))
 
-    def forget(self, replaced_from: Array) -> None:
-        """Note that each output's published points from a step on are about to be replaced."""
-        outputs, start = self._outputs, self._plan.start
-        replaced = replaced_from != NEVER
-        emptied = replaced & (start <= outputs.first_step)
-        outputs.last_step[replaced] = start[replaced] - 1
-        outputs.first_step[emptied], outputs.last_step[emptied] = NEVER, ALWAYS
-        outputs.differs_from[start <= outputs.differs_from] = NEVER
+    def write(self, progress: Progress) -> None:
+        """Write all that the plan asks for, and cut what is replaced."""
+        draft, outputs = self._draft, self._outputs
+        from_step = np.minimum(self._own_steps.start, self._reduced_steps.start)
+        for sub_run, points in _read(self._selection, from_step, progress):
+            self._write_batch(sub_run, points)
+        self._make_up_for_bands(progress)
+        outputs.stale_from[:] = self.rewinds.finish()
+        draft.leaves_more_stale |= bool((outputs.stale_from < draft.before.stale_from).any())
+        np.maximum(outputs.peak_step, outputs.last_step, out=outputs.peak_step)
+        self.embeddings.copy_foreign()
+        self.embeddings.write_configs()
 
-    def look_ahead(self) -> None:
-        """In a new generation, begin the bands of the series whose ranks differ at the last step.
-
-        Ranks that drift apart stay apart, so this usually saves reading everything twice.
-        """
-        if self._style.always_has_band:
-            return
-        segments, reduced = self._selection.segments, self._links.reduced
-        last_step = greatest_by(
-            segments.series, segments.max_step(), len(self._selection.series), ALWAYS
-        )
-        wanted = self._is_scalar & (self._reduced_steps[1] == NEVER)
-        for points in self._selection.batches(np.where(wanted, last_step[segments.series], NEVER)):
-            distributed = ~self._selection.is_alone[points.segment]
-            found = reduce_ranks(points, reduced[points.segment], distributed)
-            self._has_band[found.output[found.differs()]] = True
-
-    def bands_to_make_up_for(self) -> Array:
-        """Return the reductions whose ranks differ, but whose band this pass has not written."""
-        return np.flatnonzero((self._outputs.differs_from != NEVER) & ~self._has_band)
-
-    def add(self, points: Points) -> None:
-        """Write a batch from `Selection.batches`."""
-        if len(self._sub_runs) == 1:
-            self._add(self._sub_runs[0], points)
-            return
-        sub_runs = self._sub_run_of[points.segment]
-        order = order_by(sub_runs)
-        for group in groups(order, sub_runs[order]):
-            self._add(self._sub_runs[sub_runs[group[0]]], points.take(group))
-
-    def _add(self, sub_run: str, points: Points) -> None:
-        segment, step = points.segment, points.step
-        own = (self._own_steps[0][segment] <= step) & (step <= self._own_steps[1][segment])
-        output, scalar = self._links.own[segment], self._is_scalar[segment]
+    def _write_batch(self, sub_run: str, points: Points) -> None:
+        segment, step, output = points.segment, points.step, self._links.own[points.segment]
+        own, combined = self._own_steps.hold(points), self._reduced_steps.hold(points)
         self._outputs.count[:] += np.bincount(output[own], minlength=len(self._outputs))
-        self._note_published(output[own], step[own])
+        self._outputs.note_published(output[own], step[own])
 
-        start, through = (steps[segment] for steps in self._reduced_steps)
-        combined = (start <= step) & (step <= through)
+        scalar, shown = self._is_scalar[segment], own & self._is_shown[segment]
         place = 1 + self._selection.rank[segment]
         of_ranks = _Values(output, step, points.wall_time, points.value, place)
-        parts = [
-            of_ranks.take(np.flatnonzero(own & scalar & self._is_shown[segment])),
-            self._reduce(points.take(combined & scalar)),
-        ]
+        parts = (
+            of_ranks.take(np.flatnonzero(scalar & shown)),
+            self._reductions(points.take(scalar & combined)),
+        )
         values = _Values(*map(np.concatenate, zip(*parts, strict=True)))
         encoded, steps = self._encode(sub_run, values.take(order_by(values.step, values.place)))
+        self._interleave(sub_run, encoded, steps, points.take(~scalar & (combined | shown)))
 
-        # The scalars of each step go before its media.
-        data, written = memoryview(encoded.data), 0
-        media = points.take(~scalar & (combined | (own & self._is_shown[segment])))
-        shown_in = self._style.item_outputs(self._links)[media.segment]
-        first = np.flatnonzero(changes(media.step, shown_in))
-        ends = encoded.bounds[np.searchsorted(steps, media.step[first], side="right")]
-        for at, count, end in zip(first, run_lengths(first, media.size), ends, strict=True):
-            if end > written:
-                self._sink(sub_run, data[written:end])
-                written = end
-            self.items.add(sub_run, media.take(slice(at, at + count)))
-        if written < len(data):
-            self._sink(sub_run, data[written:])
-
-    def _note_published(self, output: Array, step: Array) -> None:
-        np.minimum.at(self._outputs.first_step, output, step)
-        np.maximum.at(self._outputs.last_step, output, step)
-
-    def _reduce(self, points: Points) -> _Values:
-        """Return each reduction that is due, followed by its band, so that they share an event."""
-        distributed = ~self._selection.is_alone[points.segment]
-        reduced = reduce_ranks(points, self._links.reduced[points.segment], distributed)
-        output, series = reduced.output, self._outputs.series
-        is_due = self._plan.is_active()[output]
-        self.disputed.update(series[output[reduced.disputed]].tolist())
-        self.corrected.update(
-            series[output[reduced.step <= self._published_through[output]]].tolist()
-        )
-        if not self._style.always_has_band and (self._outputs.differs_from[output] == NEVER).any():
+    def _reductions(self, points: Points) -> _Values:
+        """Return each reduction, followed by its band, so that they share an event."""
+        draft, outputs = self._draft, self._outputs
+        reduced = _reduce(points, self._selection, self._links)
+        output, step = reduced.output, reduced.step
+        draft.published.disputed.update(outputs.series[output[reduced.disputed]].tolist())
+        again = step <= draft.before.last_step[output]
+        draft.corrected.update(outputs.series[output[again]].tolist())
+        if not self._style.always_has_band and (outputs.differs_from[output] == NEVER).any():
             self._note_differences(reduced)
+        return self._values(reduced, reduced.banded & self._has_band[output], with_reduction=True)
 
-        step, wall_time, value = reduced.step, reduced.wall_time, reduced.value
-        banded = reduced.banded & self._has_band[output]
-        if banded.any() or not is_due.all():
-            present = np.column_stack([is_due, banded, banded])
+    def _values(self, reduced: Reduced, banded: Array, *, with_reduction: bool) -> _Values:
+        output, step, wall_time, value = (
+            reduced.output,
+            reduced.step,
+            reduced.wall_time,
+            reduced.value,
+        )
+        if banded.any() or not with_reduction:
+            present = np.column_stack([np.full(len(step), with_reduction), banded, banded])
             output = np.column_stack([output, *(band[output] for band in self._band)])[present]
             value = np.column_stack([value, reduced.lowest, reduced.highest])[present]
             step, wall_time = (np.repeat(c, present.sum(axis=1)) for c in (step, wall_time))
-        self._note_published(output, step)
+        self._outputs.note_published(output, step)
         return _Values(output, step, wall_time, value, np.zeros_like(step))
-
-    def _note_differences(self, reduced: Reduced) -> None:
-        """Under plain tags, see which bands are called for, and begin those that have no past."""
-        differs, outputs = reduced.differs(), self._outputs
-        output = reduced.output[differs]
-        np.minimum.at(outputs.differs_from, output, reduced.step[differs])
-        self._has_band[output[outputs.is_empty()[output]]] = True
 
     def _encode(self, sub_run: str, values: _Values) -> tuple[scalars.Encoded, Array]:
         """Encode values that are in order. Also return the step to which each event belongs."""
-        rewinding, too_late = self._rewinds.first_values(values.output, values.step)
+        rewinding, too_late = self.rewinds.first_values(values.output, values.step)
         # A cut that is a tag's first event would hide the tag for good, so a point goes before it.
-        early = values.take(too_late[~self._rewinds.is_defined[values.output[too_late]]])
+        early = values.take(too_late[~self._outputs.has_appeared()[values.output[too_late]]])
         if len(early.step):
             ones = np.ones_like(early.step)
-            self._sink(sub_run, self._events(early, early.wall_time, early.step, ones).data)
-        self._rewinds.cut_before(values.output[too_late].tolist())
+            self._draft.batch.write(
+                sub_run, self._events(early, early.wall_time, early.step, ones).data
+            )
+        self.rewinds.cut_before(values.output[too_late].tolist())
 
         # Repeats share an event and the last one's time, or `EventAccumulator` would drop them.
         is_last = np.roll(changes(values.output, values.step), -1)
@@ -218,3 +178,62 @@ class Composer:
             picks=self._template_of[values.output],
             values=values.value,
         )
+
+    def _interleave(
+        self, sub_run: str, encoded: scalars.Encoded, steps: Array, items: Points
+    ) -> None:
+        """Write each step's scalars, and then its other points."""
+        data, written = memoryview(encoded.data), 0
+        output = self._style.item_outputs(self._links)[items.segment]
+        first = np.flatnonzero(changes(items.step, output))
+        ends = encoded.bounds[np.searchsorted(steps, items.step[first], side="right")]
+        for at, count, end in zip(first, run_lengths(first, items.size), ends, strict=True):
+            if end > written:
+                self._draft.batch.write(sub_run, data[written:end])
+                written = end
+            self._items.add(sub_run, items.take(slice(at, at + count)))
+        if written < len(data):
+            self._draft.batch.write(sub_run, data[written:])
+
+    # For a style whose bands begin only when the ranks first differ:
+
+    def look_ahead(self) -> None:
+        """In a new generation, begin the bands of the series whose ranks differ at the last step.
+
+        Ranks that drift apart stay apart, so this usually saves reading everything twice.
+        """
+        if self._style.always_has_band:
+            return
+        selection, series = self._selection, self._selection.segments.series
+        last_step = greatest_by(
+            series, selection.segments.max_step(), len(selection.series), ALWAYS
+        )
+        wanted = self._is_scalar & (self._reduced_steps.through == NEVER)
+        for points in selection.batches(np.where(wanted, last_step[series], NEVER)):
+            found = _reduce(points, selection, self._links)
+            self._has_band[found.output[found.differs()]] = True
+
+    def _note_differences(self, reduced: Reduced) -> None:
+        """See which bands are called for, and begin those that have no past."""
+        differs, outputs = reduced.differs(), self._outputs
+        output = reduced.output[differs]
+        np.minimum.at(outputs.differs_from, output, reduced.step[differs])
+        self._has_band[output[outputs.is_empty()[output]]] = True
+
+    def _make_up_for_bands(self, progress: Progress) -> None:
+        """Write the other bands that were called for, as far as their reductions are published."""
+        indexer, outputs = self._draft.indexer, self._outputs
+        if not (late := (outputs.differs_from != NEVER) & ~self._has_band).any():
+            return
+        first_steps = np.full(len(indexer.catalog.series), NEVER)
+        first_steps[outputs.series[late]] = outputs.first_step[late]
+        selection = indexer.select_from(first_steps)
+        links, start = outputs.links(selection), outputs.first_step.copy()
+        # Without all its ranks a band would be wrong. What this pass has read is known to be there.
+        lacking = links.reduced[selection.needs_gone_file(start[links.reduced])]
+        start[lacking] = self._draft.work.plan.start[lacking]
+        steps = Steps(start[links.reduced], outputs.last_step[links.reduced])
+        for sub_run, points in _read(selection, steps.start, progress):
+            reduced = _reduce(points.take(steps.hold(points)), selection, links)
+            values = self._values(reduced, reduced.banded, with_reduction=False)
+            self._draft.batch.write(sub_run, self._encode(sub_run, values)[0].data)

@@ -7,14 +7,14 @@ import numpy as np
 from tbmux._format.arrays import Array, least_by
 from tbmux._merge import plan as planning
 from tbmux._merge import provisional
-from tbmux._merge.outputs import BAND, Outputs, Role
+from tbmux._merge.outputs import Links, Outputs, Role
 from tbmux._merge.pacing import Pacer
 from tbmux._merge.plan import Pace, Plan, Work
 from tbmux._merge.state import StreamState
 from tbmux._merge.styles import style_of
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.points import NEVER
 
 
 class Leeway(NamedTuple):
@@ -31,23 +31,9 @@ class Leeway(NamedTuple):
         return self.pacer is not None
 
 
-class Decision(NamedTuple):
-    """A pass's work, and what it has put off."""
-
-    work: Work
-    complete_blocks: Array
-    """For each output: printed lines above this step are provisional."""
-    refusals: list[str]
-    """Why some reductions cannot be corrected."""
-
-
 def decide(
-    indexer: Indexer,
-    state: StreamState,
-    changed: Selection,
-    changed_from: Array,
-    leeway: Leeway,
-) -> Decision:
+    indexer: Indexer, state: StreamState, changed: Selection, changed_from: Array, leeway: Leeway
+) -> Work:
     """Plan a pass, given the segments that have changed and from which step each has."""
     style = style_of(state.options)
     outputs = planning.outputs_to_visit(changed, state.outputs, state.pending, style)
@@ -76,7 +62,7 @@ def decide(
 
     plan, refusals = planning.make_plan(outputs, news, max_step, pace), []
     if gone := indexer.gone_files():
-        lacking = _lacking_points(Work(outputs, plan, selection, to))
+        lacking = _lacking_points(outputs, plan, selection, to)
         tags = {selection.series[number].tag for number in outputs.series[lacking].tolist()}
         refusals = [
             f"{tag!r} has to be corrected, but that would lose points that were merged from files "
@@ -87,33 +73,12 @@ def decide(
         plan = planning.make_plan(
             outputs, news, max_step, Pace(pace.horizon, pace.may_correct & ~lacking)
         )
-    return Decision(Work(outputs, plan, selection, to), complete, refusals)
+    replaced = _replaced_points(indexer, outputs, plan)
+    return Work(outputs, plan, selection, to, *replaced, complete, refusals)
 
 
-def plan_bands(indexer: Indexer, work: Work, reductions: Array) -> Work:
-    """Plan to publish the whole bands of some reductions, as far as those are published.
-
-    Under plain tags there is no band until the ranks first differ. Then its past is made up for.
-    """
-    outputs, count = work.outputs, len(indexer.catalog.series)
-    steps = np.full(count, NEVER)
-    steps[outputs.series[reductions]] = outputs.first_step[reductions]
-    selection = indexer.select_from(steps)
-    # Without all its ranks a band would be wrong. What this pass has read is known to be there.
-    lacking = selection.segments.series[selection.needs_gone_file(steps[selection.segments.series])]
-    for row in reductions[np.isin(outputs.series[reductions], lacking)].tolist():
-        steps[outputs.series[row]] = work.plan.start[row]
-    start, through = np.full(len(outputs), NEVER), np.full(len(outputs), ALWAYS)
-    for role in BAND:
-        band = outputs.rows(outputs.series[reductions], role)
-        start[band], through[band] = steps[outputs.series[band]], outputs.last_step[reductions]
-    plan = work.plan._replace(start=start, through=through)
-    return Work(outputs, plan, selection, outputs.links(selection))
-
-
-def _lacking_points(work: Work) -> Array:
+def _lacking_points(outputs: Outputs, plan: Plan, selection: Selection, to: Links) -> Array:
     """Mark the outputs whose correction would need a file that is gone."""
-    outputs, plan, selection, to = work
     correct_from = np.append(plan.corrects_from(outputs), NEVER)
     lacking = np.zeros(len(outputs), bool)
     for output in to:
@@ -121,7 +86,7 @@ def _lacking_points(work: Work) -> Array:
     return lacking
 
 
-def replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Array, Array]:
+def _replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Array, Array]:
     """Return for each output the first published step that a plan replaces, and how many points.
 
     The step matters for images and the like. If a resume takes back all from step 1,001 on, and the

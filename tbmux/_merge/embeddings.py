@@ -15,10 +15,9 @@ from tbmux._format import names
 from tbmux._format.arrays import Array
 from tbmux._format.embedding import Embedding
 from tbmux._kinds.embeddings import EMBEDDINGS
-from tbmux._merge.naming import Naming
+from tbmux._merge.draft import Draft
 from tbmux._merge.outputs import OutputKey, Role
-from tbmux._merge.publish import Batch
-from tbmux._merge.state import ListedEmbedding, Origin, ProjectorConfigs
+from tbmux._merge.state import ListedEmbedding, Origin
 from tbmux._reader.files.inventory import Inventory, Projector
 from tbmux._reader.model.points import NEVER
 from tbmux._storage import Entry, local
@@ -53,16 +52,16 @@ def _tsv(vectors: Array) -> Iterator[bytes]:
 class Embeddings:
     """Keeps the list of embeddings, their files and the configs in line, through one pass."""
 
-    def __init__(self, projector: ProjectorConfigs, batch: Batch) -> None:
-        self._projector, self._batch = projector, batch
-        self._before = [*projector.embeddings]
-
-    def drop(self, replaced_from: dict[OutputKey, int]) -> None:
-        """Forget some outputs' embeddings, each from a step on."""
+    def __init__(self, draft: Draft) -> None:
+        """Forget the embeddings that the pass replaces."""
+        self._projector, self._batch, self._draft = draft.published.projector, draft.batch, draft
+        self._before = listed = self._projector.embeddings
+        outputs, steps = draft.outputs, draft.work.replaced_from
+        dropped = draft.indexer.catalog.where(outputs.series, lambda s: s.kind.in_side_files)
+        dropped &= steps != NEVER
+        until: dict[Origin, int] = dict(zip(outputs.keys(dropped), steps[dropped], strict=True))
         self._projector.embeddings = [
-            entry
-            for entry in self._projector.embeddings
-            if isinstance(entry.output, str) or entry.step < replaced_from.get(entry.output, NEVER)
+            e for e in listed if e.output not in until or e.step < until[e.output]
         ]
 
     def _file(self, sub_run: str, name: str, file: str, content: Iterator[bytes]) -> str:
@@ -97,19 +96,17 @@ class Embeddings:
             info.sprite.single_image_dim.extend(embedding.thumbnail)
         self._list(output, sub_run, step, info)
 
-    def keep_archived(self, sub_run: str) -> None:
+    def keep_archived(self) -> None:
         """Go on listing the embeddings of an archive, unless the run has logged them again."""
-        content = (
-            local.read_all(f"{self._batch.directory(sub_run)}/{names.PROJECTOR_CONFIG}") or b""
-        )
+        content = local.read_all(f"{self._batch.directory('')}/{names.PROJECTOR_CONFIG}") or b""
         if content.startswith(_SIGNATURE):
-            for info in text_format.Parse(
-                content, projector_config_pb2.ProjectorConfig()
-            ).embeddings:
-                self._list("archived", sub_run, 0, info)
+            config = text_format.Parse(content, projector_config_pb2.ProjectorConfig())
+            for info in config.embeddings:
+                self._list("archived", "", 0, info)
 
-    def copy_foreign(self, inventory: Inventory, naming: Naming) -> None:
+    def copy_foreign(self) -> None:
         """Copy other writers' embeddings, if their configs have changed."""
+        inventory = self._draft.indexer.inventory
         digest = foreign_digest(inventory)
         if self._projector.foreign_digest != digest:
             self._projector.foreign_digest = digest
@@ -118,10 +115,10 @@ class Embeddings:
             ]
             seen: _Seen = defaultdict(set)
             for found in sorted(inventory.projectors, key=lambda found: found.header.rank):
-                self._copy_config(found, naming, seen)
+                self._copy_config(found, seen)
 
-    def _copy_config(self, found: Projector, naming: Naming, seen: _Seen) -> None:
-        entry, sub_run, header = found
+    def _copy_config(self, found: Projector, seen: _Seen) -> None:
+        (entry, sub_run, header), naming = found, self._draft.naming
         config = projector_config_pb2.ProjectorConfig()
         try:
             text_format.Parse(storage.read(entry.path, 0, entry.size), config)
@@ -154,8 +151,9 @@ class Embeddings:
                     setattr(owner, field, self._file(sub_run, folder, name, storage.chunks(source)))
             self._list("foreign", sub_run, 0, info)
 
-    def write_configs(self, new_sub_runs: list[str]) -> None:
+    def write_configs(self) -> None:
         """List each sub-run's embeddings in its config. A new one may have an outdated config."""
+        new_sub_runs = self._batch.new_sub_runs()
         if self._projector.embeddings == self._before and not new_sub_runs:
             return
         configs: dict[str, Any] = defaultdict(projector_config_pb2.ProjectorConfig)

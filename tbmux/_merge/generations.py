@@ -12,7 +12,7 @@ from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
 from tbmux._format import events, names
 from tbmux._merge import archives, publish, rewinds
-from tbmux._merge.publish import Batch
+from tbmux._merge.draft import Draft
 from tbmux._reader.files.sources import File
 from tbmux._reader.files.streams import Survey, survey
 from tbmux._reader.index.indexer import Indexer
@@ -24,14 +24,26 @@ def _input_key(indexer: Indexer, file: File) -> str:
     return f"{indexer.sources[file.source].header.id}-{file.part}"
 
 
-def name_inputs(indexer: Indexer, files: Iterable[File], batch: Batch) -> None:
+def name_inputs(draft: Draft, files: Iterable[File]) -> None:
     """Say in the streams that they have points from some files. The run's own path is left out."""
-    inputs: dict[str, dict[str, str]] = defaultdict(dict)
+    indexer, inputs = draft.indexer, defaultdict[str, dict[str, str]](dict)
     for file in files:
         path = file.path.removeprefix(f"{indexer.run}/")
         inputs[indexer.sources[file.source].sub_run][_input_key(indexer, file)] = path
     for sub_run, paths in inputs.items():
-        batch.write(sub_run, events.note_record(time.time(), {"inputs": paths}))
+        draft.batch.write(sub_run, events.note_record(time.time(), {"inputs": paths}))
+
+
+def brings_back_a_tag(draft: Draft) -> bool:
+    """Tell whether a retired tag, which this generation began by cutting, has a point again.
+
+    A running TensorBoard shows it. One that is started later hides it, until a rebuild.
+    """
+    retired = draft.state.generation.retired
+    if not any(retired.values()):
+        return False
+    places = draft.places(draft.outputs.has_appeared() & ~draft.before.has_appeared())
+    return any(tag in retired.get(directory, ()) for directory, tag in places.values())
 
 
 class Predecessors:
@@ -99,15 +111,25 @@ class Predecessors:
                     lowest |= {tag: min(s, lowest.get(tag, NEVER)) for tag, s in scalars.items()}
         archives.keep(self._out, self.archives)
 
-    def hand_over(
-        self, first_steps: dict[tuple[str, str], int], batch: Batch
-    ) -> dict[str, set[str]]:
+    def lowest_steps(self, draft: Draft) -> dict[int, int]:
+        """Return by row the step from which the old streams have each of a draft's scalars."""
+        if not self.scalars:
+            return {}
+        places = draft.places(draft.naming.are_scalars(draft.outputs))
+        return {
+            row: self.scalars[directory][tag]
+            for row, (directory, tag) in places.items()
+            if tag in self.scalars.get(directory, ())
+        }
+
+    def hand_over(self, draft: Draft) -> dict[str, set[str]]:
         """Cut the scalars that the new generation lacks, and empty the old streams.
 
-        `first_steps` has the new generation's first step for each directory and tag. Returns the
-        tags that were cut in each directory.
+        Returns the tags that were cut in each directory.
         """
-        retired = {}
+        batch, outputs, retired = draft.batch, draft.outputs, {}
+        places = draft.places(~outputs.is_empty()) if self.scalars else {}
+        first_steps = {place: int(outputs.first_step[row]) for row, place in places.items()}
         for directory, lowest in self.scalars.items():
             retired[directory] = {tag for tag in lowest if (directory, tag) not in first_steps}
             by_step = defaultdict(list)

@@ -7,7 +7,7 @@ have been pooled in `T`.
 """
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,11 +16,10 @@ from google_crc32c import value as _checksum
 
 from tbmux._format import events
 from tbmux._kinds.kind import Kind
+from tbmux._merge.draft import Draft
 from tbmux._merge.embeddings import Embeddings
-from tbmux._merge.naming import Naming
 from tbmux._merge.outputs import Role
-from tbmux._merge.plan import Work
-from tbmux._merge.rewinds import Rewinds, Sink, rewind, standstill
+from tbmux._merge.rewinds import Rewinds, rewind, standstill
 from tbmux._reader.files.items import Item
 from tbmux._reader.model.points import NEVER, Points
 
@@ -61,21 +60,10 @@ def _distinct(kind: Kind, count: int, read: Callable[[int], Item]) -> Iterator[_
 class ItemWriter:
     """Writes one pass's items, and notes in the draft of the outputs what it has written."""
 
-    def __init__(
-        self, work: Work, naming: Naming, rewinds: Rewinds, embeddings: Embeddings, sink: Sink
-    ) -> None:
-        self._outputs, _, self._selection, self._links = work
-        self._naming, self._rewinds, self._embeddings = naming, rewinds, embeddings
-        self._sink, self._published_through = sink, work.outputs.last_step.copy()
-        self._keeps_repeats = work.selection.keeps_repeats()
-        self.corrected: Counter[int] = Counter()
-        """For each series, how many published items were written again because of another rank."""
-        self.has_split_repeats = False
-        """Whether one step's repeats are in several events, of which some tools keep the last."""
-        self.rewritten_bytes = 0
-        """The size of the items that were written again, or in the place of others."""
-        self.blocks: list[tuple[int, int, int]] = []
-        """The output, the step and the size of each block of printed lines."""
+    def __init__(self, draft: Draft, rewinds: Rewinds, embeddings: Embeddings) -> None:
+        self._draft, self._rewinds, self._embeddings = draft, rewinds, embeddings
+        self._outputs, self._selection = draft.outputs, draft.work.selection
+        self._links, self._keeps_repeats = draft.work.links, self._selection.keeps_repeats()
 
     def add(self, sub_run: str, points: Points) -> None:
         """Write the points of one step, of one rank or, under plain tags, of all."""
@@ -111,7 +99,7 @@ class ItemWriter:
     def _ends_at(self, output: int, step: int) -> bool:
         """Tell whether an output's last item before this pass is at a step, and none is stale."""
         is_stale = self._outputs.stale_from[output] != NEVER
-        return bool(step == self._published_through[output] and not is_stale)
+        return bool(step == self._draft.before.last_step[output] and not is_stale)
 
     def _write_repeats(self, sub_run: str, output: int, points: Points) -> None:
         """Write what one process has logged at one step, and leave those items that are there.
@@ -126,8 +114,9 @@ class ItemWriter:
             start = names.index(outputs.last_checksum[output]) + 1
             outputs.first_step[output] = min(outputs.first_step[output], step)
             outputs.last_step[output] = step
-            self._sink(sub_run, standstill(float(points.wall_time[-1]), step))
-            self.has_split_repeats |= start < points.size
+            self._draft.batch.write(sub_run, standstill(float(points.wall_time[-1]), step))
+            # One step's repeats are then in several events, of which some tools keep the last.
+            self._draft.published.has_late_corrections |= start < points.size
         items, size = [], 0
         for place in range(start, points.size):
             items.append(self._selection.item(segment, positions[place]))
@@ -140,14 +129,14 @@ class ItemWriter:
     def _write(self, sub_run: str, output: int, points: Points, shown: _Shown) -> None:
         place, items, summands = shown
         step, wall_time = int(points.step[place]), float(points.wall_time[place])
-        outputs, key = self._outputs, self._outputs.key(output)
-        kind, tag = self._selection.series[key.series].kind, self._naming.tag(key)
+        draft, outputs, key = self._draft, self._outputs, self._outputs.key(output)
+        kind, tag = self._selection.series[key.series].kind, draft.naming.tag(key)
         outputs.first_step[output] = min(outputs.first_step[output], step)
         outputs.last_step[output] = max(outputs.last_step[output], step)
         if kind.in_side_files:
             self._embeddings.add(key, sub_run, tag, step, items[0].value)
             return
-        rename = functools.partial(self._naming.rename, kind=kind, role=key.role, rank=key.rank)
+        rename = functools.partial(draft.naming.rename, kind=kind, role=key.role, rank=key.rank)
         if summands:
             values = [kind.pooled_value(items[0], summands, tag, rename)]
         elif kind.keeps_all:
@@ -163,11 +152,12 @@ class ItemWriter:
         if is_there and self._rewinds.spare(output, step):
             return
         if self._rewinds.needs_rewind(output, step):
-            self._sink(sub_run, rewind(wall_time, step))
-        self._sink(sub_run, record)
+            draft.batch.write(sub_run, rewind(wall_time, step))
+        draft.batch.write(sub_run, record)
         if kind.keeps_all:
-            self.blocks.append((output, step, len(record)))
-        elif step <= self._published_through[output] and not self._keeps_repeats[points.segment[0]]:
-            self.rewritten_bytes += len(record)
+            if step > draft.work.complete_blocks[output]:
+                draft.provisional_line_bytes += len(record)
+        elif step <= draft.before.last_step[output] and not self._keeps_repeats[points.segment[0]]:
+            draft.published.rewritten_bytes += len(record)
             if key.role in (Role.REDUCED, Role.EXTRA):
-                self.corrected[key.series] += 1
+                draft.corrected[key.series] += 1

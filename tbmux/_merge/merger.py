@@ -8,17 +8,16 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tbmux._errors import TbmuxError, UndoneError
 from tbmux._format import names
-from tbmux._merge import adoption, embeddings, large_jobs, publish, rebuilds
+from tbmux._merge import adoption, embeddings, large_jobs, passes, publish, rebuilds
 from tbmux._merge.cache import StateCache
 from tbmux._merge.deciding import Leeway
+from tbmux._merge.draft import Draft
 from tbmux._merge.generations import Predecessors
-from tbmux._merge.naming import Naming
-from tbmux._merge.passes import Pass, Staged
 from tbmux._merge.state import Generation, RebuildError, StreamState
 from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._merge.warnings import warnings_about
@@ -186,16 +185,17 @@ class Merger:
                 if not switching and self._should_rebuild(state, live=live):
                     busy |= self._try_rebuild(state, leeway)
                 return busy
-        self._commit(*self._stage_generation(leeway))
+        self._commit(self._stage_generation(leeway))
         return True
 
     def _append(self, state: StreamState, leeway: Leeway) -> bool:
-        has_news = self._cache.has_news(live=leeway.is_live)
-        staged = self._stage(state, self._cache.naming, leeway)
-        self._refusals = staged.refusals
-        if has_news or state.differs_from(staged.update):
-            self._commit(state, staged)
-        self._cache.pacer.corrected(staged.corrected, staged.corrected_items)
+        cache, has_news = self._cache, self._cache.has_news(live=leeway.is_live)
+        with self._staging() as progress:
+            draft = passes.append(cache.indexer, state, cache.naming, leeway, progress)
+        self._refusals = draft.work.refusals
+        if has_news or state.differs_from(draft.update()):
+            self._commit(draft)
+        cache.pacer.corrected(draft.corrected, cache.indexer.catalog)
         return has_news or state.waits_for_a_rank()
 
     def _should_rebuild(self, state: StreamState, *, live: bool) -> bool:
@@ -215,7 +215,7 @@ class Merger:
     def _try_rebuild(self, old: StreamState, leeway: Leeway) -> bool:
         """Write a new generation if that can be done. If not, appending to this one goes on."""
         try:
-            state, staged = self._stage_generation(leeway)
+            draft = self._stage_generation(leeway)
         except (TbmuxError, OSError) as error:
             if isinstance(error, OSError) and error.errno not in local.NO_ROOM:
                 raise
@@ -224,11 +224,11 @@ class Merger:
                 self._obstacle = f"new points are merged, but the rest has to wait: {error}"
             return False
         launch = rebuilds.launch_to_clean_after(self._cache.indexer, old, only_once=False)
-        state.generation.cleaned_after = launch
-        self._commit(state, staged)
+        draft.state.generation.cleaned_after = launch
+        self._commit(draft)
         return True
 
-    def _stage_generation(self, leeway: Leeway) -> tuple[StreamState, Staged]:
+    def _stage_generation(self, leeway: Leeway) -> Draft:
         cache, beside_job = self._cache, self._automatic or leeway.is_live
         if cache.state:  # before the streams are read, which takes long
             size = sum(cache.state.published.files.sizes.values())
@@ -237,25 +237,22 @@ class Merger:
         old.read(cache.indexer)
         rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
         number = old.next_generation(cache.state.generation.number if cache.state else 0)
-        options = cache.wanted_options()
-        state = StreamState(Generation(number, options.to_json(), inherited=old.exist))
-        naming = Naming(cache.indexer.catalog, options, {})
-        # A curve that TensorBoard is showing must not shrink while its last steps wait.
-        return state, self._stage(state, naming, Leeway() if old.streams else leeway, old)
+        generation = Generation(number, cache.wanted_options().to_json(), inherited=old.exist)
+        if old.streams:  # a curve that TensorBoard is showing must not shrink while its end waits
+            leeway = Leeway()
+        with self._staging() as progress:
+            return passes.rebuild(cache.indexer, generation, old, leeway, progress)
 
-    def _stage(
-        self, state: StreamState, naming: Naming, leeway: Leeway, old: Predecessors | None = None
-    ) -> Staged:
-        writing = functools.partial(self._progress, "Writing")
+    @contextlib.contextmanager
+    def _staging(self) -> Iterator[Callable[[int, int], None]]:
         try:
-            staged = Pass(self._cache.indexer, state, naming, writing).stage(leeway, old)
+            yield functools.partial(self._progress, "Writing")
             self._lock.check()
             self._save_options()
         except BaseException:
             if self._lock.is_mine():
                 publish.discard_staged_files(self.out)  # on a full disk, training needs the room
             raise
-        return staged
 
     def _save_options(self) -> None:
         if self._changes and Options.load(self.out) != self._cache.options:
@@ -264,12 +261,12 @@ class Merger:
                 self._announce(self._notice)
                 self._notice = None
 
-    def _commit(self, state: StreamState, staged: Staged) -> None:
+    def _commit(self, draft: Draft) -> None:
         """Save the state, and then install what is staged."""
-        self._cache.commit(state, staged)
-        is_stale = state.needs_rebuild()
-        self._schedule.note(is_stale=is_stale, has_more=staged.leaves_more_stale)
-        self._refusals = staged.refusals
+        self._cache.commit(draft)
+        state, is_stale = draft.state, draft.state.needs_rebuild()
+        self._schedule.note(is_stale=is_stale, has_more=draft.leaves_more_stale)
+        self._refusals = draft.work.refusals
         if self._obstacle and not (is_stale or self._has_other_tags(state)):
             self._obstacle = None
         self._lock.check()

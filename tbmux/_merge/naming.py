@@ -49,12 +49,15 @@ class Naming:
         """Return an output's tag."""
         return self.renamed.get(key) or self._claim(key)[1]
 
+    def are_scalars(self, outputs: Outputs) -> Array:
+        """Mark the outputs of scalar series."""
+        return self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
+
     def hashes(self, outputs: Outputs) -> Array:
         """Return the `tag_hash` of new outputs. A lone process's scalar is its own reduction."""
-        scalar = self.catalog.where(outputs.series, lambda logged: logged.kind is SCALARS)
         chosen = (outputs.role == Role.OWN) & RankSet(self.options.own_curves).holds(outputs.rank)
         reduced = self.catalog.where(outputs.series, lambda logged: self.style.reduces(logged.kind))
-        shown = ~outputs.is_own() | ~reduced | (scalar & chosen)
+        shown = ~outputs.is_own() | ~reduced | (self.are_scalars(outputs) & chosen)
         hashes = np.zeros(len(outputs), np.uint32)
         hashes[shown] = [_hash(*self._claim(key)) for key in outputs.keys(shown)]
         return hashes

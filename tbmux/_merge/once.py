@@ -6,19 +6,17 @@ import numpy as np
 
 from tbmux._format import events, frames
 from tbmux._kinds.once import LAYOUT
-from tbmux._merge.rewinds import Sink
-from tbmux._merge.state import Singles
-from tbmux._reader.index.indexer import Indexer
+from tbmux._merge.draft import Draft
 from tbmux._reader.index.selection import Selection
 
 
-def publish_singles(indexer: Indexer, changed: Selection, singles: Singles, sink: Sink) -> None:
+def publish_singles(draft: Draft, changed: Selection) -> None:
     """Write the graphs and hparams that are new. One that has changed takes a new generation."""
     news = changed.where(lambda logged: logged.kind.once and logged.kind is not LAYOUT)
     numbers = {changed.series[number]: number for number in changed.segments.series[news].tolist()}
     if not numbers:
         return
-    selection = indexer.select(numbers.__contains__)
+    selection, singles = draft.indexer.select(numbers.__contains__), draft.published.singles
     for logged, number in sorted(numbers.items(), key=lambda item: item[1]):
         if (item := selection.single(number)) is None:
             continue
@@ -33,5 +31,6 @@ def publish_singles(indexer: Indexer, changed: Selection, singles: Singles, sink
             record = events.value_record(event.wall_time, event.step, value.SerializeToString())
         digest = zlib.crc32((event if value is None else value).SerializeToString())
         if number not in singles.digests:
-            sink(logged.sub_run, record)
-        singles.is_stale |= singles.digests.setdefault(number, digest) != digest
+            draft.batch.write(logged.sub_run, record)
+        if singles.digests.setdefault(number, digest) != digest and not singles.is_stale:
+            singles.is_stale = draft.leaves_more_stale = True

@@ -119,6 +119,11 @@ class Outputs(Table):
             map(OutputKey, *(c[which].tolist() for c in (self.series, self.role, self.rank)))
         )
 
+    def note_published(self, rows: Array, steps: Array) -> None:
+        """Note that the stream has got some points."""
+        np.minimum.at(self.first_step, rows, steps)
+        np.maximum.at(self.last_step, rows, steps)
+
     def is_own(self) -> Array:
         """Mark the outputs that take one rank's points as they come."""
         return np.equal(self.role, Role.OWN) | np.equal(self.role, Role.ALONE)

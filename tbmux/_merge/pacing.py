@@ -24,9 +24,11 @@ import numpy as np
 from tbmux import _storage as storage
 from tbmux._format.arrays import Array, least_by, look_up
 from tbmux._format.table import Table, column
+from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.files.sources import Source
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.series import Catalog
 from tbmux._storage import processes
 from tbmux._storage.presence import SILENT_SECONDS
 
@@ -111,14 +113,12 @@ class Pacer:
         self._rest_until = {n: until for n, until in self._rest_until.items() if until > now}
         return ~np.isin(series, list(self._rest_until))
 
-    def corrected(self, steps: dict[int, int], items: dict[int, int]) -> None:
+    def corrected(self, counts: dict[int, int], catalog: Catalog) -> None:
         """Note how many published steps of some scalars, or items of other series, were redone."""
-        now = time.monotonic()
-        for counts, rate in (
-            (steps, CORRECTED_STEPS_PER_SECOND),
-            (items, CORRECTED_ITEMS_PER_SECOND),
-        ):
-            self._rest_until |= {n: now + count / rate for n, count in counts.items()}
+        for number, count in counts.items():
+            is_scalar = catalog.series[number].kind is SCALARS
+            rate = CORRECTED_STEPS_PER_SECOND if is_scalar else CORRECTED_ITEMS_PER_SECOND
+            self._rest_until[number] = time.monotonic() + count / rate
 
     def _cutoffs(self, writers: dict[int, Source], now: float) -> dict[int, float]:
         """Map each source, in order, to a time. Steps first seen by then no longer wait for it."""

@@ -15,7 +15,7 @@ from tbmux._merge.outputs import BAND, Links, Outputs, Role, own_roles
 from tbmux._merge.styles import Style
 from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import NEVER
+from tbmux._reader.model.points import ALWAYS, NEVER, Points
 
 
 class Pace(NamedTuple):
@@ -32,6 +32,18 @@ class Pace(NamedTuple):
         return cls(np.full(len(outputs), NEVER), np.ones(len(outputs), bool))
 
 
+class Steps(NamedTuple):
+    """For each of some segments, a range of steps with both ends included."""
+
+    start: Array
+    through: Array
+
+    def hold(self, points: Points) -> Array:
+        """Mark the points that are in their segment's range."""
+        segment, step = points.segment, points.step
+        return np.less_equal(self.start[segment], step) & np.less_equal(step, self.through[segment])
+
+
 class Plan(NamedTuple):
     """For each output: the steps to publish now, both included, and what is left after that."""
 
@@ -45,6 +57,10 @@ class Plan(NamedTuple):
         """Mark the outputs for which there is something to do."""
         return np.not_equal(self.start, NEVER)
 
+    def steps_of(self, rows: Array) -> Steps:
+        """Return the steps to publish of each of some outputs, and none for -1."""
+        return Steps(np.append(self.start, NEVER)[rows], np.append(self.through, ALWAYS)[rows])
+
     def corrects_from(self, outputs: Outputs) -> Array:
         """Return `start` where it goes back over published steps, and NEVER elsewhere."""
         return np.where(self.start <= outputs.last_step, self.start, NEVER)
@@ -57,6 +73,13 @@ class Work(NamedTuple):
     plan: Plan
     selection: Selection
     links: Links
+    replaced_from: Array
+    replaced_count: Array
+    """For each output, the first published step that the plan replaces, and how many points."""
+    complete_blocks: Array
+    """For each output: printed lines above this step are provisional."""
+    refusals: list[str]
+    """Why some reductions cannot be corrected."""
 
 
 def outputs_to_visit(changed: Selection, known: Outputs, pending: Outputs, style: Style) -> Outputs:

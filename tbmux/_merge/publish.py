@@ -68,9 +68,9 @@ class Batch:
         """Return the full path of a sub-run."""
         return os.path.join(self._out, self.relative_directory(sub_run))
 
-    def is_new(self, sub_run: str) -> bool:
-        """Tell whether this batch begins a sub-run's stream."""
-        return self.relative_directory(sub_run) not in self._before
+    def new_sub_runs(self) -> list[str]:
+        """Return the sub-runs that had no stream before this batch."""
+        return [run for run, place in self._files.directories.items() if place not in self._before]
 
     def write(self, sub_run: str, data: Buffer) -> None:
         """Add records to a sub-run's stream."""

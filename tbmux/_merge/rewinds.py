@@ -7,22 +7,17 @@ event has only the tag and no value, the points are *cut*.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from tbmux._format import events, wire
 from tbmux._format.arrays import Array
-from tbmux._merge.naming import Naming
-from tbmux._merge.outputs import Outputs
+from tbmux._merge.draft import Draft
 from tbmux._reader.model.points import NEVER
-from tbmux._storage.local import Buffer
 
 _REWIND_ONLY = NEVER - 1
 """In place of a step: the tag's first point needs a rewind, but there is nothing to cut."""
-
-Sink = Callable[[str, Buffer], None]
-"""Takes a sub-run, and the next bytes of its stream."""
 
 
 def rewind(wall_time: float, step: int) -> bytes:
@@ -46,25 +41,19 @@ def cut(step: int, tags: Iterable[str]) -> bytes:
 class Rewinds:
     """Knows, through one pass, from which step TensorBoard still has to drop each output."""
 
-    def __init__(
-        self, outputs: Outputs, replaced_from: Array, naming: Naming, sink: Sink, *, inherited: bool
-    ) -> None:
-        """`replaced_from` has for each output its first published step that this pass replaces."""
-        self._outputs, self._naming, self._sink = outputs, naming, sink
+    def __init__(self, draft: Draft) -> None:
+        outputs, replaced_from = draft.outputs, draft.work.replaced_from
+        self._outputs, self._naming, self._batch = outputs, draft.naming, draft.batch
         self._is_news = replaced_from != NEVER
-        self.is_defined = outputs.has_appeared()
-        """Whether the stream had a point of the output's tag before this pass."""
-        self._drop_from = np.where(
-            ~self.is_defined & inherited,
-            _REWIND_ONLY,
-            np.minimum(outputs.stale_from, replaced_from),
-        )
-        in_side_files = naming.catalog.where(outputs.series, lambda s: s.kind.in_side_files)
+        self._drop_from = np.minimum(outputs.stale_from, replaced_from)
+        if draft.state.generation.inherited:
+            self._drop_from[~outputs.has_appeared()] = _REWIND_ONLY
+        in_side_files = draft.indexer.catalog.where(outputs.series, lambda s: s.kind.in_side_files)
         self._drop_from[in_side_files | ~outputs.is_shown()] = NEVER
 
-    def inherit(self, output: int, step: int) -> None:
-        """Note that an earlier generation has published an output's tag from this step on."""
-        self._drop_from[output] = step
+    def inherit(self, steps: dict[int, int]) -> None:
+        """Note that an earlier generation has published some outputs' tags, each from a step on."""
+        self._drop_from[list(steps)] = list(steps.values())
 
     def first_values(self, output: Array, step: Array) -> tuple[Array, Array]:
         """Among scalars that are about to be written, find each one that has to drop others.
@@ -104,12 +93,12 @@ class Rewinds:
             place = self._naming.catalog.series[key.series].sub_run, int(self._drop_from[output])
             tags[place].append(self._naming.tag(key))
         for (sub_run, step), group in tags.items():
-            self._sink(sub_run, cut(step, group))
+            self._batch.write(sub_run, cut(step, group))
         self._drop_from[outputs] = NEVER
 
     def finish(self) -> Array:
         """Cut what no new point has replaced, where that can be done. Returns `stale_from`."""
-        left = (self._drop_from < _REWIND_ONLY) & self.is_defined
+        left = (self._drop_from < _REWIND_ONLY) & self._outputs.has_appeared()
         stale_from = np.where(left, self._drop_from, NEVER)
         cuts = [n for n in np.flatnonzero(left & self._is_news).tolist() if self._can_be_cut(n)]
         self.cut_before(cuts)

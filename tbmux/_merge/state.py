@@ -118,10 +118,6 @@ class Published(_Typed):
     has_late_corrections: bool = False
     """Whether a reduction is in the stream twice because a rank was late."""
 
-    def draft(self) -> "Published":
-        """Return a copy that shares nothing with this."""
-        return packing.unpack(packing.pack(self), Published)
-
 
 class Update(_Typed):
     """The result of one pass."""
