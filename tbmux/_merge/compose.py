@@ -12,7 +12,6 @@ from tbmux._merge.draft import Draft
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.items import ItemWriter
 from tbmux._merge.outputs import BAND, Links
-from tbmux._merge.plan import Steps
 from tbmux._merge.rewinds import Rewinds
 from tbmux._reader.index.scan import Progress
 from tbmux._reader.index.selection import Selection
@@ -65,12 +64,11 @@ class Composer:
     def __init__(self, draft: Draft) -> None:
         outputs, plan, naming = draft.outputs, draft.work.plan, draft.naming
         self._draft, self._outputs, self._style = draft, outputs, naming.style
-        self._selection, self._links = draft.work.selection, draft.work.links
+        self._plan, self._selection, self._links = plan, draft.work.selection, draft.work.links
         self.rewinds, self.embeddings = Rewinds(draft), Embeddings(draft)
         self._items = ItemWriter(draft, self.rewinds, self.embeddings)
 
-        # For each segment: the steps that go to its own output, and those that go to its reduction.
-        self._own_steps, self._reduced_steps = map(plan.steps_of, self._links)
+        # For each segment: whether it is a scalar's, and whether its own output is in the stream.
         self._is_scalar = self._selection.where(lambda logged: logged.kind is SCALARS)
         self._is_shown = np.append(outputs.is_shown(), False)[self._links.own]
 
@@ -87,7 +85,7 @@ class Composer:
     def write(self, progress: Progress) -> None:
         """Write all that the plan asks for, and cut what is replaced."""
         draft, outputs = self._draft, self._outputs
-        from_step = np.minimum(self._own_steps.start, self._reduced_steps.start)
+        from_step = np.minimum(*map(self._plan.start_of, self._links))
         for sub_run, points in _read(self._selection, from_step, progress):
             self._write_batch(sub_run, points)
         self._make_up_for_bands(progress)
@@ -98,8 +96,9 @@ class Composer:
         self.embeddings.write_configs()
 
     def _write_batch(self, sub_run: str, points: Points) -> None:
-        segment, step, output = points.segment, points.step, self._links.own[points.segment]
-        own, combined = self._own_steps.hold(points), self._reduced_steps.hold(points)
+        segment, step = points.segment, points.step
+        output, reduction = self._links.own[segment], self._links.reduced[segment]
+        own, combined = self._plan.covers(output, step), self._plan.covers(reduction, step)
         self._outputs.count[:] += np.bincount(output[own], minlength=len(self._outputs))
         self._outputs.note_published(output[own], step[own])
 
@@ -127,16 +126,11 @@ class Composer:
         return self._values(reduced, reduced.banded & self._has_band[output], with_reduction=True)
 
     def _values(self, reduced: Reduced, banded: Array, *, with_reduction: bool) -> _Values:
-        output, step, wall_time, value = (
-            reduced.output,
-            reduced.step,
-            reduced.wall_time,
-            reduced.value,
-        )
+        output, step, wall_time, value, lowest, highest, *_ = reduced
         if banded.any() or not with_reduction:
             present = np.column_stack([np.full(len(step), with_reduction), banded, banded])
             output = np.column_stack([output, *(band[output] for band in self._band)])[present]
-            value = np.column_stack([value, reduced.lowest, reduced.highest])[present]
+            value = np.column_stack([value, lowest, highest])[present]
             step, wall_time = (np.repeat(c, present.sum(axis=1)) for c in (step, wall_time))
         self._outputs.note_published(output, step)
         return _Values(output, step, wall_time, value, np.zeros_like(step))
@@ -147,10 +141,8 @@ class Composer:
         # A cut that is a tag's first event would hide the tag for good, so a point goes before it.
         early = values.take(too_late[~self._outputs.has_appeared()[values.output[too_late]]])
         if len(early.step):
-            ones = np.ones_like(early.step)
-            self._draft.batch.write(
-                sub_run, self._events(early, early.wall_time, early.step, ones).data
-            )
+            defining = self._events(early, early.wall_time, early.step, np.ones_like(early.step))
+            self._draft.batch.write(sub_run, defining.data)
         self.rewinds.cut_before(values.output[too_late].tolist())
 
         # Repeats share an event and the last one's time, or `EventAccumulator` would drop them.
@@ -204,12 +196,10 @@ class Composer:
         """
         if self._style.always_has_band:
             return
-        selection, series = self._selection, self._selection.segments.series
-        last_step = greatest_by(
-            series, selection.segments.max_step(), len(selection.series), ALWAYS
-        )
-        wanted = self._is_scalar & (self._reduced_steps.through == NEVER)
-        for points in selection.batches(np.where(wanted, last_step[series], NEVER)):
+        selection, segments = self._selection, self._selection.segments
+        last_step = greatest_by(segments.series, segments.max_step(), len(selection.series), ALWAYS)
+        wanted = self._is_scalar & (self._plan.through[self._links.reduced] == NEVER)
+        for points in selection.batches(np.where(wanted, last_step[segments.series], NEVER)):
             found = _reduce(points, selection, self._links)
             self._has_band[found.output[found.differs()]] = True
 
@@ -231,9 +221,9 @@ class Composer:
         links, start = outputs.links(selection), outputs.first_step.copy()
         # Without all its ranks a band would be wrong. What this pass has read is known to be there.
         lacking = links.reduced[selection.needs_gone_file(start[links.reduced])]
-        start[lacking] = self._draft.work.plan.start[lacking]
-        steps = Steps(start[links.reduced], outputs.last_step[links.reduced])
-        for sub_run, points in _read(selection, steps.start, progress):
-            reduced = _reduce(points.take(steps.hold(points)), selection, links)
+        start[lacking] = self._plan.start[lacking]
+        for sub_run, points in _read(selection, start[links.reduced], progress):
+            published = points.step <= outputs.last_step[links.reduced[points.segment]]
+            reduced = _reduce(points.take(published), selection, links)
             values = self._values(reduced, reduced.banded, with_reduction=False)
             self._draft.batch.write(sub_run, self._encode(sub_run, values)[0].data)

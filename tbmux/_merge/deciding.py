@@ -4,17 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, least_by
-from tbmux._merge import plan as planning
+from tbmux._format.arrays import Array, greatest_by, least_by
 from tbmux._merge import provisional
 from tbmux._merge.outputs import Links, Outputs, Role
 from tbmux._merge.pacing import Pacer
-from tbmux._merge.plan import Pace, Plan, Work
+from tbmux._merge.plan import Plan, Work, make_plan, outputs_to_visit
 from tbmux._merge.state import StreamState
 from tbmux._merge.styles import style_of
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import NEVER
+from tbmux._reader.model.points import ALWAYS, NEVER
 
 
 class Leeway(NamedTuple):
@@ -36,33 +35,29 @@ def decide(
 ) -> Work:
     """Plan a pass, given the segments that have changed and from which step each has."""
     style = style_of(state.options)
-    outputs = planning.outputs_to_visit(changed, state.outputs, state.pending, style)
-    news = planning.least_for_outputs(outputs, outputs.links(changed), changed_from)
+    outputs = outputs_to_visit(changed, state.outputs, state.pending, style)
+    news = least_by(*outputs.links(changed).spread(changed_from), len(outputs), NEVER)
     earliest = np.minimum.reduce([news, outputs.owed_from, outputs.wrong_from])
     selection = indexer.select_from(least_by(outputs.series, earliest, len(changed.series), NEVER))
-    to = outputs.links(selection)
-    max_step = -planning.least_for_outputs(outputs, to, -selection.segments.max_step())
+    links, count = outputs.links(selection), len(outputs)
+    max_step = greatest_by(*links.spread(selection.segments.max_step()), count, ALWAYS)
 
-    pace, complete = Pace.unlimited(outputs), np.full(len(outputs), NEVER)
+    horizon, may_correct = np.full(count, NEVER), np.ones(count, bool)
+    complete, writers = np.full(count, NEVER), indexer.open_sources()
     if leeway.job_is_running:
-        complete = provisional.complete_blocks(
-            selection, style.item_outputs(to), len(outputs), indexer.open_sources()
-        )
+        complete = provisional.complete_blocks(selection, style.item_outputs(links), count, writers)
         if not provisional.is_affordable(state.published.provisional_line_bytes, state.published):
-            pace = Pace(complete.copy(), np.minimum(news, outputs.wrong_from) <= complete)
-    if leeway.pacer:
-        reduced = np.flatnonzero(outputs.role == Role.REDUCED)
-        reduced = reduced[
-            indexer.catalog.where(outputs.series[reduced], lambda logged: logged.kind.replaceable)
-        ]
-        reduced = reduced[np.argsort(outputs.series[reduced])]
-        series, writers = outputs.series[reduced], indexer.open_sources()
-        pace.horizon[reduced] = leeway.pacer.horizons(series, max_step[reduced], selection, writers)
-        pace.may_correct[reduced] = leeway.pacer.may_correct(series)
+            horizon, may_correct = complete.copy(), np.minimum(news, outputs.wrong_from) <= complete
+    if pacer := leeway.pacer:
+        has_steps = indexer.catalog.where(outputs.series, lambda logged: logged.kind.replaceable)
+        paced = np.flatnonzero(has_steps & (outputs.role == Role.REDUCED))
+        paced = paced[np.argsort(outputs.series[paced])]
+        horizon[paced] = pacer.horizons(outputs.series[paced], max_step[paced], selection, writers)
+        may_correct[paced] = pacer.may_correct(outputs.series[paced])
 
-    plan, refusals = planning.make_plan(outputs, news, max_step, pace), []
+    plan, refusals = make_plan(outputs, news, max_step, horizon, may_correct), []
     if gone := indexer.gone_files():
-        lacking = _lacking_points(outputs, plan, selection, to)
+        lacking = _lacking_points(outputs, plan, selection, links)
         tags = {selection.series[number].tag for number in outputs.series[lacking].tolist()}
         refusals = [
             f"{tag!r} has to be corrected, but that would lose points that were merged from files "
@@ -70,18 +65,16 @@ def decide(
             "their data by deleting the events.out.tfevents.tbmux.* files."
             for tag in sorted(tags)
         ]
-        plan = planning.make_plan(
-            outputs, news, max_step, Pace(pace.horizon, pace.may_correct & ~lacking)
-        )
+        plan = make_plan(outputs, news, max_step, horizon, may_correct & ~lacking)
     replaced = _replaced_points(indexer, outputs, plan)
-    return Work(outputs, plan, selection, to, *replaced, complete, refusals)
+    return Work(outputs, plan, selection, links, *replaced, complete, refusals)
 
 
-def _lacking_points(outputs: Outputs, plan: Plan, selection: Selection, to: Links) -> Array:
+def _lacking_points(outputs: Outputs, plan: Plan, selection: Selection, links: Links) -> Array:
     """Mark the outputs whose correction would need a file that is gone."""
     correct_from = np.append(plan.corrects_from(outputs), NEVER)
     lacking = np.zeros(len(outputs), bool)
-    for output in to:
+    for output in links:
         lacking[output[selection.needs_gone_file(correct_from[output])]] = True
     return lacking
 
@@ -93,9 +86,7 @@ def _replaced_points(indexer: Indexer, outputs: Outputs, plan: Plan) -> tuple[Ar
     only such image is at 1,200, a new image at 1,200 can still take its place.
     """
     start = np.where(outputs.is_empty(), NEVER, plan.corrects_from(outputs))
-    counted = indexer.catalog.where(
-        outputs.series, lambda logged: logged.kind.counted_as is not None
-    )
+    counted = indexer.catalog.where(outputs.series, lambda logged: bool(logged.kind.counted_as))
     of_a_rank = np.where(counted & outputs.is_own(), start, NEVER)
     first = np.where(of_a_rank == NEVER, np.maximum(start, outputs.first_step), NEVER)
     count = np.zeros(len(outputs), np.int64)

@@ -53,6 +53,11 @@ class Links(NamedTuple):
     own: Array
     reduced: Array
 
+    def spread(self, values: Array) -> tuple[Array, Array]:
+        """Return the row of each link, and beside it the value of its segment."""
+        rows = np.concatenate(self)
+        return rows[rows >= 0], np.tile(values, 2)[rows >= 0]
+
 
 class Outputs(Table):
     """A row for each output."""

@@ -9,39 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array, least_by
+from tbmux._format.arrays import Array
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge.outputs import BAND, Links, Outputs, Role, own_roles
 from tbmux._merge.styles import Style
 from tbmux._reader.index.indexer import Changes
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.points import ALWAYS, NEVER, Points
-
-
-class Pace(NamedTuple):
-    """How far each output may go for now."""
-
-    horizon: Array
-    """The last step to publish."""
-    may_correct: Array
-    """Whether steps that are already published may be published again."""
-
-    @classmethod
-    def unlimited(cls, outputs: Outputs) -> "Pace":
-        """Publish everything."""
-        return cls(np.full(len(outputs), NEVER), np.ones(len(outputs), bool))
-
-
-class Steps(NamedTuple):
-    """For each of some segments, a range of steps with both ends included."""
-
-    start: Array
-    through: Array
-
-    def hold(self, points: Points) -> Array:
-        """Mark the points that are in their segment's range."""
-        segment, step = points.segment, points.step
-        return np.less_equal(self.start[segment], step) & np.less_equal(step, self.through[segment])
+from tbmux._reader.model.points import NEVER
 
 
 class Plan(NamedTuple):
@@ -57,9 +31,14 @@ class Plan(NamedTuple):
         """Mark the outputs for which there is something to do."""
         return np.not_equal(self.start, NEVER)
 
-    def steps_of(self, rows: Array) -> Steps:
-        """Return the steps to publish of each of some outputs, and none for -1."""
-        return Steps(np.append(self.start, NEVER)[rows], np.append(self.through, ALWAYS)[rows])
+    def start_of(self, rows: Array) -> Array:
+        """Return the start of each of some outputs, and NEVER for -1."""
+        return np.where(rows < 0, NEVER, self.start[rows])
+
+    def covers(self, rows: Array, steps: Array) -> Array:
+        """Mark the points that are to be published, given the output of each, or -1."""
+        covered: Array = (rows >= 0) & (self.start[rows] <= steps) & (steps <= self.through[rows])
+        return covered
 
     def corrects_from(self, outputs: Outputs) -> Array:
         """Return `start` where it goes back over published steps, and NEVER elsewhere."""
@@ -106,23 +85,22 @@ def outputs_to_visit(changed: Selection, known: Outputs, pending: Outputs, style
     return outputs
 
 
-def least_for_outputs(outputs: Outputs, to: Links, steps: Array) -> Array:
-    """Return for each output the least of its segments' steps, or NEVER."""
-    rows, both = np.concatenate(to), np.concatenate([steps, steps])
-    return least_by(rows[rows >= 0], both[rows >= 0], len(outputs), NEVER)
+def make_plan(
+    outputs: Outputs, changed_from: Array, max_step: Array, horizon: Array, may_correct: Array
+) -> Plan:
+    """Plan a pass, given from where each output's points have changed, and how far they go.
 
-
-def make_plan(outputs: Outputs, changed_from: Array, max_step: Array, pace: Pace) -> Plan:
-    """Plan a pass, given from where each output's points have changed, and how far they go."""
+    `horizon` is the last step to publish for now. `may_correct` lets published steps be redone.
+    """
     last = outputs.last_step
     spoilt = ~outputs.is_empty() & (changed_from <= last)
     wrong_from = np.minimum(outputs.wrong_from, np.where(spoilt, changed_from, NEVER))
     owed_from = np.minimum(outputs.owed_from, np.maximum(changed_from, last + 1))
 
-    correcting = (wrong_from != NEVER) & pace.may_correct
+    correcting = (wrong_from != NEVER) & may_correct
     start = np.where(correcting, wrong_from, owed_from)
     # A correction redoes all that was published, so that a curve never shrinks while it waits.
-    through = np.where(correcting, np.maximum(pace.horizon, last), pace.horizon)
+    through = np.where(correcting, np.maximum(horizon, last), horizon)
     active = (start != NEVER) & (start <= through)
     start = np.where(active, start, NEVER)
     owed_from = np.where(active, np.minimum(through, NEVER - 1) + 1, owed_from)

@@ -5,7 +5,7 @@ import pytest
 
 from tbmux._format.notes import MAX_RANK
 from tbmux._merge.outputs import Outputs, Role
-from tbmux._merge.plan import Pace, make_plan
+from tbmux._merge.plan import make_plan
 from tbmux._reader.model.points import NEVER
 
 CASES = {
@@ -28,8 +28,8 @@ def test_a_reduction_and_its_band(case):
     for role in (Role.REDUCED, Role.LOWEST):
         outputs.add(np.array([0]), role)
     outputs.put(np.arange(2), given)
-    pace = Pace(np.array([horizon, NEVER]), np.array([may_correct, True]))
-    plan = make_plan(outputs, np.array([changed, NEVER]), np.array([120, -NEVER]), pace)
+    limits = np.array([horizon, NEVER]), np.array([may_correct, True])
+    plan = make_plan(outputs, np.array([changed, NEVER]), np.array([120, -NEVER]), *limits)
     assert tuple(column[0] for column in plan) == expected
     assert tuple(column[1] for column in plan) == (*expected[:2], NEVER, NEVER)
     assert {name: getattr(outputs, name).tolist() for name in given} == given
