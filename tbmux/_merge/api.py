@@ -49,16 +49,7 @@ def merge(
     Raises:
         TbmuxError: There is nothing to merge, an option is wrong, or a run cannot be written.
     """
-    call = MergeCall(
-        paths,
-        out,
-        rebuild=rebuild,
-        tag_format=tag_format,
-        ranks=ranks,
-        each_file=each_file,
-        plain_tags=plain_tags,
-        successive=successive,
-    )
+    call = MergeCall(paths, out, rebuild, tag_format, ranks, each_file, plain_tags, successive)
     return call.run(follow=follow)
 
 
@@ -69,7 +60,6 @@ class MergeCall:
         self,
         paths: tuple[PathLike, ...],
         out: PathLike | None,
-        *,
         rebuild: bool,
         tag_format: str | None,
         ranks: str | None,

@@ -18,10 +18,6 @@ from tbmux._storage.journal import Commit, Journal
 _SAVE_NOTES_SECONDS = 60.0
 
 
-def _state_in(saved: list[Commit]) -> StreamState:
-    return StreamState.restore([entry.published for entry in saved])
-
-
 class StateCache:
     """A run's indexer and state.
 
@@ -51,7 +47,7 @@ class StateCache:
         self.options, saved = options, self._journal.read()
         self.start_over()
         with contextlib.suppress(ValueError):
-            state = _state_in(saved)
+            state = StreamState.restore(saved)
             # If the writers have switched plain tags, the state is still used. `Merger` then tries
             # a rebuild, and goes on appending if that fails.
             asked = options.settled(plain_by_default=bool(state.options.plain_tags))
@@ -107,7 +103,7 @@ class StateCache:
         """Finish the pass of a merger that was cut short, or clear away what it had begun."""
         saved = self._journal.read()
         try:
-            publish.install(self._out, _state_in(saved).published.files)
+            publish.install(self._out, StreamState.restore(saved).published.files)
         except (ValueError, RebuildError):
             self._journal.remove()
         publish.discard_staged_files(self._out)

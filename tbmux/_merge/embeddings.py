@@ -64,15 +64,14 @@ class Embeddings:
             e for e in listed if e.output not in until or e.step < until[e.output]
         ]
 
-    def _file(self, sub_run: str, name: str, file: str, content: Iterator[bytes]) -> str:
+    def _file(self, sub_run: str, name: str, file: str, content: Iterable[bytes]) -> str:
         path = f"{names.EMBEDDINGS}/{names.safe_component(name)}/{file}"
         self._batch.put(sub_run, path, content)
         return path
 
     def _list(self, output: Origin, sub_run: str, step: int, info: Any) -> None:
-        self._projector.embeddings.append(
-            ListedEmbedding(output, sub_run, step, info.SerializeToString())
-        )
+        entry = ListedEmbedding(output, sub_run, step, info.SerializeToString())
+        self._projector.embeddings.append(entry)
 
     def add(self, output: OutputKey, sub_run: str, tag: str, step: int, value: Any) -> None:
         """Write the files of an embedding from a rank file."""
@@ -86,13 +85,9 @@ class Embeddings:
         info = projector_config_pb2.EmbeddingInfo(tensor_name=name)
         info.tensor_path = self._file(sub_run, folder, "tensors.tsv", _tsv(embedding.vectors))
         if embedding.labels:
-            info.metadata_path = self._file(
-                sub_run, folder, "metadata.tsv", iter([embedding.labels])
-            )
+            info.metadata_path = self._file(sub_run, folder, "metadata.tsv", [embedding.labels])
         if embedding.sprite:
-            info.sprite.image_path = self._file(
-                sub_run, folder, "sprite.png", iter([embedding.sprite])
-            )
+            info.sprite.image_path = self._file(sub_run, folder, "sprite.png", [embedding.sprite])
             info.sprite.single_image_dim.extend(embedding.thumbnail)
         self._list(output, sub_run, step, info)
 
@@ -106,13 +101,10 @@ class Embeddings:
 
     def copy_foreign(self) -> None:
         """Copy other writers' embeddings, if their configs have changed."""
-        inventory = self._draft.indexer.inventory
-        digest = foreign_digest(inventory)
-        if self._projector.foreign_digest != digest:
-            self._projector.foreign_digest = digest
-            self._projector.embeddings = [
-                e for e in self._projector.embeddings if e.output != "foreign"
-            ]
+        inventory, projector = self._draft.indexer.inventory, self._projector
+        if projector.foreign_digest != (digest := foreign_digest(inventory)):
+            projector.foreign_digest = digest
+            projector.embeddings = [e for e in projector.embeddings if e.output != "foreign"]
             seen: _Seen = defaultdict(set)
             for found in sorted(inventory.projectors, key=lambda found: found.header.rank):
                 self._copy_config(found, seen)
@@ -183,10 +175,9 @@ class Embeddings:
             path = f"{names.EMBEDDINGS}/{path}"
             for info in config.embeddings:
                 for owner, field in _paths(info):
-                    setattr(
-                        owner, field, getattr(owner, field).removeprefix(f"{names.EMBEDDINGS}/")
-                    )
-        self._batch.put(sub_run, path, iter([_SIGNATURE, text_format.MessageToBytes(config)]))
+                    inside = getattr(owner, field).removeprefix(f"{names.EMBEDDINGS}/")
+                    setattr(owner, field, inside)
+        self._batch.put(sub_run, path, [_SIGNATURE, text_format.MessageToBytes(config)])
         self._projector.digests[sub_run] = digest
 
 

@@ -193,7 +193,7 @@ class Merger:
         with self._staging() as progress:
             draft = passes.append(cache.indexer, state, cache.naming, leeway, progress)
         self._refusals = draft.work.refusals
-        if has_news or state.differs_from(draft.update()):
+        if has_news or state.is_changed_by(draft.update()):
             self._commit(draft)
         cache.pacer.corrected(draft.corrected, cache.indexer.catalog)
         return has_news or state.waits_for_a_rank()

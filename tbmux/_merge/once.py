@@ -16,7 +16,7 @@ def publish_singles(draft: Draft, changed: Selection) -> None:
     numbers = {changed.series[number]: number for number in changed.segments.series[news].tolist()}
     if not numbers:
         return
-    selection, singles = draft.indexer.select(numbers.__contains__), draft.published.singles
+    selection, published = draft.indexer.select(numbers.__contains__), draft.published
     for logged, number in sorted(numbers.items(), key=lambda item: item[1]):
         if (item := selection.single(number)) is None:
             continue
@@ -30,7 +30,10 @@ def publish_singles(draft: Draft, changed: Selection) -> None:
             value.tag = logged.tag
             record = events.value_record(event.wall_time, event.step, value.SerializeToString())
         digest = zlib.crc32((event if value is None else value).SerializeToString())
-        if number not in singles.digests:
+        if number not in published.singles:
             draft.batch.write(logged.sub_run, record)
-        if singles.digests.setdefault(number, digest) != digest and not singles.is_stale:
-            singles.is_stale = draft.leaves_more_stale = True
+        if (
+            published.singles.setdefault(number, digest) != digest
+            and not published.has_stale_singles
+        ):
+            published.has_stale_singles = draft.leaves_more_stale = True

@@ -9,7 +9,7 @@ finishes the steps that are left.
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from tbmux import _storage as storage
@@ -97,7 +97,7 @@ class Batch:
             local.append(self._staged[directory], *pieces)
         self._buffers, self._buffered = {}, 0
 
-    def put(self, sub_run: str, path: str, content: Iterator[bytes]) -> None:
+    def put(self, sub_run: str, path: str, content: Iterable[bytes]) -> None:
         """Give a file in a sub-run new content."""
         staged = self._stage("move", os.path.join(self.relative_directory(sub_run), path))
         local.append(staged)

@@ -1,7 +1,6 @@
 """What has been published. It is saved together with the index, so the two always agree.
 
-A pass works on a draft, of which each part has one writer. The state itself changes only in
-`StreamState.apply`, once that draft is committed.
+A pass works on a `Draft`. The state changes only in `StreamState.apply`, once that is committed.
 """
 
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from tbmux._format.table import Columns
 from tbmux._merge.outputs import OutputKey, Outputs, Role
 from tbmux._reader.files.options import Options
 from tbmux._reader.model.points import NEVER
+from tbmux._storage.journal import Commit
 
 
 class RebuildError(Exception):
@@ -58,15 +58,6 @@ class Files(_Typed):
     """How to install the latest batch."""
 
 
-class Singles(_Typed):
-    """Written by `once`."""
-
-    digests: dict[int, int] = {}
-    """A checksum of what was published, for each series."""
-    is_stale: bool = False
-    """Whether another graph, or other hparams, now count."""
-
-
 class Layouts(_Typed):
     """Written by `layouts`."""
 
@@ -102,10 +93,12 @@ class Published(_Typed):
     """All that is small enough to be saved whole in each pass."""
 
     files: Files = msgspec.field(default_factory=Files)
-    singles: Singles = msgspec.field(default_factory=Singles)
     layouts: Layouts = msgspec.field(default_factory=Layouts)
     projector: ProjectorConfigs = msgspec.field(default_factory=ProjectorConfigs)
-    # Written by `passes`:
+    singles: dict[int, int] = {}
+    """A checksum of each series that is shown once."""
+    has_stale_singles: bool = False
+    """Whether another graph, or other hparams, now count."""
     renamed: dict[OutputKey, str] = {}
     """The tags of outputs that had to give way to another."""
     disputed: set[int] = set()
@@ -141,18 +134,16 @@ class StreamState:
         self.has_stale_points = False
 
     @classmethod
-    def restore(cls, saved: Sequence[bytes]) -> "StreamState":
+    def restore(cls, saved: Sequence[Commit]) -> "StreamState":
         """Replay a dump and the updates after it. Raises ValueError if they are bad."""
-        updates = [packing.unpack(data, Update) for data in saved]
+        updates = [packing.unpack(entry.published, Update) for entry in saved]
         if not updates or updates[0].generation is None:
             raise ValueError("the state does not begin with a dump")
         if updates[0].outputs.keys() != Outputs().columns().keys():
             raise ValueError("the outputs have other columns")
         state = cls(updates[0].generation)
-        state.published = updates[-1].published
-        state.outputs = Outputs.replay([update.outputs for update in updates])
-        state.pending = state.outputs.take(state.outputs.is_pending())
-        state.has_stale_points = bool((state.outputs.stale_from != NEVER).any())
+        outputs = Outputs.replay([update.outputs for update in updates])
+        state.apply(Update(updates[-1].published, outputs.columns()))
         return state
 
     def apply(self, update: Update) -> None:
@@ -170,7 +161,7 @@ class StreamState:
         """Return the whole state, to be saved."""
         return packing.pack(Update(self.published, self.outputs.columns(), self.generation))
 
-    def differs_from(self, update: Update) -> bool:
+    def is_changed_by(self, update: Update) -> bool:
         """Tell whether a pass that had no new points has still changed something worth saving."""
         before, after = self.published, update.published
         return (
@@ -190,4 +181,4 @@ class StreamState:
     def needs_rebuild(self) -> bool:
         """Tell whether it takes a new generation to make the streams right."""
         published = self.published
-        return self.has_stale_points or published.singles.is_stale or published.has_hidden_tags
+        return self.has_stale_points or published.has_stale_singles or published.has_hidden_tags
