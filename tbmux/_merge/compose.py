@@ -183,7 +183,7 @@ class Composer:
             if end > written:
                 self._draft.batch.write(sub_run, data[written:end])
                 written = end
-            self._items.add(sub_run, items.take(slice(at, at + count)))
+            self._items.add(sub_run, int(output[at]), items.take(slice(at, at + count)))
         if written < len(data):
             self._draft.batch.write(sub_run, data[written:])
 

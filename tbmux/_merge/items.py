@@ -63,38 +63,29 @@ class ItemWriter:
     def __init__(self, draft: Draft, rewinds: Rewinds, embeddings: Embeddings) -> None:
         self._draft, self._rewinds, self._embeddings = draft, rewinds, embeddings
         self._outputs, self._selection = draft.outputs, draft.work.selection
-        self._links, self._keeps_repeats = draft.work.links, self._selection.keeps_repeats()
+        self._keeps_repeats = self._selection.keeps_repeats()
 
-    def add(self, sub_run: str, points: Points) -> None:
-        """Write the points of one step, of one rank or, under plain tags, of all."""
-        segments, positions = points.segment.tolist(), points.position.tolist()
-        reduced = int(self._links.reduced[segments[0]])
-        if self._keeps_repeats[segments[0]]:
-            output = int(self._links.own[segments[0]]) if reduced < 0 else reduced
-            own = points.segment == segments[0]
-            if own.all():
+    def add(self, sub_run: str, output: int, points: Points) -> None:
+        """Write an output's points of one step: one rank's or, for a reduction, those of all."""
+        if self._keeps_repeats[points.segment[0]]:
+            repeats = int((points.segment == points.segment[0]).sum())
+            if repeats == points.size:
                 self._write_repeats(sub_run, output, points)
                 return
-            last = int(own.sum()) - 1  # which meets the ranks' items
-            points, segments, positions = (
-                points.take(slice(last, None)),
-                segments[last:],
-                positions[last:],
-            )
-        if reduced < 0:
-            items = list(map(self._selection.item, segments, positions))
-            self._write(sub_run, int(self._links.own[segments[0]]), points, _Shown(0, items, []))
+            points = points.take(slice(repeats - 1, None))  # only the last meets the ranks' items
+        segments, positions = points.segment.tolist(), points.position.tolist()
+        series, role, _ = self._outputs.key(output)
+
+        def read(place: int) -> Item:
+            return self._selection.item(segments[place], positions[place])
+
+        if role != Role.REDUCED:
+            self._write(sub_run, output, points, _Shown(0, [*map(read, range(points.size))], []))
             return
-        series, ranks = self._outputs.series[reduced], self._selection.rank[points.segment]
+        ranks = self._selection.rank[points.segment]
         extras = self._outputs.rows(np.full(points.size, series), Role.EXTRA, ranks)
-        for shown in _distinct(
-            self._selection.series[series].kind,
-            points.size,
-            lambda place: self._selection.item(segments[place], positions[place]),
-        ):
-            self._write(
-                sub_run, int(extras[shown.place]) if shown.place else reduced, points, shown
-            )
+        for shown in _distinct(self._selection.series[series].kind, points.size, read):
+            self._write(sub_run, int(extras[shown.place]) if shown.place else output, points, shown)
 
     def _ends_at(self, output: int, step: int) -> bool:
         """Tell whether an output's last item before this pass is at a step, and none is stale."""
