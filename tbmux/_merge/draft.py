@@ -29,6 +29,7 @@ class Draft:
         self.corrected: Counter[int] = Counter()
         """For each series, how many published steps or items were redone for another rank."""
         self.provisional_line_bytes = 0
+        """What this pass has spent on open blocks of lines. It counts from the next one on."""
         self.leaves_more_stale = False
         self._name_new_outputs()
         self._take_back_replaced_points()

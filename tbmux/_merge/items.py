@@ -58,7 +58,7 @@ def _distinct(kind: Kind, count: int, read: Callable[[int], Item]) -> Iterator[_
 
 
 class ItemWriter:
-    """Writes one pass's items, and notes in the draft of the outputs what it has written."""
+    """Writes one pass's items, and notes in the draft what it has written."""
 
     def __init__(self, draft: Draft, rewinds: Rewinds, embeddings: Embeddings) -> None:
         self._draft, self._rewinds, self._embeddings = draft, rewinds, embeddings

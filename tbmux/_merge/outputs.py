@@ -92,8 +92,8 @@ class Outputs(Table):
     @staticmethod
     def _slots(series: Array, role: Array | Role, rank: Array | int) -> Array:
         """Count upwards for the ranks' own outputs, and downwards for the other roles."""
-        others = -(role + (role == Role.EXTRA) * np.int64(rank))
-        return np.full(len(series), np.where(role == Role.OWN, rank, others))
+        down = role + np.where(role == Role.EXTRA, rank, 0)
+        return np.full(len(series), np.where(role == Role.OWN, rank, -down))
 
     def rows(self, series: Array, role: Array | Role, rank: Array | int = 0) -> Array:
         """Return the row of each of some outputs, or -1."""
@@ -120,9 +120,8 @@ class Outputs(Table):
 
     def keys(self, which: Array) -> list[OutputKey]:
         """Return the keys of the rows that an index or a mask picks."""
-        return list(
-            map(OutputKey, *(c[which].tolist() for c in (self.series, self.role, self.rank)))
-        )
+        columns = self.series[which], self.role[which], self.rank[which]
+        return list(map(OutputKey, *(values.tolist() for values in columns)))
 
     def note_published(self, rows: Array, steps: Array) -> None:
         """Note that the stream has got some points."""

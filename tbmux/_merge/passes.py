@@ -1,10 +1,8 @@
 """Stage one pass: everything that the streams lack, given an indexer that is up to date."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from tbmux._format import notes
+from tbmux._format.notes import position
 from tbmux._kinds.scalars import SCALARS
 from tbmux._merge import generations, layouts, once
 from tbmux._merge.compose import Composer
@@ -14,7 +12,6 @@ from tbmux._merge.generations import Predecessors
 from tbmux._merge.naming import Naming
 from tbmux._merge.plan import series_with_late_points
 from tbmux._merge.state import Generation, StreamState
-from tbmux._reader.files.sources import File
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.scan import Progress
 from tbmux._reader.model.points import ALWAYS
@@ -49,7 +46,8 @@ def rebuild(
     draft = Draft(indexer, state, Naming(indexer.catalog, state.options, {}), work)
     for sub_run in {source.sub_run for source in indexer.sources}:
         draft.batch.write(sub_run, b"")
-    generations.name_inputs(draft, _files_with_points(indexer))
+    begun = (f for s in indexer.sources for f in s.files if position(f.part, 0) <= s.last_point)
+    generations.name_inputs(draft, begun)
     once.publish_singles(draft, everything)
     charts_are_known = draft.naming.style.always_has_band
     if charts_are_known:  # the layout is at step 0, so it goes first if it can
@@ -66,8 +64,3 @@ def rebuild(
         layouts.publish(draft, layouts.charted(draft), leeway)
     generation.retired = old.hand_over(draft)
     return draft.seal()
-
-
-def _files_with_points(indexer: Indexer) -> Iterator[File]:
-    for source in indexer.sources:
-        yield from (f for f in source.files if notes.position(f.part, 0) <= source.last_point)

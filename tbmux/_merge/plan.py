@@ -103,7 +103,8 @@ def make_plan(
     through = np.where(correcting, np.maximum(horizon, last), horizon)
     active = (start != NEVER) & (start <= through)
     start = np.where(active, start, NEVER)
-    owed_from = np.where(active, np.minimum(through, NEVER - 1) + 1, owed_from)
+    after_through = np.minimum(through, NEVER - 1) + 1  # NEVER stays NEVER
+    owed_from = np.where(active, after_through, owed_from)
 
     rows = np.flatnonzero(outputs.goes_with_reduction())
     reduction = outputs.rows(outputs.series[rows], Role.REDUCED)
@@ -129,10 +130,10 @@ def series_with_late_points(changes: Changes, outputs: Outputs) -> Array:
     changed, segments = changes.segments, changes.segments.segments
     if not len(outputs):
         return np.zeros(0, np.int64)
-    to = outputs.links(changed)
-    is_new_step = outputs.peak_step[to.own] < segments.changed_from
-    was_reduced = (to.reduced >= 0) & (segments.changed_from <= outputs.last_step[to.reduced])
-    resumes = outputs.has_appeared()[to.own] & (segments.new_position == segments.first_position)
+    own, reduced = outputs.links(changed)
+    is_new_step = outputs.peak_step[own] < segments.changed_from
+    was_reduced = (reduced >= 0) & (segments.changed_from <= outputs.last_step[reduced])
+    resumes = outputs.has_appeared()[own] & (segments.new_position == segments.first_position)
     late = is_new_step & was_reduced & ~resumes
     late &= ~np.isin(segments.source, list(changes.reopened))
     if late.any():

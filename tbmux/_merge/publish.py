@@ -10,11 +10,10 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from tbmux import _storage as storage
 from tbmux._format import events, names
-from tbmux._merge.state import Files, InstallStep, RebuildError, StreamState
+from tbmux._merge.state import Action, Files, InstallStep, RebuildError, StreamState
 from tbmux._storage import local
 from tbmux._storage.local import Buffer
 
@@ -41,9 +40,7 @@ class Batch:
         self._buffered = 0
         files.steps = []
 
-    def _stage(
-        self, action: Literal["move", "append", "empty"], target: str, offset: int = 0
-    ) -> str:
+    def _stage(self, action: Action, target: str, offset: int = 0) -> str:
         name = f"{self._prefix}-{len(self._files.steps)}"
         self._files.steps.append(InstallStep(action, name, os.fsencode(target), offset))
         return f"{self._staging}/{name}"
@@ -81,7 +78,7 @@ class Batch:
         sizes = self._files.sizes
         if directory not in self._staged:
             target = os.path.join(directory, names.stream(self._generation))
-            action: Literal["move", "append"] = "append" if directory in sizes else "move"
+            action: Action = "append" if directory in sizes else "move"
             self._staged[directory] = self._stage(action, target, sizes.get(directory, 0))
             if directory not in sizes:
                 sizes[directory] = 0

@@ -44,6 +44,7 @@ class Rewinds:
     def __init__(self, draft: Draft) -> None:
         outputs, replaced_from = draft.outputs, draft.work.replaced_from
         self._outputs, self._naming, self._batch = outputs, draft.naming, draft.batch
+        self._can_be_cut = draft.indexer.catalog.where(outputs.series, lambda s: s.kind.can_be_cut)
         self._is_news = replaced_from != NEVER
         self._drop_from = np.minimum(outputs.stale_from, replaced_from)
         if draft.state.generation.inherited:
@@ -80,7 +81,7 @@ class Rewinds:
         drop_from = self._drop_from[output]
         if step <= drop_from:
             self._drop_from[output] = NEVER
-        elif self._can_be_cut(output):
+        elif self._can_be_cut[output]:
             self.cut_before([output])
             return False
         return bool(drop_from != NEVER)
@@ -100,12 +101,8 @@ class Rewinds:
         """Cut what no new point has replaced, where that can be done. Returns `stale_from`."""
         left = (self._drop_from < _REWIND_ONLY) & self._outputs.has_appeared()
         stale_from = np.where(left, self._drop_from, NEVER)
-        cuts = [n for n in np.flatnonzero(left & self._is_news).tolist() if self._can_be_cut(n)]
-        self.cut_before(cuts)
+        cuts = left & self._is_news & self._can_be_cut
+        self.cut_before(np.flatnonzero(cuts).tolist())
         # A tag that has lost all its points lingers as an empty card.
-        is_empty = self._outputs.is_empty()
-        stale_from[[n for n in cuts if not is_empty[n]]] = NEVER
+        stale_from[cuts & ~self._outputs.is_empty()] = NEVER
         return stale_from
-
-    def _can_be_cut(self, output: int) -> bool:
-        return self._naming.catalog.series[int(self._outputs.series[output])].kind.can_be_cut

@@ -38,10 +38,13 @@ class Generation(_Typed):
     """The launch at whose end this generation was written, to be rid of corrections."""
 
 
+Action = Literal["move", "append", "empty"]
+
+
 class InstallStep(NamedTuple):
     """What to do with one staged file; see `publish`."""
 
-    action: Literal["move", "append", "empty"]
+    action: Action
     staged: str
     target: bytes
     offset: int
