@@ -1,4 +1,8 @@
-"""Turn the points that a plan asks for into records: points in, bytes out."""
+"""Turn the points that a plan asks for into records: points in, bytes out.
+
+`_read` yields batches of points. In `Composer._write_batch` a scalar goes two ways: to its rank's
+own output, and into its series' reduction. The values of both are sorted and encoded together.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,8 +1,8 @@
 """Ration what a running job would have published again and again.
 
-The block of printed lines that is still open, and the list of band charts, can only be replaced
-whole. Doing that for each new line or tag would make the stream grow with the square of their
-number. So while the job runs, each of the two may take a share of the stream, and otherwise waits.
+The block of printed lines that is still open, and the list of band charts, are *provisional*: they
+can only be replaced whole. Doing that for each new line or tag would make the stream grow with the
+square of their number. So while the job runs, each may take a share of the stream, or else waits.
 A block is always published once it is complete, and everything is once the job has ended.
 """
 
