@@ -55,6 +55,8 @@ class Draft:
     def _name_new_outputs(self) -> None:
         outputs, known, was = self.outputs, self.state.outputs, self.naming
         new = np.flatnonzero(known.rows_of(outputs) < 0)
+        if not len(new):
+            return
         outputs.tag_hash[new] = was.hashes(outputs.take(new))
         self.naming = was.admitting(known, outputs.take(new))
         self.published.renamed = self.naming.renamed

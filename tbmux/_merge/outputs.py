@@ -105,8 +105,9 @@ class Outputs(Table):
 
     def add(self, series: Array, role: Array | Role, rank: Array | int = 0) -> None:
         """Give a row to each of some outputs that has none."""
-        rows = self.ensure(series, self._slots(series, role, rank))
-        self.role[rows], self.rank[rows] = role, rank
+        if len(series):
+            rows = self.ensure(series, self._slots(series, role, rank))
+            self.role[rows], self.rank[rows] = role, rank
 
     def links(self, selection: Selection) -> Links:
         """Find the outputs of some segments."""
