@@ -12,8 +12,6 @@ from tbmux._format.notes import Header, Note
 from tbmux._reader.files import slices
 from tbmux._storage import presence, processes
 
-SOLO = -1
-"""Stands for the rank of a one-process job, whose tags are shown as they are."""
 STREAM = "stream"
 _PATH_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
@@ -116,9 +114,9 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         return self.foreign or self.end in ("closed", "exited")
 
     @property
-    def shown_rank(self) -> int:
-        """Its rank, or SOLO in a one-process job."""
-        return self.header.rank if self.header.distributed else SOLO
+    def curve(self) -> int:
+        """Which of a series' curves it adds to: 0 for a lone process, and 1 for a job's rank 0."""
+        return self.header.rank + self.header.distributed
 
     @property
     def precedence(self) -> tuple[int, bool, int, float, str]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, least_from_here_on, pair
-from tbmux._reader.files.sources import SOLO, Source
+from tbmux._reader.files.sources import Source
 from tbmux._reader.index import training
 from tbmux._reader.index.order import Order
 from tbmux._reader.index.segments import Segments, are_valid
@@ -67,15 +67,15 @@ def work_out(
         singles[row] = steps[are_valid(steps, steps) & (steps < resume[row])]
     purges = {n: s.purge_step for n, s in enumerate(sources) if s.purge_step is not None}
     replaced = replaced_from(order, segments.source, segments.series, replaces_from, purges)
-    rank = np.array([source.shown_rank for source in sources])[segments.source]
+    curve = np.array([source.curve for source in sources])[segments.source]
     # A lone process's clip has a card of its own, so it does not take the place of any rank's.
-    counts = (rank != SOLO) | catalog.where(segments.series, lambda s: s.kind.is_combined)
+    counts = (curve > 0) | catalog.where(segments.series, lambda s: s.kind.is_combined)
     singles = {row: steps for row, steps in singles.items() if counts[row] and len(steps)}
-    return Outcome(rows, replaces_from, replaced, _overwritten(order, segments, rank, singles))
+    return Outcome(rows, replaces_from, replaced, _overwritten(order, segments, curve, singles))
 
 
 def _overwritten(
-    order: Order, segments: Segments, rank: Array, singles: dict[int, Array]
+    order: Order, segments: Segments, curve: Array, singles: dict[int, Array]
 ) -> dict[int, Array]:
     """Given the steps at which some segments replace single points, return whose those are.
 
@@ -94,7 +94,7 @@ def _overwritten(
         near = np.flatnonzero(has_them | may_have)
         source, series = segments.source[near], segments.series[near]
         earlier = replaced_from(order, source, series, np.where(has_them[near], 0, NEVER), {}) == 0
-        shown_as = pair(series, rank[near])
+        shown_as = pair(series, curve[near])
         latest = has_them[near] & ~earlier & ~segments.accumulates[near]
         for row in near[earlier & ~np.isin(shown_as, shown_as[latest])].tolist():
             found[row] = np.union1d(found[row], steps) if row in found else steps

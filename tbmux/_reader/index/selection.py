@@ -78,11 +78,6 @@ class Selection:
         return self.of_source(lambda source: source.header.rank, "i8")
 
     @functools.cached_property
-    def shown_rank(self) -> Array:
-        """The same, but SOLO in a one-process job."""
-        return self.of_source(lambda source: source.shown_rank, "i8")
-
-    @functools.cached_property
     def is_alone(self) -> Array:
         """Whether each segment is from a job of one process."""
         return self.of_source(lambda source: not source.header.distributed)
@@ -210,7 +205,7 @@ class Selection:
                 self._spans, segments.source[rest], segments.series[rest], sought[rest]
             )
             start[rest] = np.maximum(start[rest], found)
-        shown_as = pair(segments.series, self.shown_rank)
+        shown_as = pair(segments.series, self.of_source(lambda source: source.curve, "i8"))
         return streaming.Reading(
             segments, self.sources, self.preemptions, wanted, max_step, start, shown_as, *kept
         )

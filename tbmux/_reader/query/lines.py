@@ -18,7 +18,7 @@ Key = tuple[int, int, int]
 """Puts records in order: the millisecond, the source and the position."""
 
 
-class Record(NamedTuple):
+class Printed(NamedTuple):
     """Lines that one rank has stored together."""
 
     key: Key
@@ -51,7 +51,7 @@ def after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int, Line]
     return heapq.merge(*streams, key=lambda item: item[1].time)
 
 
-def newest_first(selection: Selection, before: Key | None) -> Iterator[Record]:
+def newest_first(selection: Selection, before: Key | None) -> Iterator[Printed]:
     """Yield each record before a key.
 
     This costs the same in a job's fourth week as in its first minute. Lines are stored in blocks
@@ -78,7 +78,7 @@ def newest_first(selection: Selection, before: Key | None) -> Iterator[Record]:
             if before is None or key < before:
                 row = int(found.segment[inside[at]])
                 lines = selection.item(row, key[2]).note["lines"]
-                yield Record(key, int(selection.rank[row]), lines)
+                yield Printed(key, int(selection.rank[row]), lines)
         if bottom <= segments.min_step.min():
             return
         newest, top, span = bottom, bottom - 1, 4 * span

@@ -152,7 +152,7 @@ class Run:
 
     def lines_backwards(
         self, ranks: str, launch: Launch | None, before: lines.Key | None
-    ) -> Iterator[lines.Record]:
+    ) -> Iterator[lines.Printed]:
         """Yield the records of printed lines, the newest first."""
         return lines.newest_first(self._select(_is_printed, ranks, launch), before)
 
