@@ -25,16 +25,13 @@ _MAX_RATE = 655_350  # FLAC's limit, and far above any real audio
 
 
 class _Clips(LargeKind):
-    counted_as = "clips"
-    can_be_cut = True
-
     def files(self, value: Any) -> list[bytes]:
         if not value.HasField("tensor"):
             return [value.audio.encoded_audio_string]
         return list(value.tensor.string_val[::2])  # TensorFlow follows each clip with its label
 
 
-CLIPS = _Clips("audio")
+CLIPS = _Clips("audio", counted_as="clips", can_be_cut=True)
 
 
 def clip(sound: Array, sample_rate: float, file_format: str) -> Media:

@@ -16,12 +16,7 @@ from tbmux._kinds.media import Media, Trouble
 
 _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
-
-class _Embeddings(Kind):
-    in_side_files = True
-
-
-EMBEDDINGS = _Embeddings(EMBEDDING_PLUGIN)
+EMBEDDINGS = Kind(EMBEDDING_PLUGIN, in_side_files=True)
 
 
 def embedding(

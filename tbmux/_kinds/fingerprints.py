@@ -5,10 +5,4 @@ from tbmux._kinds.kind import Kind
 SHARD = "\0"
 """Stands between a part's name and the coordinates of a DTensor's shard."""
 
-
-class _Fingerprints(Kind):
-    counted_as = None
-    is_shown = False
-
-
-FINGERPRINTS = _Fingerprints("tbmux_fingerprint")
+FINGERPRINTS = Kind("tbmux_fingerprint", counted_as=None, is_shown=False)

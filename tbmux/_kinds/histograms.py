@@ -17,8 +17,6 @@ from tbmux._kinds.media import Media, Trouble
 
 
 class _Histograms(Kind):
-    is_combined = True
-
     def summand(self, item: ItemLike) -> Summand | None:
         with contextlib.suppress(ValueError):
             return Summand(buckets.Buckets.of(item.value))
@@ -32,7 +30,7 @@ class _Histograms(Kind):
         return self.shown_value([first], tag, rename)
 
 
-HISTOGRAMS = _Histograms("histograms")
+HISTOGRAMS = _Histograms("histograms", is_combined=True)
 
 _GROWTH, _SMALLEST, _LARGEST = 1.1, 1e-12, 1e20
 _CHUNK = 2**16

@@ -25,15 +25,13 @@ _Decorate = Callable[[Image.Image, Trouble], Image.Image]
 class _Images(LargeKind):
     """Videos too, which are GIFs."""
 
-    counted_as = "images"
-
     def files(self, value: Any) -> list[bytes]:
         if not value.HasField("tensor"):
             return [value.image.encoded_image_string]
         return list(value.tensor.string_val[2:])  # TensorFlow begins with the width and height
 
 
-IMAGES = _Images("images")
+IMAGES = _Images("images", counted_as="images")
 
 Image.preinit()  # so that the first image does not keep a fork waiting for imports
 

@@ -1,6 +1,7 @@
 """How the reader and the merge treat a kind of data. Each kind's module says how it differs."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -67,31 +68,30 @@ class Summand(NamedTuple):
     """Only summands with an equal `pool` can be added up."""
 
 
+@dataclass(eq=False)
 class Kind:
     """The defaults suit text and the tensors of any other plugin."""
 
+    name: str
+    """The name of the TensorBoard plugin that shows it, or one of tbmux's own."""
     counted_as: Literal["points", "clips", "images", "others"] | None = "others"
     """Its field in a `MergeSummary`."""
-    is_shown = True
+    is_shown: bool = True
     """Whether it reaches the stream at all."""
-    once = False
+    once: bool = False
     """Whether a run shows it once, whichever ranks log it, and not for each rank."""
-    first_counts = False
+    first_counts: bool = False
     """Whether that is the first one logged, and not the last."""
-    replaceable = True
+    replaceable: bool = True
     """Whether it follows the steps of training, so that going back or a resume replaces it."""
-    is_combined = False
+    is_combined: bool = False
     """Whether the ranks' points of a step can become one, as a mean or a sum."""
-    keeps_all = False
+    keeps_all: bool = False
     """Whether all its points at one step are shown together. Otherwise the last one counts."""
-    can_be_cut = False
+    can_be_cut: bool = False
     """Whether TensorBoard still works after points are dropped with no new one in their place."""
-    in_side_files = False
+    in_side_files: bool = False
     """Whether TensorBoard reads it from files of its own, and not from the stream."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        """The name of the TensorBoard plugin that shows it, or one of tbmux's own."""
 
     def for_rank(self, text: str, rank: int) -> str:
         """Name one rank's series, unless the user has chosen another tag format."""

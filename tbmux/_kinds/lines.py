@@ -20,10 +20,6 @@ _BLOCK_LINES, _BLOCK_CHARACTERS = 200, 2**15
 class _Lines(Kind):
     """They are shown as text, a block to a step. A resume keeps what earlier launches printed."""
 
-    counted_as = None
-    replaceable = False
-    keeps_all = True
-
     def shown_value(self, items: Sequence[ItemLike], tag: str, rename: Rename) -> list[bytes]:  # noqa: ARG002
         return _block(tag, [(line, None) for item in items for line in item.note["lines"]])
 
@@ -52,7 +48,7 @@ def _block(tag: str, lines: Iterable[tuple[Line, int | None]]) -> list[bytes]:
     return [events.string_value(tag, "text", events.utf8(indented))]
 
 
-LINES = _Lines("tbmux_lines")
+LINES = _Lines("tbmux_lines", counted_as=None, replaceable=False, keeps_all=True)
 
 
 class LineEncoder:

@@ -16,8 +16,6 @@ _LEAST_COUNT = 1e-7  # what torch divides by where there are no examples
 
 
 class _Curves(Kind):
-    is_combined = True
-
     def summand(self, item: ItemLike) -> Summand | None:
         """Counts can be added only if the curves have the same number of thresholds."""
         with contextlib.suppress(ValueError):
@@ -40,7 +38,7 @@ class _Curves(Kind):
         return self.shown_value([first], tag, rename)
 
 
-PR_CURVES = _Curves("pr_curves")
+PR_CURVES = _Curves("pr_curves", is_combined=True)
 
 
 def finite_examples(

@@ -24,14 +24,11 @@ _template = functools.lru_cache(2**16)(scalars.value_template)
 class _Scalars(Kind):
     """The merge also reduces these across ranks, and encodes them many at a time."""
 
-    counted_as = "points"
-    is_combined = can_be_cut = True
-
     def for_rank(self, text: str, rank: int) -> str:
         return f"workers/{text}/rank{rank}"
 
 
-SCALARS = _Scalars("scalars")
+SCALARS = _Scalars("scalars", counted_as="points", is_combined=True, can_be_cut=True)
 
 
 class Key(NamedTuple):
