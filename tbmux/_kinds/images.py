@@ -1,4 +1,4 @@
-"""Images as PNG, with the pixels that torch's writer gives them."""
+"""Images as PNG and videos as GIF, with the pixels and tiles that torch's writer gives them."""
 
 import functools
 import io
@@ -16,7 +16,7 @@ from tbmux._format.arrays import Array
 from tbmux._kinds.kind import LargeKind
 from tbmux._kinds.media import Media, Trouble
 
-GRID_COLUMNS = 8
+_GRID_COLUMNS = 8
 
 DrawBoxes = Callable[[Image.Image, Array, list[str] | None], Image.Image]
 _Decorate = Callable[[Image.Image, Trouble], Image.Image]
@@ -125,7 +125,7 @@ def png(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
+def _image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
     """Return the serialised `Summary.Value` for a PNG or GIF of shape (H, W, C)."""
     value = summary_pb2.Summary.Value(tag=tag)
     value.image.height, value.image.width, value.image.colorspace = shape
@@ -134,6 +134,32 @@ def image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
 
 
 def _encode(batch: Array, decorate: _Decorate | None, tag: str, trouble: Trouble) -> list[bytes]:
-    pixels = grid(to_bytes(batch, trouble), min(len(batch), GRID_COLUMNS))
+    pixels = grid(to_bytes(batch, trouble), min(len(batch), _GRID_COLUMNS))
     picture = Image.fromarray(pixels)
-    return image_value(tag, pixels.shape, png(decorate(picture, trouble) if decorate else picture))
+    return _image_value(tag, pixels.shape, png(decorate(picture, trouble) if decorate else picture))
+
+
+def video(pixels: Array, fps: float) -> Media:
+    """Check a batch of videos. Raises ValueError for a wrong shape or frame rate."""
+    if pixels.ndim != 5 or pixels.shape[2] not in (1, 3, 4):
+        raise ValueError(
+            f"expected shape (N, T, C, H, W) with 1, 3 or 4 channels, not {pixels.shape}"
+        )
+    if not 0 < fps < math.inf:
+        raise ValueError(f"fps must be positive, not {fps}")
+    encode = functools.partial(_encode_video, pixels.transpose(1, 0, 3, 4, 2), fps)
+    return Media(pixels.nbytes, encode, IMAGES.name)
+
+
+def _encode_video(frames: Array, fps: float, tag: str, trouble: Trouble) -> list[bytes]:
+    """`frames` has shape (T, N, H, W, C)."""
+    count = frames.shape[1]
+    rows = 2 ** ((count.bit_length() - 1) // 2)
+    columns = 2 ** (count - 1).bit_length() // rows
+    grids = [grid(to_bytes(batch, trouble), columns, rows) for batch in frames]
+    first, *rest = map(Image.fromarray, grids)
+    file = io.BytesIO()
+    # A GIF counts in hundredths of a second, and browsers slow down anything under two.
+    duration = min(max(1000 / fps, 20), 655_350)
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
+    return _image_value(tag, grids[0].shape, file.getvalue())

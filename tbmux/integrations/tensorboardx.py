@@ -13,7 +13,7 @@ import numpy as np
 from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from tbmux._errors import UsageError
-from tbmux._kinds import videos
+from tbmux._kinds import images
 from tbmux._warnings import warn_once
 from tbmux._writer.api import arguments, hparams, writer
 from tbmux._writer.api.outlet import Step, WallTime
@@ -212,7 +212,7 @@ class SummaryWriter(writer.SummaryWriter):
     ) -> None:
         """Log a batch of videos as one animated GIF."""
         with self._call("add_video", tag):
-            video = videos.video(dialect.video_batch(self._pixels(vid_tensor), dataformats), fps)
+            video = images.video(dialect.video_batch(self._pixels(vid_tensor), dataformats), fps)
             self._outlet.add_media(dialect.cleaned(tag), video, global_step, walltime)
 
     def _mesh_summary(self, tag: str, parts: list[Any], config: Mapping[str, Any] | None) -> Any:

@@ -16,7 +16,7 @@ from torch.utils.tensorboard import SummaryWriter as TorchWriter
 from tbmux._errors import UsageError
 from tbmux._format.events import MAX_STEP
 from tbmux._format.notes import Note
-from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves, videos
+from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves
 from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
 from tbmux._writer.api import arguments, dtensors, fingerprints, hparams
@@ -368,9 +368,8 @@ class SummaryWriter(TorchWriter):
     ) -> None:
         """Log videos of shape (N, T, C, H, W) as one animated GIF."""
         with self._call("add_video", tag):
-            self._outlet.add_media(
-                tag, videos.video(arguments.array(vid_tensor), fps), global_step, walltime
-            )
+            video = images.video(arguments.array(vid_tensor), fps)
+            self._outlet.add_media(tag, video, global_step, walltime)
 
     @_seen_by_trackers
     def add_histogram(
