@@ -7,9 +7,8 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "pytorch-lightning", "pytorch-lightning")) from error
 
+from tbmux.integrations._callbacks import ReplicaCheck, TimingHooks
 from tbmux.integrations._lightning import EveryRank, with_ticket, without_short_name
-from tbmux.integrations._replicas import ReplicaCheck
-from tbmux.integrations._timing import TimingHooks
 
 __all__ = ["ReplicaCheckCallback", "TensorBoardLogger", "TimingCallback"]
 
