@@ -9,7 +9,7 @@ from typing import Any
 from tbmux._errors import UsageError
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._warnings import warn, warn_once
-from tbmux._writer.api import timer
+from tbmux._writer.api.outlet import record_time
 from tbmux._writer.api.writer import SummaryWriter, outlet_of
 
 
@@ -39,7 +39,7 @@ class TimingHooks:
     def _record(self, trainer: Any, name: str, since: float) -> float:
         now = time.monotonic()
         if writer := _writer_of(trainer):
-            timer.record(outlet_of(writer).open(), name, _logged_step(trainer), now - since)
+            record_time(outlet_of(writer).open(), name, _logged_step(trainer), now - since)
         return now - since
 
     def _report_progress(self, trainer: Any, step: int, done: int) -> str:

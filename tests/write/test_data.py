@@ -313,7 +313,7 @@ def test_an_item_over_the_record_limit_is_dropped_and_counted(
 
 def test_timers_add_up_nest_and_survive_an_exception(run, writer, logged, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("tbmux._writer.api.timer.monotonic", lambda: clock[0])
+    monkeypatch.setattr("tbmux._writer.api.outlet.monotonic", lambda: clock[0])
     for step in (1, 1, 2):
         with pytest.raises(KeyError), writer.timer("outer", step), writer.timer("inner", step):  # noqa: PT012
             clock[0] += step

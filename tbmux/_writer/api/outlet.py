@@ -5,22 +5,24 @@ import copy
 import functools
 import zlib
 from collections.abc import Sequence
+from time import monotonic, time
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tbmux._format import events, frames
 from tbmux._format.health import Fingerprint
+from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._kinds.registry import kind_named
 from tbmux._kinds.scalars import Key
 from tbmux._reader.model.series import kind_of
 from tbmux._writer.api import arguments
-from tbmux._writer.api.timer import Timer
 from tbmux._writer.api.trackers import FileOptions, Trackers
 from tbmux._writer.core.entries import Record
 from tbmux._writer.core.handle import WriterHandle
+from tbmux._writer.core.recorder import Recorder
 
 Step = int | None
 WallTime = float | None
@@ -115,7 +117,7 @@ class Outlet(WriterHandle):
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Time a block."""
-        return Timer(self.open(), name, step)
+        return _Timer(self.open(), name, step)
 
     def rank_file(self) -> str:
         """Return the path of this rank's latest file, after beginning one if there is none."""
@@ -157,6 +159,26 @@ class Nowhere(Outlet):
     def rank_file(self) -> str:
         """Name no file."""
         return ""
+
+
+class _Timer:
+    """Times one block."""
+
+    def __init__(self, recorder: Recorder, name: str, step: int) -> None:
+        self._recorder, self._name, self._step = recorder, name, step
+
+    def __enter__(self) -> None:
+        self._recorder.heartbeat.open_timers[self] = self._name, monotonic()
+        self._recorder.begin()  # so that a rank that hangs in its first block shows
+
+    def __exit__(self, *_: object) -> None:
+        name, began = self._recorder.heartbeat.open_timers.pop(self)
+        record_time(self._recorder, name, self._step, monotonic() - began)
+
+
+def record_time(recorder: Recorder, name: str, step: int, seconds: float) -> None:
+    """Add seconds to a timer's total at a step."""
+    recorder.add_scalar(Key(TIMER_PREFIX + name, timer=True), seconds, step, time())
 
 
 def _points_of(event: Any) -> Logged | None:
