@@ -19,7 +19,7 @@ from tbmux._kinds.registry import kind_named
 from tbmux._kinds.scalars import Key
 from tbmux._reader.model.series import kind_of
 from tbmux._writer.api import arguments
-from tbmux._writer.api.trackers import FileOptions, Trackers
+from tbmux._writer.api.trackers import Trackers
 from tbmux._writer.core.entries import Record
 from tbmux._writer.core.handle import WriterHandle
 from tbmux._writer.core.recorder import Recorder
@@ -140,7 +140,7 @@ class Nowhere(Outlet):
     """Drops everything, and touches no storage."""
 
     def __init__(self) -> None:
-        self.recorder, self.trackers = None, Trackers("", FileOptions(0, 0, ""))
+        self.recorder, self.trackers = None, Trackers("")
         self.trackers.mute()
 
     def __reduce__(self) -> tuple[Any, ...]:

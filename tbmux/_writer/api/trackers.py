@@ -24,7 +24,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from threading import get_ident
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.utils.tensorboard import FileWriter
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
@@ -33,14 +33,6 @@ from torch.utils.tensorboard import writer as torch_writer
 from tbmux._format import names
 from tbmux._kinds.histograms import TENSORFLOW_EDGES
 from tbmux._warnings import warn_once
-
-
-class FileOptions(NamedTuple):
-    """What torch's writer passes to `EventFileWriter`."""
-
-    max_queue: int
-    flush_secs: float
-    filename_suffix: str
 
 
 class _Feed(FileWriter):
@@ -79,13 +71,14 @@ def is_wrapped(owner: type, name: str) -> bool:
 class Trackers:
     """The trackers of one writer. What fails in them is a warning, and never ends training."""
 
-    def __init__(self, log_dir: str, options: FileOptions) -> None:
+    def __init__(self, log_dir: str, *options: object) -> None:
+        """The `options` are what torch's writer passes to `EventFileWriter` after the path."""
         self._log_dir, self._options = log_dir, options
         self._is_muted = False
         self.forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trackers, (self._log_dir, self._options), {"_is_muted": self._is_muted}
+        return Trackers, (self._log_dir, *self._options), {"_is_muted": self._is_muted}
 
     def forget(self) -> None:
         """Start afresh, as after `close()`, or in a child, which lacks the feeds' threads."""
@@ -206,7 +199,7 @@ def _in_wandbs_folder(run: Any, path: str) -> str:
     return os.path.join(os.path.dirname(run.dir), "tbmux") + os.path.abspath(path)
 
 
-def _wandb_file(run: Any, directory: str, options: FileOptions) -> Any:
+def _wandb_file(run: Any, directory: str, options: Sequence[object]) -> Any:
     """Begin an event file that W&B reads, and names as it would one in `directory`."""
     moved = functools.partial(_in_wandbs_folder, run)
     hook, place = vars(torch_writer)["EventFileWriter"], moved(directory)

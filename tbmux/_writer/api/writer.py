@@ -22,7 +22,7 @@ from tbmux._kinds.scalars import Key
 from tbmux._writer.api import arguments, dtensors, fingerprints, hparams
 from tbmux._writer.api.file_writer import RankFileWriter
 from tbmux._writer.api.outlet import Nowhere, Outlet, Step, WallTime
-from tbmux._writer.api.trackers import FileOptions, Trackers, is_wrapped
+from tbmux._writer.api.trackers import Trackers, is_wrapped
 from tbmux._writer.job.directories import default_directory
 from tbmux._writer.process import switches
 
@@ -116,7 +116,7 @@ class SummaryWriter(TorchWriter):
         if self._write_to_disk:
             self._outlet = Outlet(
                 path,
-                Trackers(path, FileOptions(max_queue, flush_secs, filename_suffix)),
+                Trackers(path, max_queue, flush_secs, filename_suffix),
                 rank=rank,
                 world_size=world_size,
                 auto_merge=bool(auto_merge),
