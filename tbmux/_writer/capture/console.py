@@ -110,13 +110,6 @@ class _Capture:
                 self.tees[name] = _Tee(stream, _Saver(self._handle, name), path)
                 setattr(sys, name, self.tees[name])
 
-    def save_exception(self, error: BaseException | None) -> None:
-        """Save a traceback that will be printed only after the capture has ended."""
-        if error is not None and not isinstance(error, SystemExit):
-            text = "".join(traceback.format_exception(error)).rstrip()
-            line = Line(time.time(), logging.ERROR, "stderr", text)
-            self._handle.open().add_lines(len(text), lambda: [line])
-
     def add_descriptors(self) -> None:
         if self._redirections:
             return
@@ -140,7 +133,12 @@ class _Capture:
                         closefd=False,
                     )
 
-    def stop(self) -> None:
+    def stop(self, error: BaseException | None) -> None:
+        """End the capture, and save the traceback that will be printed only after that."""
+        if error is not None and not isinstance(error, SystemExit):
+            text = "".join(traceback.format_exception(error)).rstrip()
+            line = Line(time.time(), logging.ERROR, "stderr", text)
+            self._handle.open().add_lines(len(text), lambda: [line])
         for redirection in self._redirections:
             redirection.undo()
         for name, tee in self.tees.items():
@@ -168,13 +166,7 @@ class _Scope(contextlib.AbstractContextManager[None]):
         if capture := _captures.get(self._path):
             capture.users -= 1
             if not capture.users:
-                _stop(self._path, error)
-
-
-def _stop(path: str, error: BaseException | None) -> None:
-    capture = _captures.pop(path)
-    capture.save_exception(error)
-    capture.stop()
+                _captures.pop(self._path).stop(error)
 
 
 def capture_console(
@@ -206,7 +198,7 @@ def save_earlier(path: str, outputs: Iterable[tuple[str, float, str]]) -> None:
 
 def _at_exit(error: BaseException | None) -> None:
     for path in reversed(list(_captures)):
-        _stop(path, error)
+        _captures.pop(path).stop(error)
 
 
 before_exit(_at_exit)
