@@ -36,14 +36,10 @@ class Layout(NamedTuple):
 
 
 def layout_of(payload: bytes) -> Layout | None:
-    """Take an event apart, or return None if it is anything but plain scalars."""
-    try:
-        return _take_apart(payload)
-    except ValueError:
-        return None
+    """Take an event apart, or return None if it is anything but plain scalars.
 
-
-def _take_apart(payload: bytes) -> Layout | None:
+    Raises ValueError if it is malformed.
+    """
     found: dict[int, wire.Field] = {}
     for field in wire.fields(payload, 0, len(payload)):
         if field[:2] not in _EVENT_FIELDS or field.number in found:

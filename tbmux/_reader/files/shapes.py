@@ -69,10 +69,9 @@ class Shapes:
         for mask, known in masks.items():
             if (shape := known.get((payload & np.frombuffer(mask, "u1")).tobytes())) is not None:
                 return shape
-        layout = layouts.layout_of(payload.tobytes())
-        if layout is None:
-            return UNKNOWN
         try:
+            if (layout := layouts.layout_of(payload.tobytes())) is None:
+                return UNKNOWN
             note = notes.extras_of(payload.tobytes()).note
         except ValueError:
             return UNKNOWN
