@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from tbmux._format.arrays import Array, pair
+from tbmux._format.arrays import Array, look_up, pair
 
 T = TypeVar("T", bound="Table")
 
@@ -87,10 +87,11 @@ class Table:
         top, left = int(major.min()), int(minor.min())
         height, width = int(major.max()) - top + 1, int(minor.max()) - left + 1
         if 4 * height * width > len(major):
-            return self._search(pair(major, minor))
+            return look_up(*self._index(), pair(major, minor), -1)
         # Many points of few rows: look each key up once.
         grid = pair(np.arange(top, top + height)[:, None], np.arange(left, left + width))
-        rows: Array = self._search(grid.ravel()).take((major - top) * width + (minor - left))
+        found = look_up(*self._index(), grid.ravel(), -1)
+        rows: Array = found.take((major - top) * width + (minor - left))
         return rows
 
     def ensure(self, major: Array, minor: Array) -> Array:
@@ -136,11 +137,6 @@ class Table:
             order = np.argsort(keys, kind="stable")
             self._sorted = keys[order], order
         return self._sorted
-
-    def _search(self, wanted: Array) -> Array:
-        keys, order = self._index()
-        at = np.minimum(np.searchsorted(keys, wanted), len(self) - 1)
-        return np.where(keys[at] == wanted, order[at], -1)
 
     def _grow(self, count: int) -> None:
         old, self._size = self._size, self._size + count
