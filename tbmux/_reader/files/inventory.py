@@ -1,8 +1,8 @@
 """Keep the list of the files that make up a run: its own, and those of the PATHs merged into it."""
 
 import itertools
+import operator
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -145,11 +145,9 @@ class Inventory:
                         yield entry.path, Input(run, entry=entry, turn=root.turn)
 
     def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
-        self.mapping, turns = [], defaultdict(list)
-        for root in self._roots:
-            turns[root.turn].append(root)
-        for turn in sorted(turns):
-            yield from self._ranks_of(turns[turn], turn)
+        self.mapping, turn_of = [], operator.attrgetter("turn")
+        for turn, roots in itertools.groupby(sorted(self._roots, key=turn_of), turn_of):
+            yield from self._ranks_of(list(roots), turn)
 
     def _ranks_of(self, roots: list[_Root], turn: int) -> Iterator[tuple[str, Input]]:
         """Yield other writers' files in some roots that together are the ranks of one job."""
