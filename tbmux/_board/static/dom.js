@@ -15,6 +15,10 @@ export function element(name, properties = {}, ...children) {
   return made;
 }
 
+export function div(className, ...children) {
+  return element("div", { className }, children);
+}
+
 /** An element that is rebuilt only when its data changes, so that a refresh disturbs nothing. */
 export class Region {
   #shown;
@@ -86,9 +90,8 @@ export function pager({ number, size, total }, onpage) {
   const last = Math.min((number + 1) * size, total);
   const turn = (name, page, isOff) =>
     element("button", { name, ariaDisabled: isOff, onclick: () => isOff || onpage(page) }, name);
-  return element(
-    "div",
-    { className: "pager" },
+  return div(
+    "pager",
     turn("Previous", number - 1, number === 0),
     `${count(number * size + 1)}–${count(last)} of ${count(total)}`,
     turn("Next", number + 1, last === total),

@@ -1,7 +1,7 @@
 // The page: a run picker, the four views' tabs, and the timer that keeps the open view current.
 
 import { ask } from "./api.js";
-import { element, field, notice, Region } from "./dom.js";
+import { div, element, field, notice, Region } from "./dom.js";
 import { logsView } from "./logs.js";
 import { mediaView } from "./media.js";
 import { overviewView } from "./overview.js";
@@ -91,7 +91,7 @@ export function render() {
   const tabList = element("nav", { role: "tablist", ariaLabel: "Views" }, tabs);
   document.body.append(
     element("aside", {}, field("Run", runPicker), controls),
-    element("div", { className: "content" }, tabList, trouble.element, panel),
+    div("content", tabList, trouble.element, panel),
   );
   poll();
   loadPlotly().catch(() => {}); // ahead of time. The Scalars view tries again, and reports.

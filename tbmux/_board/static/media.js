@@ -1,7 +1,7 @@
 // The Media view: one slider through all steps, and every rank's clip or image at that step.
 
 import { urlOf } from "./api.js";
-import { element, field, notice, pager, Region, ranksField } from "./dom.js";
+import { div, element, field, notice, pager, Region, ranksField } from "./dom.js";
 import { count, ranksNamed } from "./format.js";
 import { state } from "./state.js";
 import { TagPicker } from "./tags.js";
@@ -34,9 +34,8 @@ function pane(shown, step, onpage) {
     element("h2", {}, tag),
     shown.step === null && notice("No rank had logged this tag by this step."),
     earlier && notice(`Not logged at this step. This is step ${count(shown.step)}.`, "warning"),
-    element(
-      "div",
-      { className: `cards ${shown.kind}` },
+    div(
+      `cards ${shown.kind}`,
       cards.map((own) => card(shown, own)),
     ),
     shown.step !== null && !cards.length && !absent && notice("None of these ranks logs this tag."),
@@ -72,17 +71,10 @@ export function mediaView(screen) {
     }
   };
   const position = element("span", { className: "quiet" });
-  const bar = element(
-    "div",
-    { className: "card slider" },
-    field("Go to step", stepBox),
-    slider,
-    position,
-  );
+  const bar = div("card slider", field("Go to step", stepBox), slider, position);
   const panes = [0, 1].map(() => new Region(element("section", { className: "pane" })));
-  const both = element(
-    "div",
-    { className: "panes" },
+  const both = div(
+    "panes",
     panes.map((region) => region.element),
   );
   let step = null;

@@ -1,6 +1,6 @@
 // The Scalars view: its controls, and what clicks and drags in the figure do.
 
-import { button, checkbox, dropdown, element, field, Region, textBox } from "./dom.js";
+import { button, checkbox, div, dropdown, element, field, Region, textBox } from "./dom.js";
 import { figure, RANK_COLOURS } from "./figure.js";
 import { count, value } from "./format.js";
 import { cellAt, markedCells, wideRange } from "./heatmap.js";
@@ -84,18 +84,13 @@ export function scalarsView(screen) {
     field("Colour", colourBy),
     field("Rows", dropdown(orders, settings.group, regroup)),
     field("Ranks to draw", drawnBox),
-    element(
-      "div",
-      { className: "pair" },
-      field("From step", stepBoxes[0]),
-      field("To step", stepBoxes[1]),
-    ),
+    div("pair", field("From step", stepBoxes[0]), field("To step", stepBoxes[1])),
     logarithmic,
     button("reset", resetZoom, "Reset zoom"),
   );
 
   const title = element("h2");
-  const marks = new Region(element("div", { className: "marks" }));
+  const marks = new Region(div("marks"));
   const plot = element("div", { className: "plot", role: "img" });
   const hint = element("p", { className: "quiet" });
   const content = element("section", { className: "card" }, title, marks.element, plot, hint);

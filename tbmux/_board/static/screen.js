@@ -5,7 +5,7 @@
 // nothing to show, `load` returns a sentence that says why.
 
 import { ask } from "./api.js";
-import { element, notice, Region } from "./dom.js";
+import { div, element, notice, Region } from "./dom.js";
 import { save, state } from "./state.js";
 
 export class Screen {
@@ -23,12 +23,7 @@ export class Screen {
     this.settings = state[name];
     this.view = build(this);
     this.view.content.hidden = true;
-    this.element = element(
-      "div",
-      { className: "screen" },
-      this.#message.element,
-      this.view.content,
-    );
+    this.element = div("screen", this.#message.element, this.view.content);
     this.#say("Loading…");
     this.reload();
   }

@@ -1,6 +1,6 @@
 // A list of a run's tags, with a box that narrows it down.
 
-import { element, field, Region, textBox } from "./dom.js";
+import { div, element, field, Region, textBox } from "./dom.js";
 import { count } from "./format.js";
 
 const ROWS = 10;
@@ -27,7 +27,7 @@ export class TagPicker {
       screen.change({ [setting]: this.#choices[this.#list.selectedIndex], ...onpick });
     };
     const labelled = field(label, this.#list);
-    this.element = element("div", { className: "tags" }, labelled, filter, this.#remark);
+    this.element = div("tags", labelled, filter, this.#remark);
   }
 
   /** Bring the list up to date, and return the chosen {tag, kind}, if there is one. */
