@@ -45,7 +45,7 @@ def mixups(indexer: Indexer) -> list[str]:
         files[number] = file._replace(began=min(began, file.began), ended=max(ended, file.ended))
     ranks: dict[tuple[int, int], list[_File]] = defaultdict(list)
     for file in sorted(files.values(), key=lambda file: file.began):
-        ranks[file.source.turn, file.source.header.rank].append(file)
+        ranks[file.source.path_number, file.source.header.rank].append(file)
     one_job = [files for (path_number, _), files in ranks.items() if not path_number]
     return _launches_as_ranks(one_job) + _ranks_as_launches(list(ranks.values()))
 
@@ -58,7 +58,10 @@ def wrong_order(indexer: Indexer, paths: Sequence[str]) -> list[str]:
             "directory, the earliest first."
         ]
     selection = indexer.select(lambda logged: logged.kind.replaceable)
-    path, segments = selection.of_source(lambda source: source.turn, "i8"), selection.segments
+    path, segments = (
+        selection.of_source(lambda source: source.path_number, "i8"),
+        selection.segments,
+    )
     for a, b in itertools.pairwise(np.unique(path[path <= len(paths)]).tolist()):
         if segments.last_time[path == b].max() < segments.since_time[path == a].min():
             return [

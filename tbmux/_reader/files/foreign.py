@@ -21,7 +21,7 @@ class ForeignRank(NamedTuple):
     directory: str
     """Sub-runs are named relative to this."""
     files: list[Entry]
-    turn: int = 0
+    path_number: int = 0
 
 
 def split_into_ranks(path: str, files: list[Entry], *, each_file: bool) -> list[ForeignRank]:
@@ -66,7 +66,7 @@ def headers(
     """Yield each file with its sub-run and a header. A stock name begins with the start time."""
     files = sorted(rank.files, key=lambda file: names.natural_key(file.name))
     earlier: dict[str, str] = {}
-    start = str(rank.turn) if rank.turn else None
+    start = str(rank.path_number) if rank.path_number else None
     for sequence, file in enumerate(files):
         run = names.sub_run("", os.path.dirname(file.path)[len(rank.directory) :])
         # The id covers the files before it, so a file that turns up in between changes it.

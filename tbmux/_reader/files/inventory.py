@@ -32,7 +32,7 @@ class Input(NamedTuple):
     """Set for another writer's file, which has none of its own."""
     entry: Entry | None = None
     """Set for an object, whose size comes with the listing."""
-    turn: int = 0
+    path_number: int = 0
 
 
 class Projector(NamedTuple):
@@ -46,8 +46,10 @@ class Projector(NamedTuple):
 class _Root:
     """A PATH, or the run's own directory."""
 
-    def __init__(self, path: str, enter: Callable[[str], bool], turn: int, *, own: bool) -> None:
-        self.turn = turn
+    def __init__(
+        self, path: str, enter: Callable[[str], bool], path_number: int, *, own: bool
+    ) -> None:
+        self.path_number = path_number
         self.path, self._own, self.tree = path, own, Tree(path, enter)
         self.has_rank_files = False
         self.stock_files: dict[str, Entry | None] = {}
@@ -63,7 +65,7 @@ class _Root:
             for path in removed:
                 inputs.pop(path, None)
                 self.stock_files.pop(path, None)
-            plain = Input(self.sub_run(directory), turn=self.turn)
+            plain = Input(self.sub_run(directory), path_number=self.path_number)
             for path, entry in files.items():
                 if entry is None and path in inputs:
                     continue
@@ -88,10 +90,12 @@ class Inventory:
 
         self.run, self._each_file = run, options.each_file
         paths = [path for path in options.inputs if path != run]
-        # Only --successive has turns. A job that goes on in the merged run itself has the last.
+        # Only --successive numbers its PATHs. A job that goes on in the merged run itself has the last.
         self._roots = [_Root(run, is_own, len(paths) + 1 if options.successive else 0, own=True)]
-        for turn, path in enumerate(paths, 1):
-            self._roots.append(_Root(path, is_other, turn if options.successive else 0, own=False))
+        for path_number, path in enumerate(paths, 1):
+            self._roots.append(
+                _Root(path, is_other, path_number if options.successive else 0, own=False)
+            )
         self.inputs: dict[str, Input] = {}
         """By path. The parts in an object store come from `new_parts` instead."""
         self.foreign: dict[str, Input] = {}
@@ -142,21 +146,21 @@ class Inventory:
                 run, source_id = root.sub_run(directory), names.source_of_parts(directory)
                 if source_id and (first := next_part(run, source_id)) is not None:
                     for entry in _parts_from(directory, first):
-                        yield entry.path, Input(run, entry=entry, turn=root.turn)
+                        yield entry.path, Input(run, entry=entry, path_number=root.path_number)
 
     def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
-        self.mapping, turn_of = [], operator.attrgetter("turn")
-        for turn, roots in itertools.groupby(sorted(self._roots, key=turn_of), turn_of):
-            yield from self._ranks_of(list(roots), turn)
+        self.mapping, turn_of = [], operator.attrgetter("path_number")
+        for path_number, roots in itertools.groupby(sorted(self._roots, key=turn_of), turn_of):
+            yield from self._ranks_of(list(roots), path_number)
 
-    def _ranks_of(self, roots: list[_Root], turn: int) -> Iterator[tuple[str, Input]]:
+    def _ranks_of(self, roots: list[_Root], path_number: int) -> Iterator[tuple[str, Input]]:
         """Yield other writers' files in some roots that together are the ranks of one job."""
         others: list[foreign.ForeignRank] = []
         for root in roots:
             files = self._usable(root.stock_files)
             if files and root.has_rank_files:  # a run that was begun with a stock writer
                 yield from self._inputs_of(
-                    foreign.ForeignRank(root.path, root.path, files, turn), None
+                    foreign.ForeignRank(root.path, root.path, files, path_number), None
                 )
             elif files:
                 others += foreign.split_into_ranks(root.path, files, each_file=self._each_file)
@@ -165,7 +169,9 @@ class Inventory:
         alone = alone and not foreign.is_named_like_a_rank(others[0].path)
         self.mapping += [(0 if alone else n, r.path) for n, r in zip(numbers, others, strict=True)]
         for number, rank in zip(numbers, others, strict=True):
-            yield from self._inputs_of(rank._replace(turn=turn), None if alone else number)
+            yield from self._inputs_of(
+                rank._replace(path_number=path_number), None if alone else number
+            )
 
     def _usable(self, files: dict[str, Entry | None]) -> list[Entry]:
         usable = []
@@ -188,7 +194,7 @@ class Inventory:
             rank, number or 0, distributed=number is not None
         ):
             listed = entry if storage.is_url(entry.path) else None
-            yield entry.path, Input(run, header, listed, rank.turn)
+            yield entry.path, Input(run, header, listed, rank.path_number)
             directories[os.path.dirname(entry.path)] = run, header
         for directory, (run, header) in directories.items():
             config = storage.stat(f"{directory}/{names.PROJECTOR_CONFIG}")

@@ -83,7 +83,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     metadata: dict[str, bytes] = {}
     """For another writer's file: each tag's first SummaryMetadata."""
     plain_tags: bool | None = None
-    turn: int = 0
+    path_number: int = 0
     """Under --successive, the place of its PATH among the others, counting from 1."""
     still: float = 0.0
     """For how long its main thread had not moved, at its last heartbeat."""
@@ -92,10 +92,18 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     """The positions of its latest health and error, which are too large to be kept here."""
 
     @classmethod
-    def begun_by(cls, header: Header, sub_run: str, turn: int = 0, *, foreign: bool) -> "Source":
+    def begun_by(
+        cls, header: Header, sub_run: str, path_number: int = 0, *, foreign: bool
+    ) -> "Source":
         """Return a source of which only the header has been read."""
         seen = "".join(f";{name},{end},{alive}" for name, (end, alive) in header.seen.items())
-        return cls(msgspec.structs.replace(header, seen={}), sub_run, foreign, seen=seen, turn=turn)
+        return cls(
+            msgspec.structs.replace(header, seen={}),
+            sub_run,
+            foreign,
+            seen=seen,
+            path_number=path_number,
+        )
 
     def saw(self, other: "Source") -> tuple[int, bool] | None:
         """Return the end of another source when this one began, and whether its process lived."""
@@ -122,7 +130,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     def precedence(self) -> tuple[int, bool, int, float, str]:
         """Of two sources that have a point in the same place, the greater one's counts."""
         header = self.header
-        return self.turn, not self.foreign, header.sequence, header.started, header.id
+        return self.path_number, not self.foreign, header.sequence, header.started, header.id
 
     def recency(self) -> tuple[bool, bool, bool, float, int]:
         """Return a sort key: the greatest is the latest launch's, and no worker if possible."""

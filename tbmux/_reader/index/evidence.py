@@ -19,7 +19,7 @@ from tbmux._reader.files.sources import Source
 _SIMULTANEOUS_SECONDS = 2.0
 
 LaunchId = tuple[str, str, int]
-"""A sub-run, a launch id and a `Source.turn`."""
+"""A sub-run, a launch id and a `Source.path_number`."""
 
 
 class Evidence(enum.IntEnum):
@@ -33,7 +33,7 @@ class Evidence(enum.IntEnum):
 def launch_of(source: Source) -> LaunchId | None:
     """Return a source's launch, if it has one."""
     launch = source.header.launch
-    return (source.sub_run, launch, source.turn) if launch else None
+    return (source.sub_run, launch, source.path_number) if launch else None
 
 
 def job_of(source: Source) -> str:

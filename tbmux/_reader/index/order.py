@@ -85,7 +85,7 @@ class Order:
 
 
 def _workers_key(source: Source) -> tuple[str, int, int, str]:
-    return source.sub_run, source.turn, source.header.rank, job_of(source)
+    return source.sub_run, source.path_number, source.header.rank, job_of(source)
 
 
 def starts_of(sources: Sequence[Source]) -> list[list[int]]:
@@ -98,7 +98,7 @@ def starts_of(sources: Sequence[Source]) -> list[list[int]]:
     starts: dict[object, list[int]] = defaultdict(list)
     for number in sorted(range(len(sources)), key=lambda number: sources[number].precedence):
         source, header = sources[number], sources[number].header
-        job = source.sub_run, source.turn, job_of(source)
+        job = source.sub_run, source.path_number, job_of(source)
         so_far = processes[job, header.rank, header.distributed]
         if not header.worker:
             so_far.add(header.process)
@@ -127,14 +127,14 @@ class _Ordering:
     def result(self) -> Order:
         ranks: dict[tuple[str, int, int], list[int]] = defaultdict(list)
         for number, source in enumerate(self._sources):
-            ranks[source.sub_run, source.turn, source.header.rank].append(number)
+            ranks[source.sub_run, source.path_number, source.header.rank].append(number)
         rows: list[tuple[int, ...]] = [()] * len(self._sources)
         for rank, numbers in enumerate(ranks.values()):
             attempts = self._attempts(numbers)
             for place, verdict in enumerate(self._judge_rank(attempts)):
                 for number in attempts[place]:
                     rows[number] = rank, place, len(attempts) - place - 1, *verdict
-        successions = (self._proven - self._refuted) | self._by_turns()
+        successions = (self._proven - self._refuted) | self._by_paths()
         names = "rank", "place", "attempts_after", "successor", "next_job", "compared"
         columns = {
             "source": np.arange(len(rows)),
@@ -145,20 +145,20 @@ class _Ordering:
         rivals = [pair for _, pair in sorted(self._rivals.items())][:_MAX_RIVALS]
         return Order(Places(columns), _latest_first(successions), rivals)
 
-    def _by_turns(self) -> set[tuple[int, int]]:
+    def _by_paths(self) -> set[tuple[int, int]]:
         """Let each PATH's launches follow those of the PATH before. Every source then needs one."""
-        turns: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+        by_path: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
         unnamed: dict[tuple[str, int], int] = {}
         first_free = max(self._launches, default=-1) + 1
         for number, source in enumerate(self._sources):
-            if source.turn:
+            if source.path_number:
                 if self._launches[number] < 0:
-                    key = source.sub_run, source.turn
+                    key = source.sub_run, source.path_number
                     self._launches[number] = unnamed.setdefault(key, first_free + len(unnamed))
-                turns[source.sub_run][source.turn].add(self._launches[number])
+                by_path[source.sub_run][source.path_number].add(self._launches[number])
         return {
             pair
-            for launches in turns.values()
+            for launches in by_path.values()
             for earlier, later in itertools.pairwise(sorted(launches))
             for pair in itertools.product(launches[earlier], launches[later])
         }

@@ -146,8 +146,10 @@ class Selection:
         """Return what counts of a series that a run shows once, or None if its file is gone."""
         segments = self.segments
         rows = np.flatnonzero(segments.series == series)
-        turn = self.of_source(lambda source: source.turn, "i8")[rows]
-        rows = rows[turn == turn.max()]  # the last PATH of --successive also has the last metrics
+        path_number = self.of_source(lambda source: source.path_number, "i8")[rows]
+        rows = rows[
+            path_number == path_number.max()
+        ]  # the last PATH of --successive also has the last metrics
         rows = rows[self.rank[rows] == self.rank[rows].min()]
         sources = {row: self.sources[segments.source[row]] for row in rows.tolist()}
         first = self.series[series].kind.first_counts

@@ -206,7 +206,9 @@ class Watchlist:
         number = self._numbers.setdefault((found.sub_run, header.id), len(sources))
         if number == len(sources):
             foreign = found.header is not None
-            sources.append(Source.begun_by(header, found.sub_run, found.turn, foreign=foreign))
+            sources.append(
+                Source.begun_by(header, found.sub_run, found.path_number, foreign=foreign)
+            )
         return sources[number]
 
     def _is_shorter_copy(self, path: str, found: Input, file: File) -> bool:

@@ -31,8 +31,8 @@ def _lasted(source: Source) -> float:
 
 
 def _begins_first(judge: Judge, a: _Seats, b: _Seats) -> bool:
-    if _any(a).turn != _any(b).turn:
-        return _any(a).turn < _any(b).turn
+    if _any(a).path_number != _any(b).path_number:
+        return _any(a).path_number < _any(b).path_number
     if shared := a.keys() & b.keys():
         return judge.begins_first(a[min(shared)], b[min(shared)])
     return _any(a).header.started < _any(b).header.started
@@ -40,7 +40,7 @@ def _begins_first(judge: Judge, a: _Seats, b: _Seats) -> bool:
 
 def _takes_over(judge: Judge, new: _Seats, old: _Seats) -> bool:
     first, header = _any(old), _any(new).header
-    if first.turn != _any(new).turn:
+    if first.path_number != _any(new).path_number:
         return True
     if not (shared := [seat for seat in new if seat in old]):
         are_named = header.launch and first.header.launch not in (None, header.launch)
