@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tbmux._board.errors import NotFoundError
-from tbmux._board.questions import Count, Question, Step
+from tbmux._board.questions import Count, NotFoundError, Question, Step
 from tbmux._board.runs import OpenRun
 from tbmux._format.ranks import RankSet, describe_ranks
 from tbmux._reader.model.points import ALWAYS, NEVER

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tbmux._board.errors import NotFoundError
-from tbmux._board.questions import Count, Question
+from tbmux._board.questions import Count, NotFoundError, Question
 from tbmux._board.runs import OpenRun
 from tbmux._diagnose.status import Status, rank_to_json, take_status
 from tbmux._format.names import natural_key

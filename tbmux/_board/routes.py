@@ -14,9 +14,8 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
 from tbmux._board import logs, media, overview, scalars, tags
-from tbmux._board.errors import NotFoundError
 from tbmux._board.logdir import Logdir
-from tbmux._board.questions import Question
+from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._format.file_types import file_type

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from tbmux import _storage as storage
-from tbmux._board.errors import NotFoundError
 from tbmux._board.logdir import Logdir
+from tbmux._board.questions import NotFoundError
 from tbmux._errors import TbmuxError
 from tbmux._reader.files.options import Options
 from tbmux._reader.query.query import Query
