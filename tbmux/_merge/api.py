@@ -7,6 +7,7 @@ from typing import Any
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, UsageError
+from tbmux._format.arrays import reuse_freed_memory
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger, Progress
 from tbmux._merge.summary import MergeSummary
@@ -100,6 +101,7 @@ class MergeCall:
 
     def run(self, *, follow: bool) -> list[MergeSummary]:
         """Merge every run. One that fails does not keep the others from being merged."""
+        reuse_freed_memory()
         try:
             self._check_paths(follow=follow)
             if follow:

@@ -15,6 +15,7 @@ import traceback
 
 from tbmux._errors import TbmuxError
 from tbmux._format import events, names
+from tbmux._format.arrays import reuse_freed_memory
 from tbmux._merge.follow import Follower
 from tbmux._merge.merger import Merger
 from tbmux._storage import local, receipt
@@ -72,6 +73,7 @@ def _follow(run: str, key: str, job: socket.socket) -> None:
 def main() -> None:
     """Follow each run that is sent, until none is left."""
     os.nice(5)
+    reuse_freed_memory()
     log.addHandler(_RunLog())
     job, threads = socket.socket(fileno=0), list[threading.Thread]()
     with open(os.devnull, "wb") as nowhere:  # an open log would keep NFS from deleting its run
