@@ -150,3 +150,30 @@ def test_none_reaches_the_run_but_the_terminal_and_add_text_are_as_they_were(run
     for text in ("in *** two writes", "from a child ***", "logged ***", " *** is refused"):
         assert text in lines
     assert " *** is refused" in cli("status", run, "--json").stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        (["--api-key", "Hunter2", "--lr", "3e-4"], ["--api-key", "***", "--lr", "3e-4"]),
+        (["--api-key=Hunter2"], ["--api-key=***"]),
+        (["--api-key", "a=b"], ["--api-key", "***"]),
+        (["--password", "correct horse battery staple"], ["--password", "***"]),
+        (["--password", "'it's \"so\", x=1\n2"], ["--password", "***"]),
+        (["--password=[a b]"], ["--password=***"]),
+        (["password=correct horse battery staple"], ["password=***"]),
+        (['+db.password="a b"', "seed=1"], ["+db.password=***", "seed=1"]),
+        (["--set", "wandb.api_key=a b"], ["--set", "wandb.api_key=***"]),
+        (["--db", "postgres://anna:Hunter2@db/runs"], ["--db", "postgres://anna:***@db/runs"]),
+        (["--data=https://host/a?token=x1&rev=2"], ["--data=https://host/a?token=***&rev=2"]),
+        (["-H", "Authorization: Bearer x1"], ["-H", "Authorization: Bearer ***"]),
+        (['{"password": "a b", "n": 1}'], ['{"password": "***", "n": 1}']),
+        (["--name", "from-the-environment/a"], ["--name", "***/a"]),
+        (["--max-tokens", "512", "max_tokens=512", "--pad-token", "<pad>"], None),
+        (["--use-secret", "--lr", "1", "--api-key", "None", "password=", ""], None),
+        (["--note", 'it\'s a "long" one'], None),
+    ],
+)
+def test_a_command_is_masked_argument_by_argument(monkeypatch, given, stored):
+    monkeypatch.setenv("SERVICE_TOKEN", "from-the-environment")
+    assert [*masking.masked_arguments(given)] == (stored or given)

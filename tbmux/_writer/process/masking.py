@@ -8,7 +8,7 @@ A secret is known by its place, as in `--api-key VALUE`, or by being the value o
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from tbmux._format.text import without_escapes
 
@@ -75,6 +75,9 @@ _OTHER_VARIABLE = re.compile(
 )
 _SETTING = re.compile(r".{0,3}|[0-9.]{1,5}|[0-9]{1,3}(000)+|true|false|none|null|auto", re.I)
 
+_ASSIGNMENT = re.compile(r"[+~]*[\w.-]+=")  # as in --name=VALUE, or Hydra's +name=VALUE
+_ENDS_A_VALUE = re.compile(r"[^\w+/=.~-]")
+
 _known: set[str] = set()
 """The secrets that the environment has ever held. A program may remove one after reading it."""
 
@@ -86,6 +89,25 @@ def masker() -> Callable[[str], str]:
         lines = map(str.strip, re.split(r"\n|,(?=\S{16})", os.environ.get(name, "")))
         _known.update([line for line in lines if not _SETTING.fullmatch(line)])
     return functools.partial(_masked, sorted(_known, key=len, reverse=True))
+
+
+def masked_arguments(arguments: Iterable[str]) -> Iterator[str]:
+    """Mask a command's arguments. Unlike in a text, a value may have spaces or quotes in it."""
+    masked, option = masker(), ""
+    for argument in arguments:
+        name = match[0] if (match := _ASSIGNMENT.match(argument)) else ""
+        if option and _is_a_secret(f"{option} ", argument):
+            yield MASK
+        elif name and _is_a_secret(name, argument.removeprefix(name)):
+            yield masked(name) + MASK
+        else:
+            yield masked(argument)
+        option = argument if argument.startswith("--") and not name else ""
+
+
+def _is_a_secret(before: str, value: str) -> bool:
+    """Tell whether a value would be masked in its place, if it were one word."""
+    return _masked([], before + _ENDS_A_VALUE.sub("_", value)).startswith(before + MASK)
 
 
 @functools.cache
