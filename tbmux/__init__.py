@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tbmux import _invocation  # noqa: F401 - it has to look before the program goes on
 from tbmux._errors import TbmuxError
 
 if TYPE_CHECKING:

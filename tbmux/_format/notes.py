@@ -85,10 +85,24 @@ class Line(NamedTuple):
     text: str
 
 
+class Program(TypedDict):
+    """What a rank's process is running."""
+
+    started: Seconds
+    """When this launch began for this rank, on the clock of the header's `started`."""
+    command: list[str]
+    """`sys.argv`, masked."""
+    commit: str | None
+    """The full hash of HEAD."""
+    versions: dict[str, str]
+    """Those of `python` and `tbmux`, and of `torch` if it has been imported."""
+
+
 class Note(TypedDict, total=False):
     """The JSON that tbmux adds to an event. docs/format.md explains each key."""
 
     header: Header
+    program: Program
     run: str
     reduce: Literal["mean", "sum", "min", "max"]
     accumulate: bool

@@ -19,7 +19,7 @@ from tbmux._reader.model.series import kind_of
 from tbmux._storage import local
 
 _MAX_BYTES, _MAX_RECORDS = 2**22, 1000
-_NOTES_FOR_STATUS = {"header", "end", "error", "health", "idle", "still", "total_steps"}
+_NOTES_FOR_STATUS = {"header", "program", "end", "error", "health", "idle", "still", "total_steps"}
 DIRECTORY = names.rank_directory(0)
 
 

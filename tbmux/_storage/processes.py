@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import socket
+import time
 
 from tbmux._format.names import digest
 from tbmux._storage import local
@@ -72,3 +73,10 @@ def start_time(process: str) -> float | None:
         return None if birth == _UNKNOWN_BIRTH else boot + int(birth) / os.sysconf("SC_CLK_TCK")
     except (OSError, StopIteration, ValueError):
         return None
+
+
+def age() -> float | None:
+    """Return for how long this process has run. Unlike `start_time`, this is exact to a tick."""
+    if (birth := _birth(os.getpid())) is None or birth == _UNKNOWN_BIRTH:
+        return None
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(birth) / os.sysconf("SC_CLK_TCK")

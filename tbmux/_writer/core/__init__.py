@@ -56,6 +56,7 @@ No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept
 | a constructor or first call | the run's directory; the launcher's store | 15 s; 10 s |
 | a caller | a thread to start; at the exit, to end | 1 s; 2 s |
 | the store thread | the store of a process group that is new | 10 s |
+| the store thread | the program's commit to be read, once | 0.5 s |
 | a caller that forks | our threads to leave other libraries | 15 s; 60 s for an encoder |
 | a keep thread | another run's, which is starting the helper | 5 s |
 | our threads | a fork that is no longer waiting for them | 5 s |

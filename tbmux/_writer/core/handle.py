@@ -1,6 +1,7 @@
 """Tie a writer or a logger to its recorder, through pickling and forks."""
 
 import os
+import time
 from typing import Any
 
 from tbmux import _storage as storage
@@ -24,7 +25,8 @@ class Handle:
         flush_secs: float = 120,
     ) -> None:
         self.path = storage.locate(log_dir)
-        self._hints, self._flush_secs = Hints(self.path, rank, world_size), flush_secs
+        not_before = time.time() if lifetime.has_other_work(self.path) else 0.0
+        self._hints, self._flush_secs = Hints(self.path, rank, world_size, not_before), flush_secs
         if storage.is_url(self.path):
             remote.connect(self.path)
         self.forget_recorder()
@@ -122,6 +124,7 @@ class WriterHandle(Handle):
 
     def close(self, reason: str = "closed") -> None:
         """Stop using the recorder, and close it unless another writer is using it."""
+        lifetime.note_close(self.path)
         if self._last_recorder is None and self._must_write:
             self.open()
         keeper, recorder, self.recorder = lifetime.keeper_of(self.path), self._last_recorder, None

@@ -35,6 +35,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.keepers: dict[str, Keeper] = {}
+        self.closed_runs: set[str] = set()
         self.exit_reason: str | None = None
         self.has_finaliser = False
 
@@ -64,6 +65,16 @@ def register(user: User, path: str) -> None:
 def users() -> list[User]:
     """Return the writers and loggers that have registered and still exist."""
     return [user for reference in _users.copy() if (user := reference()) is not None]
+
+
+def note_close(path: str) -> None:
+    """Remember that a writer of a run has been closed."""
+    _process.closed_runs.add(path)
+
+
+def has_other_work(path: str) -> bool:
+    """Tell whether this process was not started for a run: it is a notebook, say, or a sweep."""
+    return hasattr(sys, "ps1") or bool(_process.closed_runs - {path})
 
 
 def before_exit(action: ExitAction) -> None:

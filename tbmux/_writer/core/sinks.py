@@ -109,9 +109,9 @@ class FileSink(Sink):
 
     def _begin_file(self, records: bytes | bytearray) -> local.Appender:
         header = self._headers.next(self.identity, after_a_pause=self._paused)
+        self._unwritten_header = self._headers.opening(header, self.identity)
         self._file = self._create(header)
         self.latest_file = self._file.path
-        self._unwritten_header = header.records(time.time())
         self._headers.latest = header
         self._has_worked = self._paused = False
         if self._written:  # the records that reached the last file whole are not written again
@@ -203,7 +203,7 @@ class UploadSink(Sink):
             # An upload that seemed to fail may have worked, so a retry sends the same again.
             if self._pending is None:
                 header = self._headers.next(self.identity, after_a_pause=not self._open)
-                self._pending = header, header.records(time.time())
+                self._pending = header, self._headers.opening(header, self.identity)
             header, start = self._pending
             url = f"{self._run}/{names.uploaded_file(header.rank, header.id, header.part)}"
             remote.upload(url, start + records)

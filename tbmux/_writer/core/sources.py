@@ -7,11 +7,13 @@ import time
 import msgspec
 
 from tbmux import _storage as storage
-from tbmux._format import names, notes
+from tbmux._format import events, names, notes
 from tbmux._format.notes import Header
 from tbmux._reader.files.headers import read_header
 from tbmux._storage import Entry, local, processes
+from tbmux._writer.health import program
 from tbmux._writer.job.identity import Identity
+from tbmux._writer.process import switches
 
 _MAX_SEEN = 16
 
@@ -35,6 +37,18 @@ class Headers:
         if after_a_pause and set(files := self._files_of(rank)) != {*self._others, header.id}:
             return self._begin_source(identity, files)
         return msgspec.structs.replace(header, part=header.part + 1)
+
+    def opening(self, header: Header, identity: Identity) -> bytes:
+        """Return the first records of the next file. A rank's source also says what it runs."""
+        records = header.records(time.time())
+        if header.part or header.worker or not switches.records_health():
+            return records
+        with contextlib.suppress(Exception):  # the points matter more
+            started = header.started
+            if self.latest is None:
+                started = min(started, max(program.process_started(), identity.hints.not_before))
+            records += events.note_record(time.time(), {"program": program.describe(started)})
+        return records
 
     def _files_of(self, rank: int) -> _Files:
         """Find the last file of each source that a rank has had."""

@@ -20,6 +20,8 @@ class Hints:
     run: str
     rank: int | None = None
     world_size: int | None = None
+    not_before: float = 0.0
+    """When the writer was made, if the process was busy with something else until then."""
     made_in: int = dataclasses.field(default_factory=os.getpid)
     sender: Parent | None = None
     """The process that pickled the writer."""
