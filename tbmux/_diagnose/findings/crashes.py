@@ -5,44 +5,16 @@ a word. So a rank with an error of its own is the cause. If there is none, a ran
 while others saw it go is.
 """
 
-import re
 from collections import defaultdict
 
-from tbmux._diagnose.findings import hangs
+from tbmux._diagnose.findings import errors, hangs
 from tbmux._diagnose.findings.finding import Finding, subject, verb
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import Error
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, Attempt
 
-_LOST_ITS_PEER = re.compile(
-    r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"
-    r"|communicator was aborted|collective operation timeout|monitoredBarrier|failed to recv"
-    r"|connection was likely closed|killed by signal: Terminated",
-    re.IGNORECASE,
-)
-_WAS_STOPPED = {"SignalException", "SIGTERMException", "DistNetworkError"}
-_MAY_FOLLOW = re.compile(r"^KeyboardInterrupt|DataLoader worker .* exited unexpectedly")
-_SIGTERM_STATUS = "143"
-_MAX_MESSAGE, _MAX_FINDINGS = 300, 3
+_MAX_FINDINGS = 3
 _SAME_STEP = 1
-
-
-def _is_a_victims(error: Error) -> bool:
-    stopped = error["type"] == "SystemExit" and error["message"] == _SIGTERM_STATUS
-    # A dataset's own ConnectionResetError has the same words as gloo's RuntimeError.
-    is_torchs = error["type"] == "RuntimeError" or error["type"].startswith("Dist")
-    lost = is_torchs and bool(_LOST_ITS_PEER.search(error["message"]))
-    return stopped or lost or error["type"] in _WAS_STOPPED
-
-
-def _words(error: Error) -> str:
-    message = error["message"].partition("\n")[0]
-    message = message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}..."
-    if error["type"] == "SystemExit" and message.lstrip("-").isdecimal():
-        text = f"exit status {message}"
-    else:
-        text = error["type"] + f": {message}" * bool(message)
-    return text + f" ({error['line']})" * bool(error["line"])
 
 
 def _step(ranks: list[Attempt]) -> int | None:
@@ -62,7 +34,7 @@ def _with_errors(failed: list[Attempt], everyone: list[Attempt]) -> list[Finding
         is_ctrl_c = ranks[0].error and ranks[0].error["type"] == "KeyboardInterrupt"
         how = f"{verb(ranks, 'was', 'were')} interrupted" if is_ctrl_c else "failed"
         how += " first" * (len(ranks) < len(everyone))
-        why = f": {_words(ranks[0].error)}" if ranks[0].error else ", and recorded no error."
+        why = f": {errors.words(ranks[0].error)}" if ranks[0].error else ", and recorded no error."
         numbers = [rank.rank for rank in ranks]
         found.append(Finding("crashed", numbers, f"{subject(ranks)} {how}{why}", step=_step(ranks)))
     return found
@@ -85,10 +57,10 @@ def find(snapshot: Snapshot) -> list[Finding]:
     ranks, has_hung = snapshot.ranks, bool(hangs.find(snapshot))
     everyone = [rank for rank in ranks if rank.state != MISSING]
     dead = [rank for rank in everyone if rank.state == DEAD]
-    victims = [rank for rank in everyone if rank.error and _is_a_victims(rank.error)]
-    own = [rank for rank in everyone if rank.error and not _is_a_victims(rank.error)]
+    victims = [rank for rank in everyone if rank.error and errors.is_a_victims(rank.error)]
+    own = [rank for rank in everyone if rank.error and not errors.is_a_victims(rank.error)]
     # These may also follow from being stopped.
-    doubtful = [r for r in own if r.error and _MAY_FOLLOW.search(_words(r.error))]
+    doubtful = [r for r in own if r.error and errors.may_be_a_victims(r.error)]
     if len(doubtful) < len(own):
         numbers = {rank.rank for rank in doubtful}
         return _with_errors([rank for rank in own if rank.rank not in numbers], everyone)
@@ -112,7 +84,11 @@ def _left_behind(victims: list[Attempt], error: Error, ranks: list[Attempt]) -> 
     """All who have failed say that they lost a peer, so the cause is a rank that says nothing."""
     for state, what in (MISSING, "wrote nothing"), (FINISHED, "ended early, without an error"):
         if gone := [rank for rank in ranks if rank.state == state]:
-            message = f"{subject(gone)} {what}, and the others lost their peer: {_words(error)}"
+            message = (
+                f"{subject(gone)} {what}, and the others lost their peer: {errors.words(error)}"
+            )
             return [Finding("crashed", [rank.rank for rank in gone], message, step=_step(gone))]
-    message = f"{subject(victims)} failed, and no rank recorded a cause of its own: {_words(error)}"
+    message = (
+        f"{subject(victims)} failed, and no rank recorded a cause of its own: {errors.words(error)}"
+    )
     return [Finding("crashed", [rank.rank for rank in victims], message, step=_step(victims))]

@@ -7,10 +7,11 @@ somewhere else. A rank that is often in a collective, but each time in a new cal
 import statistics
 from collections import defaultdict
 
+from tbmux._diagnose.findings import errors
 from tbmux._diagnose.findings.finding import Finding, lasting, sentence, subject, verb, where
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, Place
-from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
 STUCK_SECONDS = 30.0
 
@@ -105,15 +106,49 @@ def _sides(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
     return (waiting, absent) if len(absent) <= len(waiting) else ([], [])
 
 
+def _has_timed_out(rank: Attempt) -> bool:
+    return bool(rank.error and errors.is_a_time_out(rank.error))
+
+
+def may_have_hung(ranks: list[Attempt]) -> bool:
+    """Tell whether it is worth looking at the ranks' stacks."""
+    return any(rank.still >= _WAITING_SECONDS or _has_timed_out(rank) for rank in ranks)
+
+
+def _after_a_time_out(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
+    """A short time-out ends a hang before the stacks show it. Those who waited say so themselves."""
+    if not any(map(_has_timed_out, ranks)):
+        return [], []
+    waiting = [
+        r
+        for r in ranks
+        if r.error and errors.is_a_victims(r.error) and not errors.is_a_stop(r.error)
+    ]
+    numbers = {rank.rank for rank in waiting}
+    silent = [rank for rank in ranks if rank.rank not in numbers]
+    # The launcher may have stopped some of those who waited before they could say so.
+    elsewhere = [rank for rank in silent if not (rank.still and _place(rank).wait in FOR_ALL_RANKS)]
+    is_over = all(rank.state not in (RUNNING, STALLED) for rank in silent)
+    return waiting, (elsewhere or silent) if is_over or len(silent) == 1 else []
+
+
 def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
     waiting, culprits = _sides(snapshot.ranks)
-    if not culprits:
-        return []
-    sentences = [describe_waiting(waiting)] + [
-        f"{subject(group)} {_what_it_does(group, waiting)}"
-        for group in _by_place(culprits)[:_MAX_GROUPS]
-    ]
+    if culprits:
+        sentences = [describe_waiting(waiting)] + [
+            f"{subject(group)} {_what_it_does(group, waiting)}"
+            for group in _by_place(culprits)[:_MAX_GROUPS]
+        ]
+    else:
+        waiting, culprits = _after_a_time_out(snapshot.ranks)
+        if not culprits:
+            return []
+        line = next(rank.error["line"] for rank in waiting if rank.error and _has_timed_out(rank))
+        sentences = [
+            f"{len(waiting):,} {verb(waiting, 'rank', 'ranks')} timed out in a collective"
+            f"{f' ({line})' * bool(line)}. {subject(culprits)} did not join it."
+        ]
     step = min((rank.step for rank in culprits if rank.step is not None), default=None)
     return [Finding("stuck", [rank.rank for rank in culprits], " ".join(sentences), step=step)]
 

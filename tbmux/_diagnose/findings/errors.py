@@ -1,0 +1,59 @@
+"""What a rank's error says of its cause. Most errors of a failed job only follow from one."""
+
+import re
+
+from tbmux._format.health import Error
+
+_LOST_ITS_PEER = re.compile(
+    r"(closed|reset) by (remote )?peer|gloo/transport|remote process exit|ncclRemoteError"
+    r"|communicator was aborted|collective operation timeout|monitoredBarrier|failed to recv"
+    r"|connection was likely closed|killed by signal: Terminated",
+    re.IGNORECASE,
+)
+_TIMED_OUT = re.compile(r"Timed out waiting \d+ms for|collective operation timeout")
+_SIGNALS = {"SignalException", "SIGTERMException"}
+_SIGTERM_STATUS = "143"
+_MAX_MESSAGE = 300
+
+
+def _is_torchs(error: Error) -> bool:
+    """A dataset's own ConnectionResetError has the same words as gloo's RuntimeError."""
+    return error["type"] == "RuntimeError" or error["type"].startswith("Dist")
+
+
+def is_a_stop(error: Error) -> bool:
+    """Tell whether the rank was told to stop, by a launcher's or a scheduler's signal."""
+    is_sigterm = (error["type"], error["message"]) == ("SystemExit", _SIGTERM_STATUS)
+    return is_sigterm or error["type"] in _SIGNALS
+
+
+def is_a_time_out(error: Error) -> bool:
+    """Tell whether the rank gave up waiting in a collective."""
+    return _is_torchs(error) and bool(_TIMED_OUT.search(error["message"]))
+
+
+def is_a_victims(error: Error) -> bool:
+    """Tell whether the rank lost a peer, or was stopped."""
+    has_lost_a_peer = _is_torchs(error) and bool(_LOST_ITS_PEER.search(error["message"]))
+    is_network = error["type"] == "DistNetworkError"
+    return has_lost_a_peer or is_network or is_a_time_out(error) or is_a_stop(error)
+
+
+def may_be_a_victims(error: Error) -> bool:
+    """Tell whether this, too, can follow from being stopped, or has lost the text that tells."""
+    return (
+        error["type"] == "KeyboardInterrupt"
+        or bool(re.search("DataLoader worker .* exited unexpectedly", error["message"]))
+        or not (error["message"] or error["traceback"])
+    )
+
+
+def words(error: Error) -> str:
+    """Write "KeyError: 'x' (train.py:3)"."""
+    message = error["message"].partition("\n")[0]
+    message = message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}..."
+    if error["type"] == "SystemExit" and message.lstrip("-").isdecimal():
+        text = f"exit status {message}"
+    else:
+        text = error["type"] + f": {message}" * bool(message)
+    return text + f" ({error['line']})" * bool(error["line"])
