@@ -102,6 +102,7 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
     scalars = {series.full_tag for series in opened.run.series() if series.kind is SCALARS}
     return {
         "states": {state: states[state] for state in _WORST_FIRST if states[state]},
+        "isHalted": status.is_halted(),
         "step": status.step,
         "totalSteps": status.total_steps,
         "elapsed": status.elapsed_seconds,
@@ -116,7 +117,7 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
             for finding in status.findings[:_MAX_LISTED]
         ],
         "moreFindings": len(status.findings[_MAX_LISTED:]),
-        "problems": opened.run.problems()[:_MAX_LISTED],
+        "problems": opened.run.problems(while_writing=bool(states[RUNNING]))[:_MAX_LISTED],
         "ranks": shown,
         "page": {"number": page, "size": PAGE, "total": len(rows)},
     }

@@ -36,7 +36,7 @@ def _headline(status: Status) -> list[str]:
     return [f"{counted(len(status.ranks), 'rank')}: {counts}", ", ".join(progress)]
 
 
-def _table(ranks: list[Attempt]) -> list[str]:
+def _table(status: Status, ranks: list[Attempt]) -> list[str]:
     def cells(rank: Attempt) -> tuple[str, ...]:
         host, machine = one_line(rank.host or "-"), rank.health and rank.health["machine"]
         cpu, memory = (machine["cpu_percent"], machine["memory_bytes"]) if machine else (None, None)
@@ -52,7 +52,7 @@ def _table(ranks: list[Attempt]) -> list[str]:
         )
 
     heading = "rank", "host", "state", "step", "steps/s", "idle", "cpu", "memory"
-    return aligned([heading, *map(cells, ranks)], "><<>>>>>")
+    return aligned([heading, *map(cells, ranks)], "><<>>>>>", is_halted=status.is_halted())
 
 
 def _stalling(status: Status) -> list[str]:
@@ -108,7 +108,7 @@ def render(run: str, status: Status) -> str:
     shown = listed if listed is status.ranks else listed[: MAX_ROWS // 2]
     lines += [
         "",
-        *(_table(shown) if shown else ["No rank needs attention; --json lists them all."]),
+        *(_table(status, shown) if shown else ["No rank needs attention; --json lists them all."]),
     ]
     if 0 < len(shown) < len(status.ranks):
         lines.append(f"and {len(status.ranks) - len(shown):,} more; --json lists every rank")

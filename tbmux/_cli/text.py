@@ -46,13 +46,15 @@ def wrapped(text: str, margin: str, first_margin: str = "") -> str:
     )
 
 
-def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    """Pad cells on the `sides`, such as "<>>", and colour those of the column "state"."""
+def aligned(rows: Sequence[Sequence[str]], sides: str, *, is_halted: bool = False) -> list[str]:
+    """Pad cells on the `sides`, such as "<>>", and colour the states. A halted job has no green."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    state = rows[0].index("state")
+    state = next(at for at, heading in enumerate(rows[0]) if heading in ("state", "outcome"))
+    colours = _COLOURS | ({RUNNING: "yellow"} if is_halted else {})
     lines = []
     for row in rows:
         padded = [f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=True)]
-        padded[state] = click.style(padded[state], fg=_COLOURS.get(row[state].rpartition(" ")[2]))
+        if colour := colours.get(row[state].rpartition(" ")[2]):
+            padded[state] = click.style(padded[state], fg=colour)
         lines.append("  ".join(padded).rstrip())
     return lines

@@ -52,6 +52,10 @@ class Status:
     """The stalled ranks that the others seem to be waiting for, each with the reason."""
     findings: list[Finding]
 
+    def is_halted(self) -> bool:
+        """Tell whether the ranks that are still running only wait for one that will not come."""
+        return any(finding.kind in ("crashed", "stuck") for finding in self.findings)
+
     def is_healthy(self) -> bool:
         """Tell whether no rank is dead or stalled, and latest values and fingerprints are right."""
         return not (
@@ -72,6 +76,19 @@ class Status:
         }
 
 
+def _seconds_to_go(ranks: list[Attempt], step: int | None, total_steps: int | None) -> float | None:
+    rates = [rank.steps_per_second for rank in ranks if rank.steps_per_second]
+    if total_steps is None or step is None or not rates:
+        return None
+    if any(rank.state in (DEAD, STALLED) or rank.error for rank in ranks):
+        return None  # the others will not get far
+    return (
+        0.0
+        if step + 1 >= total_steps
+        else round((total_steps - step) / statistics.median(rates), 1)
+    )
+
+
 def take_status(
     run: Run, total_steps: int | None = None, stall_after: float = STALL_SECONDS
 ) -> Status:
@@ -81,20 +98,15 @@ def take_status(
     snapshot = take_snapshot(run, launch._replace(total_steps=total_steps), stall_after)
     ranks, found = snapshot.ranks, findings.find(snapshot)
     step = max((rank.step for rank in ranks if rank.step is not None), default=None)
-    rates = [rank.steps_per_second for rank in ranks if rank.steps_per_second]
-    eta = None
-    if total_steps is not None and step is not None and rates:
-        eta = (
-            0.0
-            if step + 1 >= total_steps
-            else round((total_steps - step) / statistics.median(rates), 1)
-        )
+    if any(finding.kind == "stuck" for finding in found):
+        for rank in ranks:
+            rank.steps_per_second = rank.steps_per_second if rank.state == FINISHED else None
     return Status(
         world_size=launch.world_size,
         step=step,
         total_steps=total_steps,
         elapsed_seconds=round(max(rank.elapsed for rank in ranks), 1),
-        eta_seconds=eta,
+        eta_seconds=_seconds_to_go(ranks, step, total_steps),
         ranks=ranks,
         stragglers=find_stragglers(snapshot),
         suspects=hangs.suspects(snapshot),

@@ -53,6 +53,11 @@ class File(msgspec.Struct, eq=False, gc=False, array_like=True):
         """Whether it ends inside a record, as it does during a write and after a kill."""
         return self.tail_fault == slices.TORN
 
+    @property
+    def is_held_up(self) -> bool:
+        """Whether reading has stopped at damage, which is being given time to heal."""
+        return self.offset < self.size and not (self.tail_fault or self.gone)
+
 
 class Source(msgspec.Struct, gc=False, array_like=True):
     """What one process wrote as one rank, or one file of another writer."""
@@ -115,6 +120,11 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     def is_stream(self) -> bool:
         """Whether it is a merged stream that is being read for lack of anything else."""
         return self.header.rank_source == STREAM
+
+    @property
+    def has_a_damaged_end(self) -> bool:
+        """Whether its last bytes cannot be read, in another way than a kill explains."""
+        return bool(self.files[-1].tail_fault) and not self.files[-1].is_cut_off
 
     @property
     def has_finished(self) -> bool:

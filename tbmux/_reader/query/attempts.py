@@ -15,6 +15,9 @@ from tbmux._reader.query.launches import main_sources
 from tbmux._reader.query.progress import step_counters
 from tbmux._storage import processes
 
+_HALTED_SECONDS, _HALTED_POINTS = 30.0, 10
+"""A rank has no rate once it has logged nothing for this long, and missed this many points."""
+
 
 def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -> list[Attempt]:
     """Describe each rank from what a launch's sources say of themselves."""
@@ -23,7 +26,7 @@ def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -
         if not source.end:
             idle[source.header.rank].append(_idle(source, now))
     found = {rank: Attempt(rank) for rank in range(min(launch.world_size or 0, MAX_WORLD_SIZE))}
-    for rank, main in main_sources(sources).items():
+    for rank, main in (mains := main_sources(sources)).items():
         attempt = found[rank] = Attempt(rank, FINISHED, host=main.header.host or None)
         attempt.elapsed = max(main.last_time - main.header.started, 0.0)
         attempt.silence, attempt.has_said_goodbye = now - main.files[-1].mtime, bool(main.end)
@@ -36,11 +39,18 @@ def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -
             attempt.still = main.still + min(attempt.silence, HEARTBEAT_SECONDS)
         if main.open_timers and main.last_note > main.last_point:
             attempt.open_timer = main.open_timers[-1]
-        if launch.is_latest and main.is_alive(now):
+        # Damage may heal, and until then nothing is known of what follows it.
+        if launch.is_latest and (main.is_alive(now) or main.files[-1].is_held_up):
             attempt.state = STALLED if min(idle[rank]) >= stall_after else RUNNING
             attempt.idle_seconds = round(min(idle[rank]), 1)
             attempt.elapsed += attempt.silence
-    return [found[rank] for rank in sorted(found)]
+    attempts = [found[rank] for rank in sorted(found)]
+    # A file whose end is damaged has lost its goodbye. If all others have finished, so has it.
+    damaged = {rank for rank, main in mains.items() if main.has_a_damaged_end}
+    if {attempt.state for attempt in attempts if attempt.rank not in damaged} == {FINISHED}:
+        for rank in damaged:
+            found[rank].state = FINISHED if found[rank].state == DEAD else found[rank].state
+    return attempts
 
 
 def _idle(source: Source, now: float) -> float:
@@ -63,5 +73,9 @@ def add_progress(attempts: list[Attempt], selection: Selection, total_steps: int
         steps = attempt.step - int(segments.since_step[row])
         seconds = float(segments.last_time[row] - segments.since_time[row])
         attempt.elapsed = max(attempt.elapsed, seconds)
-        if seconds > 0 and steps > 0:
+        point_seconds = seconds / max(int(segments.count[row]) - 1, 1)
+        is_moving = (attempt.idle_seconds or 0) < max(
+            _HALTED_SECONDS, _HALTED_POINTS * point_seconds
+        )
+        if seconds > 0 and steps > 0 and is_moving and attempt.state in (RUNNING, FINISHED):
             attempt.steps_per_second = float(f"{steps / seconds:.4g}")

@@ -82,10 +82,10 @@ class Run:
             self._launches = {}
             return self._indexer.refresh(patient=True, thorough=False)
 
-    def problems(self) -> list[str]:
-        """Return what the user should know about the inputs."""
+    def problems(self, *, while_writing: bool = False) -> list[str]:
+        """Return what the user should know about the inputs. See `Indexer.problems`."""
         with self._lock:
-            return self._indexer.problems()
+            return self._indexer.problems(while_writing=while_writing)
 
     def count_gone_files(self) -> int:
         """Return how many files have been deleted since they were read."""
