@@ -95,6 +95,9 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     health_at: int = -1
     error_at: int = -1
     """The positions of its latest health and error, which are too large to be kept here."""
+    program_at: int = -1
+    """Likewise that of its command and versions."""
+    process_started: float | None = None
 
     @classmethod
     def begun_by(
@@ -179,6 +182,8 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         self.idle = note.get("idle", 0.0)
         self.still = note.get("still", 0.0 if "idle" in note else self.still)
         self.health_at = at if "health" in note else self.health_at
+        if "program" in note:
+            self.program_at, self.process_started = at, note["program"]["started"]
         if "error" in note:
             self.error_at = at if note["error"] else -1
         self.open_timers = note.get("open_timers", [])

@@ -12,6 +12,7 @@ from tbmux._reader.files.sources import File, Source, file_time
 from tbmux._reader.index import resumes, saving
 from tbmux._reader.index.index import Index, OutdatedError
 from tbmux._reader.index.scan import Progress, Scanner
+from tbmux._reader.index.segments import Segments
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import NEVER
 from tbmux._reader.model.series import Catalog, Series
@@ -108,6 +109,10 @@ class Indexer:
             is_chosen[sources] = True
             wanted &= is_chosen[segments.source]
         return self._selection(wanted)
+
+    def read_steps(self, segments: Segments) -> list[Array]:
+        """Return each segment's `step` and `wall_time`, in the order in which it logged them."""
+        return self._scanner.read_steps(segments)
 
     def _selection(self, rows: Array) -> Selection:
         index = self.index

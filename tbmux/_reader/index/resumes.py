@@ -22,7 +22,7 @@ from tbmux._reader.model.points import NEVER
 from tbmux._reader.model.series import Catalog
 
 Read = Callable[[Segments], list[Array]]
-"""Returns the steps of each of some segments, in the order in which they were logged."""
+"""Returns each segment's `step` and `wall_time`, in the order in which it logged them."""
 
 
 class Outcome(NamedTuple):
@@ -62,7 +62,8 @@ def work_out(
         for row in np.flatnonzero(segments.min_step < resume).tolist()
     }
     longer = np.flatnonzero(has_more[rows])
-    for row, steps in zip(longer.tolist(), read(segments.take(longer)), strict=True):
+    for row, logged in zip(longer.tolist(), read(segments.take(longer)), strict=True):
+        steps = logged["step"]
         replaces_from[row] = steps.min(where=steps >= resume[row], initial=NEVER)
         singles[row] = steps[are_valid(steps, steps) & (steps < resume[row])]
     purges = {n: s.purge_step for n, s in enumerate(sources) if s.purge_step is not None}

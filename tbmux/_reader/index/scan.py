@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
 from tbmux._format import notes
+from tbmux._format.arrays import Array
 from tbmux._reader.files import slices
 from tbmux._reader.files.decode import Decoded, Piece
 from tbmux._reader.files.inventory import Inventory
@@ -13,6 +14,7 @@ from tbmux._reader.files.sources import File, Hole
 from tbmux._reader.index import streaming
 from tbmux._reader.index.index import Index, OutdatedError
 from tbmux._reader.index.problems import problems_of
+from tbmux._reader.index.segments import Segments
 from tbmux._reader.index.watchlist import CHECKED_BYTES, Watchlist, checksum_before
 from tbmux._warnings import about_files
 
@@ -48,10 +50,13 @@ class Scanner:
         cursors = {number: sources[number].cursor for number in queues}
         self._read(queues, progress)
         moved = [number for number, cursor in cursors.items() if sources[number].cursor != cursor]
-        decoder = self.index.decoder()
-        self.index.end_refresh(moved, lambda some: self._steps.read(some, sources, decoder))
+        self.index.end_refresh(moved, self.read_steps)
         self.watchlist.drop_finished()
         return bool(moved)
+
+    def read_steps(self, segments: Segments) -> list[Array]:
+        """Return each segment's `step` and `wall_time`, in the order in which it logged them."""
+        return self._steps.read(segments, self.index.sources, self.index.decoder())
 
     def problems(self, *, while_writing: bool) -> list[str]:
         """Return what the user should know about the inputs, as of the last refresh."""

@@ -25,6 +25,7 @@ BUFFER_POINTS = 2**16
 
 _ROUND_BYTES, _MEDIA_ROUND_BYTES, _MIN_SLICE = 2**21, 2**23, 2**12
 _MAX_LARGER_SLICE, _SOURCES_AT_A_TIME = 2**17, 256
+_STAMP = np.dtype([("step", "i8"), ("wall_time", "f8")])
 
 
 def slice_size(sources: int, bytes_read: int, points_read: int) -> int:
@@ -242,20 +243,23 @@ def in_batches(reading: Reading, decoder: Decoder, points_wanted: int) -> Iterat
         yield sort(found)
 
 
+def pieces_of(source: Source, first: int, last: int) -> Iterator[Piece]:
+    """Read a source from one position to another, and perhaps a little further."""
+    while first <= last:
+        piece, first = next_piece(source, first, _ROUND_BYTES, skim=True)
+        yield from [piece] if piece else []
+
+
 def as_logged(segments: Segments, sources: Sequence[Source], decoder: Decoder) -> Iterator[Points]:
     """Yield all points, valid or not, source after source."""
-    start = least_by(segments.source, segments.first_position, len(sources), NEVER).tolist()
-    last = greatest_by(segments.source, segments.last_position, len(sources), -1).tolist()
-
-    def pieces(number: int) -> Iterator[Piece]:
-        at = start[number]
-        while at <= last[number]:
-            piece, at = next_piece(sources[number], at, _ROUND_BYTES, skim=True)
-            yield from [piece] if piece else []
-
-    numbers = np.unique(segments.source).tolist()
-    for number in sorted(numbers, key=lambda n: (sources[n].header.rank, sources[n].precedence)):
-        for decoded in decoder.decode(pieces(number)):
+    numbers, which = np.unique(segments.source, return_inverse=True)
+    first = least_by(which, segments.first_position, len(numbers), NEVER).tolist()
+    last = greatest_by(which, segments.last_position, len(numbers), -1).tolist()
+    spans = zip((sources[number] for number in numbers.tolist()), first, last, strict=True)
+    wanted = np.zeros(segments.series.max(initial=0) + 2, bool)
+    wanted[segments.series] = True
+    for span in sorted(spans, key=lambda span: (span[0].header.rank, span[0].precedence)):
+        for decoded in decoder.decode(pieces_of(*span), wanted):
             row = segments.find(decoded.source, decoded.points.segment)
             known = (row >= 0) & (decoded.points.position <= segments.last_position[row])
             yield decoded.points._replace(segment=row).take(known)
@@ -265,26 +269,26 @@ class StepReader:
     """Reads all the steps of a few segments. Asked again, it reads only what is new."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[int, Array]] = {}  # the last position, and the steps
+        self._known: dict[int, tuple[int, Array]] = {}  # the last position, and what was before
 
     def read(self, segments: Segments, sources: Sequence[Source], decoder: Decoder) -> list[Array]:
-        """Return each segment's steps, in the order in which they were logged."""
+        """Return each segment's `step` and `wall_time`, in the order in which it logged them."""
         keys = pair(segments.source, segments.series).tolist()
-        known = [self._known.get(key, (-1, np.zeros(0, np.int64))) for key in keys]
+        known = [self._known.get(key, (-1, np.zeros(0, _STAMP))) for key in keys]
         read_to = np.array([position for position, _ in known], np.int64)
-        pieces, rows = (
-            [[steps] for _, steps in known],
-            np.flatnonzero(read_to < segments.last_position),
-        )
+        pieces = [[stamps] for _, stamps in known]
+        rows = np.flatnonzero(read_to < segments.last_position)
         rest = segments.take(rows)
         rest.first_position[:] = np.maximum(rest.first_position, read_to[rows])
         for batch in as_logged(rest, sources, decoder):
             new = batch.take(batch.position > read_to[rows[batch.segment]])
-            order = order_by(new.segment)
+            stamps, order = (
+                np.rec.fromarrays([new.step, new.wall_time], _STAMP),
+                order_by(new.segment),
+            )
             for group in groups(order, new.segment[order]):
-                pieces[rows[new.segment[group[0]]]].append(new.step[group])
-        steps = list(map(np.concatenate, pieces))
-        self._known.update(
-            zip(keys, zip(segments.last_position.tolist(), steps, strict=True), strict=True)
-        )
-        return steps
+                pieces[rows[new.segment[group[0]]]].append(stamps[group])
+        found = [own[0] if len(own) == 1 else np.concatenate(own) for own in pieces]
+        for key, position, own in zip(keys, segments.last_position.tolist(), found, strict=True):
+            self._known[key] = position, own
+        return found

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tbmux._format.arrays import Array
 from tbmux._format.health import Error, Health
 
 State = Literal["running", "finished", "stalled", "dead", "missing"]
@@ -29,6 +30,23 @@ class Launch(NamedTuple):
     world_size: int | None
     total_steps: int | None
     hosts: list[RankGroup]
+    started: float
+    """When its first process did. Older files say only when that first logged."""
+    ended: float
+    """When a rank last wrote a note, such as a heartbeat."""
+    has_finished: bool
+    """Whether all its ranks that have written have also ended well."""
+
+
+class Steps(NamedTuple):
+    """When a launch reached each step, as one rank has logged it."""
+
+    step: Array
+    wall_time: Array
+    counts: Array
+    """Marks the steps that nothing has taken back since."""
+    are_training: bool = True
+    """False for a launch that only evaluates."""
 
 
 class TagAtStep(NamedTuple):

@@ -19,7 +19,9 @@ _HALTED_SECONDS, _HALTED_POINTS = 30.0, 10
 """A rank has no rate once it has logged nothing for this long, and missed this many points."""
 
 
-def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -> list[Attempt]:
+def attempts_of(
+    launch: Launch, sources: Sequence[Source], stall_after: float, *, with_health: bool
+) -> list[Attempt]:
     """Describe each rank from what a launch's sources say of themselves."""
     now, here, idle = file_time(sources), processes.machine(), defaultdict(list)
     for source in sources:
@@ -31,7 +33,7 @@ def attempts_of(launch: Launch, sources: Sequence[Source], stall_after: float) -
         attempt.elapsed = max(main.last_time - main.header.started, 0.0)
         attempt.silence, attempt.has_said_goodbye = now - main.files[-1].mtime, bool(main.end)
         attempt.is_elsewhere = not main.header.process.startswith(here)
-        attempt.health = note_at(main, main.health_at).get("health")
+        attempt.health = note_at(main, main.health_at).get("health") if with_health else None
         if main.has_finished:
             continue
         attempt.state, attempt.error = DEAD, note_at(main, main.error_at).get("error")

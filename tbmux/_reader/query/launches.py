@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tbmux._reader.files.sources import Source
 from tbmux._reader.index.evidence import Evidence, Judge
+from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.order import starts_of
 from tbmux._reader.model.launches import Launch, RankGroup
 
@@ -52,7 +53,7 @@ def _takes_over(judge: Judge, new: _Seats, old: _Seats) -> bool:
     return any(judge.evidence(old[seat], new[seat]) != Evidence.OVERLAPPED for seat in shared)
 
 
-def group(sources: Sequence[Source]) -> list[list[int]]:
+def _group(sources: Sequence[Source]) -> list[list[int]]:
     """Return the numbers of each launch's sources, the earliest launch first."""
     judge = Judge(sources)
     starts = [(numbers, _seats([sources[n] for n in numbers])) for numbers in starts_of(sources)]
@@ -84,22 +85,43 @@ def main_sources(sources: Sequence[Source]) -> dict[int, Source]:
     return {source.header.rank: source for source in sorted(sources, key=weight)}
 
 
-def describe(launches: Sequence[Sequence[Source]]) -> list[Launch]:
-    """Describe each launch, given its sources. One that names no `total_steps` inherits them."""
-    found, total_steps = [], None
-    for number, sources in enumerate(launches, 1):
-        main, hosts = main_sources(sources), defaultdict(list)
-        for rank, source in sorted(main.items()):
-            hosts[source.header.host].append(rank)
-        declaring = [source for source in sources if source.total_steps is not None]
-        total_steps = max(declaring, key=Source.recency).total_steps if declaring else total_steps
-        found.append(
-            Launch(
-                number=number,
-                is_latest=number == len(launches),
-                world_size=max(main.values(), key=Source.recency).header.world_size,
-                total_steps=total_steps,
-                hosts=[RankGroup(host, ranks) for host, ranks in hosts.items() if host],
+def _describe(sources: Sequence[Source], before: Launch | None, *, is_latest: bool) -> Launch:
+    """Describe a launch. One that names no `total_steps` has those of the launch `before`."""
+    main, hosts = main_sources(sources), defaultdict(list)
+    for rank, source in sorted(main.items()):
+        hosts[source.header.host].append(rank)
+    declaring = max((s for s in sources if s.total_steps), key=Source.recency, default=None)
+    started = min(source.process_started or source.header.started for source in sources)
+    return Launch(
+        number=before.number + 1 if before else 1,
+        is_latest=is_latest,
+        world_size=max(main.values(), key=Source.recency).header.world_size,
+        total_steps=declaring.total_steps if declaring else before.total_steps if before else None,
+        hosts=[RankGroup(host, ranks) for host, ranks in hosts.items() if host],
+        started=started,
+        ended=max(started, *(source.last_time for source in sources)),
+        has_finished=all(source.has_finished for source in main.values()),
+    )
+
+
+class Launches:
+    """Keeps an index's launches. Only the latest changes, unless sources come or change places."""
+
+    def __init__(self) -> None:
+        self._sorted_for: tuple[object, int] | None = None
+        self.all: list[Launch] = []
+        self.sources: list[list[int]] = []
+        """The numbers of each one's sources."""
+
+    def update(self, indexer: Indexer) -> None:
+        """Catch up after a refresh."""
+        if self._sorted_for != (key := (indexer.index.order, len(indexer.sources))):
+            self._sorted_for, self.all, self.sources = key, [], _group(indexer.sources)
+        described = self.all[:-1]
+        for numbers in self.sources[len(described) :]:
+            sources, before = (
+                [indexer.sources[n] for n in numbers],
+                described[-1] if described else None,
             )
-        )
-    return found
+            described.append(_describe(sources, before, is_latest=numbers is self.sources[-1]))
+        self.all = described

@@ -1,4 +1,4 @@
-"""Tell which scalar counts the steps of training. Others count epochs, tokens or samples."""
+"""Find which scalar counts the steps of training. Others count epochs, tokens or samples."""
 
 import re
 
@@ -7,8 +7,12 @@ import numpy as np
 from tbmux._format.arrays import Array, greatest_by
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
+from tbmux._reader.index.resumes import Read
+from tbmux._reader.index.segments import are_valid
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.index.training import is_evaluation
+from tbmux._reader.model.launches import Steps
+from tbmux._reader.model.points import NEVER
 
 _OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECASE)
 _TOKENS_PER_STEP = 10_000
@@ -44,3 +48,20 @@ def step_counters(selection: Selection, group: Array, total_steps: int | None) -
     fitting = greatest_by(group[fits], place[fits], len(groups), -1)
     chosen = worst_first[np.where(fitting < 0, best, fitting)]
     return dict(zip(groups.tolist(), chosen.tolist(), strict=True))
+
+
+def steps_of(launch: Selection, total_steps: int | None, read: Read) -> Steps:
+    """Return a launch's steps, from the one segment that counts them best."""
+    if not len(launch):
+        return Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool))
+    rows = np.array([*step_counters(launch, np.zeros(len(launch)), total_steps).values()])
+    counter = launch.segments.take(rows)
+    [logged] = read(counter)
+    if counter.replaces_from[0] != NEVER:  # a placeholder at step 0 is not where it resumed
+        logged = logged[(logged["step"] >= counter.replaces_from[0]).argmax() :]
+    step = logged["step"]
+    counts = are_valid(step, step + 1) & (step <= counter.max_step()[0])
+    only_evaluates = is_evaluation(launch.series[counter.series[0]]) and any(
+        series.kind is SCALARS and not is_evaluation(series) for series in launch.series
+    )
+    return Steps(step, logged["wall_time"], counts, are_training=not only_evaluates)

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterator
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._format.arrays import reuse_freed_memory
-from tbmux._format.notes import Line
+from tbmux._format.health import Health
+from tbmux._format.notes import Line, Program
 from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
 from tbmux._reader.files import discover
 from tbmux._reader.files.inventory import Inventory, StreamInventory
+from tbmux._reader.files.items import note_at
 from tbmux._reader.files.options import Options
 from tbmux._reader.files.sources import Source
+from tbmux._reader.index import streaming
 from tbmux._reader.index.indexer import Indexer
 from tbmux._reader.index.selection import Selection
-from tbmux._reader.model.launches import MISSING, Attempt, Launch
+from tbmux._reader.model.launches import MISSING, Attempt, Launch, Steps
 from tbmux._reader.model.series import Series
-from tbmux._reader.query import attempts, launches, lines, nonfinite
+from tbmux._reader.query import attempts, launches, lines, nonfinite, progress
 from tbmux._reader.query.query import Query
 from tbmux._storage.journal import Journal
 
@@ -74,12 +77,12 @@ class Run:
             )
         self.path, self.is_archive = indexer.run, indexer.sources[0].is_stream
         self._indexer, self._lock = indexer, threading.RLock()
-        self._launches: dict[int, tuple[Launch, list[int]]] = {}  # with their sources' numbers
+        self._launches, self._are_launches_current = launches.Launches(), False
 
     def refresh(self) -> bool:
         """Read what is new in the files that can still grow, and tell whether there was any."""
         with self._lock:
-            self._launches = {}
+            self._are_launches_current = False
             return self._indexer.refresh(patient=True, thorough=False)
 
     def problems(self, *, while_writing: bool = False) -> list[str]:
@@ -97,32 +100,28 @@ class Run:
     def launches(self) -> list[Launch]:
         """Return them all, the earliest first."""
         with self._lock:
-            if not self._launches:
-                sources = self._indexer.sources
-                groups = launches.group(sources)
-                described = launches.describe([[sources[n] for n in group] for group in groups])
-                self._launches = dict(enumerate(zip(described, groups, strict=True), 1))
-            return [launch for launch, _ in self._launches.values()]
+            if not self._are_launches_current:
+                self._launches.update(self._indexer)
+                self._are_launches_current = True
+            return self._launches.all
 
     def launch(self, number: int | None = None) -> Launch:
         """Return one launch, by default the latest. Raises UsageError if there is none such."""
-        with self._lock:
-            count = len(self._launches or self.launches())
-            if not 1 <= (number := count if number is None else number) <= count:
-                choice = f"Choose one from 1 to {count}" if count > 1 else "It has only launch 1"
-                raise UsageError(f"{self.path} has no launch {number}. {choice}.")
-            return self._launches[number][0]
+        count = len(known := self.launches())
+        if not 1 <= (number := count if number is None else number) <= count:
+            choice = f"Choose one from 1 to {count}" if count > 1 else "It has only launch 1"
+            raise UsageError(f"{self.path} has no launch {number}. {choice}.")
+        return known[number - 1]
 
-    def attempts(self, launch: Launch, stall_after: float) -> list[Attempt]:
-        """Describe each rank of a launch."""
+    def attempts(
+        self, launch: Launch, stall_after: float, *, with_health: bool = True
+    ) -> list[Attempt]:
+        """Describe each rank of a launch. Their health takes a read of each file."""
         with self._lock:
-            sources = self._sources(launch)
-            own = self._select(lambda logged: logged.kind.replaceable, launch=launch)
+            sources, own = self._sources(launch), self._select(_follows_steps, launch=launch)
             # A curve's latest value may be from a launch before the latest.
-            curves = (
-                self._select(lambda logged: logged.kind.replaceable) if launch.is_latest else own
-            )
-        found = attempts.attempts_of(launch, sources, stall_after)
+            curves = self._select(_follows_steps) if launch.is_latest else own
+        found = attempts.attempts_of(launch, sources, stall_after, with_health=with_health)
         attempts.add_progress(found, own, launch.total_steps)
         first, latest = nonfinite.first_by_rank(curves), nonfinite.latest_by_rank(curves)
         for each in found:
@@ -130,6 +129,33 @@ class Run:
                 each.first_nonfinite = first.get(each.rank)
                 each.still_nonfinite = latest.get(each.rank)
         return found
+
+    def steps(self, launch: Launch) -> Steps:
+        """Return when a launch reached each of its steps."""
+        with self._lock:
+            own = self._indexer.select(_follows_steps, self._numbers(launch))
+            return progress.steps_of(own, launch.total_steps, self._indexer.read_steps)
+
+    def program(self, launch: Launch) -> Program | None:
+        """Return what a launch's lowest rank ran. Older files do not say."""
+        known = [source for source in self._sources(launch) if source.program_at >= 0]
+        first = min(known, key=lambda s: (s.header.rank, s.header.started), default=None)
+        return note_at(first, first.program_at).get("program") if first else None
+
+    def health(self, launch: Launch, rank: int, after: int = -1) -> Iterator[tuple[int, Health]]:
+        """Yield all the health that a rank has recorded after a position, each with its own."""
+        with self._lock:
+            index, source = (
+                self._indexer.index,
+                launches.main_sources(self._sources(launch)).get(rank),
+            )
+        if source:
+            pieces = streaming.pieces_of(source, max(after, 0), source.health_at)
+            for _, at, _, note in (
+                n for found in index.decoder().decode(pieces) for n in found.notes
+            ):
+                if at > after and "health" in note:
+                    yield at, note["health"]
 
     # What was logged.
 
@@ -157,10 +183,11 @@ class Run:
         return lines.newest_first(self._select(_is_printed, ranks, launch), before)
 
     def _numbers(self, launch: Launch) -> list[int]:
-        return self._launches[self.launch(launch.number).number][1]
+        return self._launches.sources[self.launch(launch.number).number - 1]
 
     def _sources(self, launch: Launch) -> list[Source]:
-        return [self._indexer.sources[number] for number in self._numbers(launch)]
+        with self._lock:
+            return [self._indexer.sources[number] for number in self._numbers(launch)]
 
     def _select(self, test: Test, ranks: str = "all", launch: Launch | None = None) -> Selection:
         with self._lock:
@@ -172,3 +199,7 @@ class Run:
 
 def _is_printed(series: Series) -> bool:
     return series.kind is LINES
+
+
+def _follows_steps(series: Series) -> bool:
+    return series.kind.replaceable
