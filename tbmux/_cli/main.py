@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import tbmux
-from tbmux._errors import TbmuxError, UsageError
+from tbmux._errors import TbmuxError, UsageError, readable
 from tbmux._warnings import Warnings, log, warn
 
 _WATCH_SECONDS, _FOLLOW_SECONDS = 2.0, 0.5
@@ -173,6 +173,23 @@ def status(
         show()
 
 
+@main.command(cls=_Command)
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def history(path: str, as_json: bool) -> None:
+    """Show each launch of the run at PATH, why it ended, and where the time went."""
+    from tbmux._cli import history_text
+    from tbmux._diagnose.history import Historian
+    from tbmux._reader.query.run import Run
+
+    with readable(path):
+        run = Run(path)
+        found = Historian(run, with_all_findings=as_json).history()
+    for problem in run.problems(while_writing=True):
+        warn(problem)
+    click.echo(json.dumps(found.to_json()) if as_json else history_text.render(run.path, found))
+
+
 def _level(_: click.Context, __: click.Parameter, name: str) -> int:
     level = int(name) if name.isdecimal() else logging.getLevelName(name.upper())
     if not isinstance(level, int):
@@ -195,7 +212,6 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
 )
 def logs(path: str, follow: bool, rank: str, level: int) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
-    from tbmux._errors import readable
     from tbmux._format.ranks import RankSet
     from tbmux._format.text import prefixed, printable
     from tbmux._reader.query.lines import Bookmark
@@ -256,7 +272,6 @@ def export(
 
     With neither FILE nor --media, CSV goes to stdout.
     """
-    from tbmux._errors import readable
     from tbmux._export import scalars, tables
     from tbmux._export.hparams import hparams_table
     from tbmux._export.media import write_media

@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from tbmux._cli.text import aligned, counted, duration, one_line, short, wrapped
+from tbmux._cli.text import aligned, counted, duration, one_line, short, shortened, wrapped
 from tbmux._diagnose.findings import Finding
 from tbmux._diagnose.findings.finding import capital, named
 from tbmux._diagnose.findings.hangs import describe_waiting
@@ -42,7 +42,7 @@ def _table(status: Status, ranks: list[Attempt]) -> list[str]:
         cpu, memory = (machine["cpu_percent"], machine["memory_bytes"]) if machine else (None, None)
         return (
             str(rank.rank),
-            host if len(host) <= _HOST_WIDTH else f"{host[: _HOST_WIDTH - 2]}..",
+            shortened(host, _HOST_WIDTH),
             rank.state,
             "-" if rank.step is None else f"{rank.step:,}",
             "-" if rank.steps_per_second is None else f"{rank.steps_per_second:,.2f}",

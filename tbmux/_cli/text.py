@@ -13,6 +13,7 @@ from tbmux._reader.model.launches import DEAD, RUNNING, STALLED
 WIDTH = 80
 
 _COLOURS: dict[str, str] = {RUNNING: "green", STALLED: "yellow", DEAD: "red"}
+_COLOURS |= dict.fromkeys(["crashed", "stuck", "killed"], "red")
 
 
 def short(path: str) -> str:
@@ -33,6 +34,11 @@ def duration(seconds: float | None) -> str:
 def one_line(text: str) -> str:
     """Make a user's text harmless in a row or a sentence."""
     return " ".join(printable(text).split())
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut text to a width."""
+    return text if len(text) <= width else f"{text[: max(width - 2, 0)]}.."[: max(width, 0)]
 
 
 def wrapped(text: str, margin: str, first_margin: str = "") -> str:

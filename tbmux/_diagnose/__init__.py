@@ -1,5 +1,5 @@
-"""Which rank is wrong, and why.
+"""Which rank is wrong, and why; and what has happened to a run.
 
-`observe` reads a `snapshot` of a launch, which is plain data. The `findings` are pure functions of
-that. `status` puts both together.
+`observe` reads a `snapshot` of a launch, which is plain data. The `findings`, the `endings` and the
+`goodput` are pure functions. `status` puts them together for one launch, and `history` for all.
 """

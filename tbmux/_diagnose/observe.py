@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tbmux._diagnose.findings import divergence, fingerprints
+from tbmux._diagnose.findings import divergence, fingerprints, hangs
 from tbmux._diagnose.snapshot import Digests, Fingerprints, Parting, Snapshot, Timings
 from tbmux._format.arrays import groups, order_by
 from tbmux._format.names import TIMER_PREFIX
@@ -18,6 +18,8 @@ from tbmux._reader.model.scalars import Grid
 from tbmux._reader.model.series import Series
 from tbmux._reader.query.query import Query
 from tbmux._reader.query.run import Run
+
+STALL_SECONDS = 600.0
 
 _GRID_POINTS, _MIN_STEPS, _MAX_STEPS, _LEAST_POINTS = 2**20, 30, 1000, 6
 _OLD_PEAK_LEAD, _MAX_OLD_PEAKS, _MAX_PARTINGS = 2.5, 2, 8
@@ -34,7 +36,21 @@ def _is_timer(logged: Series) -> bool:
     return logged.kind is SCALARS and not _is_curve(logged) and logged.tag not in _CLOCKS
 
 
-def take_snapshot(run: Run, launch: Launch, stall_after: float) -> Snapshot:
+def _is_scalar(logged: Series) -> bool:
+    return logged.kind is SCALARS
+
+
+def glance(run: Run, launch: Launch) -> Snapshot:
+    """Read only what tells how a launch has ended. That is quick enough for hundreds of them."""
+    ranks = run.attempts(launch, STALL_SECONDS, with_health=False)
+    if hangs.may_have_hung(ranks):
+        ranks = run.attempts(launch, STALL_SECONDS)
+    has_nan = any(rank.still_nonfinite for rank in ranks)
+    onsets = run.select(_is_scalar, launch=launch).nonfinite_onsets() if has_nan else []
+    return Snapshot(ranks, onsets)
+
+
+def take_snapshot(run: Run, launch: Launch, stall_after: float = STALL_SECONDS) -> Snapshot:
     """Read what the findings need."""
     curves = run.select(_is_curve, launch=launch).comparable(_LEAST_POINTS)
     steps = np.clip(_GRID_POINTS // max(len(curves.rank), 1), _MIN_STEPS, _MAX_STEPS)
@@ -42,7 +58,7 @@ def take_snapshot(run: Run, launch: Launch, stall_after: float) -> Snapshot:
     prints = run.select(lambda logged: logged.kind is FINGERPRINTS, launch=launch).comparable(1)
     return Snapshot(
         ranks=run.attempts(launch, stall_after),
-        onsets=run.select(lambda logged: logged.kind is SCALARS, launch=launch).nonfinite_onsets(),
+        onsets=run.select(_is_scalar, launch=launch).nonfinite_onsets(),
         recent=recent,
         old_peaks=list(_around_old_peaks(curves, recent)),
         partings=dict(_partings(curves, recent)),

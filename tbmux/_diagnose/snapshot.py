@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tbmux._format.arrays import Array
-from tbmux._reader.model.launches import RUNNING, Attempt
+from tbmux._reader.model.launches import RUNNING, STALLED, Attempt
 from tbmux._reader.model.scalars import Grid, Onset
 
 Digests = Mapping[int, Mapping[str, str]]
@@ -56,6 +56,11 @@ class Snapshot:
     timers: Mapping[str, Mapping[int, Timings]] = field(default_factory=dict)
     """By name, in the order in which a step runs them, and by rank."""
     fingerprints: Sequence[Fingerprints] = ()
+
+    @property
+    def is_live(self) -> bool:
+        """Whether any rank's process is still there."""
+        return any(rank.state in (RUNNING, STALLED) for rank in self.ranks)
 
     @property
     def running(self) -> set[int]:

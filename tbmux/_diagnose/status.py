@@ -7,11 +7,9 @@ from typing import Any
 from tbmux._diagnose import findings
 from tbmux._diagnose.findings import Finding, hangs
 from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
-from tbmux._diagnose.observe import take_snapshot
+from tbmux._diagnose.observe import STALL_SECONDS, take_snapshot
 from tbmux._reader.model.launches import DEAD, FINISHED, STALLED, Attempt, TagAtStep
 from tbmux._reader.query.run import Run
-
-STALL_SECONDS = 600.0
 
 _PUBLIC = (
     "rank",

@@ -34,9 +34,10 @@ def _with_errors(failed: list[Attempt], everyone: list[Attempt]) -> list[Finding
         is_ctrl_c = ranks[0].error and ranks[0].error["type"] == "KeyboardInterrupt"
         how = f"{verb(ranks, 'was', 'were')} interrupted" if is_ctrl_c else "failed"
         how += " first" * (len(ranks) < len(everyone))
-        why = f": {errors.words(ranks[0].error)}" if ranks[0].error else ", and recorded no error."
+        what = errors.words(ranks[0].error) if ranks[0].error else ""
+        message = f"{subject(ranks)} {how}" + (f": {what}" if what else ", and recorded no error.")
         numbers = [rank.rank for rank in ranks]
-        found.append(Finding("crashed", numbers, f"{subject(ranks)} {how}{why}", step=_step(ranks)))
+        found.append(Finding("crashed", numbers, message, step=_step(ranks), what=what))
     return found
 
 
@@ -91,4 +92,12 @@ def _left_behind(victims: list[Attempt], error: Error, ranks: list[Attempt]) -> 
     message = (
         f"{subject(victims)} failed, and no rank recorded a cause of its own: {errors.words(error)}"
     )
-    return [Finding("crashed", [rank.rank for rank in victims], message, step=_step(victims))]
+    return [
+        Finding(
+            "crashed",
+            [rank.rank for rank in victims],
+            message,
+            step=_step(victims),
+            what=errors.words(error),
+        )
+    ]

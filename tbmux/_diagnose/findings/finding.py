@@ -22,6 +22,8 @@ class Finding(NamedTuple):
     step: int | None = None
     fails_check: bool = False
     """Set for a fingerprint that breaks its expectation."""
+    what: str = ""
+    """For a crash or a hang: the error or the place alone, by which a recurrence shows."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""

@@ -136,6 +136,7 @@ def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
     waiting, culprits = _sides(snapshot.ranks)
     if culprits:
+        what = where(_place(culprits[0])) if culprits[0].health else ""
         sentences = [describe_waiting(waiting)] + [
             f"{subject(group)} {_what_it_does(group, waiting)}"
             for group in _by_place(culprits)[:_MAX_GROUPS]
@@ -145,12 +146,14 @@ def find(snapshot: Snapshot) -> list[Finding]:
         if not culprits:
             return []
         line = next(rank.error["line"] for rank in waiting if rank.error and _has_timed_out(rank))
+        what = ""
         sentences = [
             f"{len(waiting):,} {verb(waiting, 'rank', 'ranks')} timed out in a collective"
             f"{f' ({line})' * bool(line)}. {subject(culprits)} did not join it."
         ]
     step = min((rank.step for rank in culprits if rank.step is not None), default=None)
-    return [Finding("stuck", [rank.rank for rank in culprits], " ".join(sentences), step=step)]
+    numbers = [rank.rank for rank in culprits]
+    return [Finding("stuck", numbers, " ".join(sentences), step=step, what=what)]
 
 
 def suspects(snapshot: Snapshot) -> dict[int, str]:
