@@ -58,6 +58,14 @@ def main(context: click.Context) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
+_launch_option = click.option(
+    "--launch",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Only this launch, counting from 1 as `tbmux history` does.",
+)
+
+
 def _interrupt_on_signals() -> None:
     """Have SIGTERM stop `--follow` and `--watch` as Ctrl-C does."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -141,15 +149,25 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
     default=600,
     help="Call a rank stalled after this long without logging (600).",
 )
+@_launch_option
 def status(
-    path: str, as_json: bool, watch: bool, check: bool, total_steps: int | None, stall_after: float
+    path: str,
+    *,
+    as_json: bool,
+    watch: bool,
+    check: bool,
+    total_steps: int | None,
+    stall_after: float,
+    launch: int | None,
 ) -> None:
     """Show what each rank of the run at PATH is doing, or a row for each of several runs."""
     from tbmux._cli import folder_text, status_text
     from tbmux._diagnose.folders import Monitor
-    from tbmux._diagnose.status import Status
+    from tbmux._diagnose.status import Status, take_status
 
-    monitor = Monitor(path, total_steps, stall_after, repeated=watch)
+    monitor = Monitor(
+        path, lambda run: take_status(run, total_steps, stall_after, launch), repeated=watch
+    )
 
     def show() -> None:
         report = monitor.look()
@@ -210,7 +228,8 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
     callback=_level,
     help="Only this level and above. stderr counts as WARNING.",
 )
-def logs(path: str, follow: bool, rank: str, level: int) -> None:
+@_launch_option
+def logs(path: str, follow: bool, rank: str, level: int, launch: int | None) -> None:
     """Print the saved lines of all ranks of RUN, in the order of time."""
     from tbmux._format.ranks import RankSet
     from tbmux._format.text import prefixed, printable
@@ -225,7 +244,8 @@ def logs(path: str, follow: bool, rank: str, level: int) -> None:
             run, count = opened(path), 0
             if follow:
                 run.refresh()
-            for number, line in run.lines_after(rank, None, bookmark):
+            chosen = None if launch is None else run.launch(launch)
+            for number, line in run.lines_after(rank, chosen, bookmark):
                 if line.level >= level:
                     sys.stdout.write(printable(prefixed(line, number)) + "\n")
                     count += 1

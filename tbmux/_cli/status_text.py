@@ -33,7 +33,23 @@ def _headline(status: Status) -> list[str]:
     if status.eta_seconds is not None and states[RUNNING]:
         progress.append(f"about {duration(status.eta_seconds)} to go")
     counts = ", ".join(f"{states[state]:,} {state}" for state in order if states[state])
-    return [f"{counted(len(status.ranks), 'rank')}: {counts}", ", ".join(progress)]
+    if status.launches > 1:
+        progress.insert(0, f"launch {status.launch:,} of {status.launches:,}")
+    return [f"{counted(len(status.ranks), 'rank')}: {counts}", wrapped(", ".join(progress), "  ")]
+
+
+def _earlier(status: Status) -> list[str]:
+    """Say what became of the launches before the latest."""
+    if status.launch == 1 or status.launch < status.launches:
+        return []
+    before = f"{status.launch - 1:,} earlier launch{'es' * (status.launch > 2)}"
+    if status.earlier is None:
+        return ["", f"{before} finished. `tbmux history` has more."]
+    failures, number, (outcome, cause, _) = status.earlier
+    how = {"stuck": "hung", "killed": "was killed"}.get(outcome, outcome)
+    counts = f"{failures:,} of {before}" if failures < status.launch - 1 else before
+    lines = [wrapped(f"{counts} failed; `tbmux history` has more. Launch {number:,} {how}:", "")]
+    return ["", *lines, wrapped(cause.message if cause else "No cause was recorded.", "  ", "  ")]
 
 
 def _table(status: Status, ranks: list[Attempt]) -> list[str]:
@@ -114,7 +130,7 @@ def render(run: str, status: Status) -> str:
         lines.append(f"and {len(status.ranks) - len(shown):,} more; --json lists every rank")
     if remarks := _remarks(status):
         lines += ["", *(wrapped(remark, "  ") for remark in remarks)]
-    return "\n".join(lines)
+    return "\n".join(lines + _earlier(status))
 
 
 def describe_findings(findings: list[Finding]) -> list[str]:

@@ -1,9 +1,10 @@
 """The status of a PATH, which is one run or a folder of several."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tbmux import _storage as storage
-from tbmux._diagnose.status import Status, take_status
+from tbmux._diagnose.status import Status
 from tbmux._errors import TbmuxError, readable
 from tbmux._reader.files.discover import SeveralRunsError, listed, only_run_in, relative
 from tbmux._reader.query.run import Run
@@ -28,12 +29,10 @@ class Folder(NamedTuple):
 class Monitor:
     """Looks at a PATH, as often as asked. Each time it reads only what is new."""
 
-    def __init__(
-        self, path: str, total_steps: int | None, stall_after: float, *, repeated: bool
-    ) -> None:
+    def __init__(self, path: str, take: Callable[[Run], Status], *, repeated: bool) -> None:
         self.path = path
         """The run or the folder that was last looked at."""
-        self._given, self._settings, self._repeated = path, (total_steps, stall_after), repeated
+        self._given, self._take, self._repeated = path, take, repeated
         self._open: dict[str, Run] = {}
         self._warnings = Warnings()
 
@@ -71,4 +70,4 @@ class Monitor:
                 self._open[run] = Run(run)
             elif self._repeated:
                 self._open[run].refresh()
-            return take_status(self._open[run], *self._settings)
+            return self._take(self._open[run])

@@ -2,7 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tbmux._diagnose import findings
 from tbmux._diagnose.findings import Finding, hangs
@@ -35,10 +35,19 @@ def rank_to_json(rank: Attempt) -> dict[str, Any]:
     }
 
 
+class EarlierFailures(NamedTuple):
+    """How many launches have failed, and the last of them."""
+
+    failures: int
+    launch: int
+    ending: Ending
+
+
 @dataclass
 class Status:
-    """A job."""
+    """One launch of a job."""
 
+    launch: int
     world_size: int | None
     step: int | None
     total_steps: int | None
@@ -49,6 +58,10 @@ class Status:
     suspects: dict[int, str]
     """The stalled ranks that the others seem to be waiting for, each with the reason."""
     findings: list[Finding]
+    launches: int
+    """How many the run has had."""
+    earlier: EarlierFailures | None
+    """Set for the latest launch, if any before it has failed."""
 
     def is_halted(self) -> bool:
         """Tell whether the ranks that are still running only wait for one that will not come."""
@@ -64,7 +77,7 @@ class Status:
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
         return {
-            **vars(self),
+            **{name: v for name, v in vars(self).items() if name not in ("launches", "earlier")},
             "ranks": list(map(rank_to_json, self.ranks)),
             "findings": [finding.to_json() for finding in self.findings],
             "stragglers": [
@@ -87,11 +100,21 @@ def _seconds_to_go(ranks: list[Attempt], step: int | None, total_steps: int | No
     )
 
 
+def _earlier_failures(run: Run) -> EarlierFailures | None:
+    failed = [launch for launch in run.launches()[:-1] if not launch.has_finished]
+    while failed and not (ending := ending_of(glance(run, failed[-1]))).has_failed:
+        failed.pop()
+    return EarlierFailures(len(failed), failed[-1].number, ending) if failed else None
+
+
 def take_status(
-    run: Run, total_steps: int | None = None, stall_after: float = STALL_SECONDS
+    run: Run,
+    total_steps: int | None = None,
+    stall_after: float = STALL_SECONDS,
+    number: int | None = None,
 ) -> Status:
-    """Describe the latest launch of a run."""
-    launch = run.launch()
+    """Describe one launch of a run, by default the latest."""
+    launch = run.launch(number)
     total_steps = total_steps or launch.total_steps
     snapshot = take_snapshot(run, launch._replace(total_steps=total_steps), stall_after)
     ranks, found = snapshot.ranks, findings.find(snapshot)
@@ -100,6 +123,9 @@ def take_status(
         for rank in ranks:
             rank.steps_per_second = rank.steps_per_second if rank.state == FINISHED else None
     return Status(
+        launch=launch.number,
+        launches=len(run.launches()),
+        earlier=_earlier_failures(run) if launch.is_latest else None,
         world_size=launch.world_size,
         step=step,
         total_steps=total_steps,
