@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tbmux._board.questions import Count, Question
+from tbmux._board.questions import Count, LaunchQuestion
 from tbmux._board.runs import OpenRun
 from tbmux._format.text import label_of, printable
 
@@ -13,7 +13,7 @@ PAGE = 200
 _MAX_RECORDS_SEARCHED, _MAX_CHARACTERS = 10_000, 4000
 
 
-class LogsQuestion(Question):
+class LogsQuestion(LaunchQuestion):
     """Which lines. `before` is the `earlier` of the page that follows."""
 
     ranks: str = "all"
@@ -30,7 +30,8 @@ def logs(opened: OpenRun, asked: LogsQuestion) -> dict[str, Any]:
     before: Any = tuple(map(int, asked.before.split("_"))) if asked.before else None
     wanted, lines, earlier = asked.text.casefold(), list[dict[str, Any]](), None
     newest = None
-    records = opened.run.lines_backwards(asked.ranks, None, before)
+    launch = None if asked.launch is None else opened.run.launch(asked.launch)
+    records = opened.run.lines_backwards(asked.ranks, launch, before)
     for searched, (key, rank, printed) in enumerate(records, 1):
         millisecond, source, position = key
         newest = millisecond if newest is None else newest

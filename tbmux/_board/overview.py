@@ -1,13 +1,13 @@
 """The answers of the Overview: what `tbmux status` says, a page of ranks at a time."""
 
-import time
+import functools
 from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
 
-from tbmux._board.questions import Count, NotFoundError, Question
-from tbmux._board.runs import OpenRun
+from tbmux._board.questions import Count, LaunchQuestion, NotFoundError
+from tbmux._board.runs import OpenRun, Recent
 from tbmux._diagnose.status import Status, rank_to_json, take_status
 from tbmux._format.names import natural_key
 from tbmux._format.ranks import RankSet
@@ -18,11 +18,11 @@ from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALL
 PAGE = 100
 
 _MAX_LISTED, _MAX_RANKS_OF_A_FINDING = 20, 8
-_MIN_REST_SECONDS, _REST_FACTOR = 1.0, 4
+_MEMORY_POINTS = 120
 _WORST_FIRST = (DEAD, STALLED, MISSING, RUNNING, FINISHED)
 
 
-class OverviewQuestion(Question):
+class OverviewQuestion(LaunchQuestion):
     """Which page of which ranks, in which order."""
 
     ranks: str = "all"
@@ -31,35 +31,33 @@ class OverviewQuestion(Question):
     page: Count = 0
 
 
-class RankQuestion(Question):
+class RankQuestion(LaunchQuestion):
     """Whose details."""
 
-    rank: Count
+    rank: Count = 0
 
 
-class _LatestStatus:
-    """Status takes seconds in a large job, so it is taken at most a fifth of the time."""
-
-    def __init__(self) -> None:
-        self._status: Status | None = None
-        self._version = self._rest_until = 0.0
-
-    def of(self, opened: OpenRun) -> Status:
-        status, began = self._status, time.monotonic()
-        if status is not None:
-            # Without a new byte, a running rank may still stall or die.
-            is_live = any(rank.state in (RUNNING, STALLED) for rank in status.ranks)
-            if began < self._rest_until or not (is_live or opened.version != self._version):
-                return status
-        self._version, self._status = opened.version, take_status(opened.run)
-        now = time.monotonic()
-        self._rest_until = now + max(_MIN_REST_SECONDS, _REST_FACTOR * (now - began))
-        return self._status
+def _is_live(status: Status) -> bool:
+    return any(rank.state in (RUNNING, STALLED) for rank in status.ranks)
 
 
-def _status(opened: OpenRun) -> Status:
+def _status(opened: OpenRun, launch: int | None) -> Status:
     with opened.lock:
-        return opened.kept("status", _LatestStatus).of(opened)
+        take = functools.partial(take_status, opened.run, number=launch)
+        return opened.kept(("status", launch), lambda: Recent(take)).answer(
+            opened.version, _is_live
+        )
+
+
+def _memory(opened: OpenRun, launch: int, rank: int) -> list[int]:
+    """Return a rank's memory through a launch, evenly thinned. Only what is new is read."""
+    with opened.lock:
+        known: dict[int, int | None] = opened.kept(("memory", launch, rank), dict)
+        news = opened.run.health(opened.run.launch(launch), rank, next(reversed(known), -1))
+        known.update((position, health["machine"]["memory_bytes"]) for position, health in news)
+        sizes = [size for size in known.values() if size is not None]
+    parts = np.array_split(sizes, min(len(sizes), _MEMORY_POINTS)) if sizes else []
+    return [int(part.max()) for part in parts]
 
 
 def _row(rank: Attempt) -> dict[str, Any]:
@@ -93,7 +91,7 @@ def _sorted(rows: list[dict[str, Any]], column: str, *, descending: bool) -> lis
 
 def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
     """Return the job's progress, its findings, and a page of its ranks."""
-    wanted, status = RankSet(asked.ranks), _status(opened)
+    wanted, status = RankSet(asked.ranks), _status(opened, asked.launch)
     held = wanted.holds(np.array([rank.rank for rank in status.ranks]))
     rows = [_row(rank) for rank, is_held in zip(status.ranks, held, strict=True) if is_held]
     page = min(asked.page, max(len(rows) - 1, 0) // PAGE)
@@ -102,6 +100,8 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
     scalars = {series.full_tag for series in opened.run.series() if series.kind is SCALARS}
     return {
         "states": {state: states[state] for state in _WORST_FIRST if states[state]},
+        "launch": status.launch,
+        "launches": status.launches,
         "isHalted": status.is_halted(),
         "step": status.step,
         "totalSteps": status.total_steps,
@@ -125,14 +125,16 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
 
 def rank_details(opened: OpenRun, asked: RankQuestion) -> dict[str, Any]:
     """Return a rank's traceback, its stack, and where its time has gone lately."""
-    rank = next((rank for rank in _status(opened).ranks if rank.rank == asked.rank), None)
+    status = _status(opened, asked.launch)
+    rank = next((rank for rank in status.ranks if rank.rank == asked.rank), None)
     if rank is None:
-        raise NotFoundError(f"The latest launch has no rank {asked.rank}.")
+        raise NotFoundError(f"Launch {status.launch} has no rank {asked.rank}.")
     health, error = rank.health, rank.error
     return {
         **_row(rank),
         "traceback": error
         and printable(error["traceback"] or f"{error['type']}: {error['message']}"),
+        "memoryOverTime": _memory(opened, status.launch, rank.rank),
         "stack": rank_to_json(rank)["stack"],
         "places": [
             {"place": f"{place.function} ({place.line})", "share": count / health["samples"]}

@@ -21,3 +21,9 @@ class Question(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     """A route's parameters. Each view says which more it takes."""
 
     run: str
+
+
+class LaunchQuestion(Question):
+    """Those of a route that can answer for one launch."""
+
+    launch: Count | None = None

@@ -13,7 +13,7 @@ import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from tbmux._board import logs, media, overview, scalars, tags
+from tbmux._board import history, logs, media, overview, scalars, tags
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
@@ -35,6 +35,7 @@ def _version(opened: OpenRun, _: Question) -> dict[str, Any]:
 _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "version": (Question, _version),
     "overview": (overview.OverviewQuestion, overview.overview),
+    "history": (Question, history.history),
     "rank": (overview.RankQuestion, overview.rank_details),
     "tags": (tags.TagsQuestion, tags.tags),
     "heatmap": (scalars.MapQuestion, scalars.heat_map),

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tbmux import _storage as storage
 from tbmux._board.logdir import Logdir
@@ -18,7 +18,25 @@ from tbmux._reader.query.run import Run
 T = TypeVar("T")
 
 _OPEN_RUNS, _KEPT_ANSWERS = 3, 16
+_MIN_REST_SECONDS, _REST_FACTOR = 1.0, 4
 _REFRESH_SECONDS, _SEARCH_PATIENCE_SECONDS = 1.0, 20.0
+
+
+class Recent(Generic[T]):
+    """An answer that takes seconds in a large job, and so is taken at most a fifth of the time."""
+
+    def __init__(self, take: Callable[[], T]) -> None:
+        self._take, self._rest_until = take, 0.0
+        self._known: tuple[float, T] | None = None
+
+    def answer(self, version: float, is_live: Callable[[T], bool]) -> T:
+        """Return it for a version of the run. A live job may stall or die without a new byte."""
+        began, known = time.monotonic(), self._known
+        if known and (began < self._rest_until or (known[0] == version and not is_live(known[1]))):
+            return known[1]
+        self._known, now = (version, self._take()), time.monotonic()
+        self._rest_until = now + max(_MIN_REST_SECONDS, _REST_FACTOR * (now - began))
+        return self._known[1]
 
 
 class OpenRun:

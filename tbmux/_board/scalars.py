@@ -16,6 +16,7 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.query.query import Query
 
 _FINE_CELLS, _FINE_COLUMNS = 2**20, 4096
+_MAX_RESUMES = 1000
 
 
 class _Steps(Question):
@@ -40,7 +41,7 @@ class CurveQuestion(_Steps):
 
 
 def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
-    """Return a tag's heat map and its reduced curve."""
+    """Return a tag's heat map, its reduced curve, and where launches resumed it."""
     with opened.lock:
         query = opened.select(SCALARS.name, asked.tag)
         rows = Rows.of(query, asked.top, asked.bottom, by_host=asked.group == "host")
@@ -58,7 +59,12 @@ def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
 
         chart = opened.kept(("map", asked.tag, columns, rows), new_map)
         chart.update(query)
-        return chart.to_json(query)
+        resumes = [
+            [launch, step]
+            for series in query.series
+            for launch, step in opened.run.resumes(series).items()
+        ]
+        return {**chart.to_json(query), "resumes": resumes[-_MAX_RESUMES:]}
 
 
 def _fine_map(opened: OpenRun, tag: str, query: Query, columns: Columns) -> HeatMap:

@@ -1,6 +1,7 @@
 """`tbmux history`, for people. It names hosts and times in full, so that it can be passed on."""
 
 import datetime
+import itertools
 import shlex
 
 import click
@@ -111,7 +112,7 @@ def _program(reports: list[Report]) -> list[str]:
     if not known:
         return []
     changes = []
-    for (_, old), (number, new) in zip(known, known[1:], strict=False):
+    for (_, old), (number, new) in itertools.pairwise(known):
         was = _facts(old)
         what = [f"{k} {was[k]} to {v}" for k, v in _facts(new).items() if was.get(k, v) != v]
         what += ["the command"] * (old["command"] != new["command"])

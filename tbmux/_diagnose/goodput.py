@@ -32,7 +32,7 @@ class Seconds(NamedTuple):
 
 
 def _usual(values: Array) -> Array:
-    """Return for each value the median of its block. A short last block borrows from the one before."""
+    """Return for each value the median of its block. The last block overlaps the one before."""
     if len(values) <= _BLOCK:
         return np.full(len(values), np.median(values))
     blocks = padded(values, -(-len(values) // _BLOCK) * _BLOCK, np.nan).reshape(-1, _BLOCK)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tbmux._diagnose import findings
+from tbmux._diagnose.endings import Ending, ending_of
 from tbmux._diagnose.findings import Finding, hangs
 from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
-from tbmux._diagnose.observe import STALL_SECONDS, take_snapshot
+from tbmux._diagnose.observe import STALL_SECONDS, glance, take_snapshot
 from tbmux._reader.model.launches import DEAD, FINISHED, STALLED, Attempt, TagAtStep
 from tbmux._reader.query.run import Run
 

@@ -1,7 +1,7 @@
 import pytest
 from werkzeug.test import Client
 
-from tbmux._board import logdir, overview, runs
+from tbmux._board import logdir, runs
 from tbmux._board.logdir import Logdir, Root
 from tbmux._board.routes import Routes
 
@@ -25,7 +25,7 @@ class Tab:
 def new_tab(tmp_path, monkeypatch):
     """Make tabs on the directory that `run` is in. They never rest, so they see all at once."""
     monkeypatch.setattr(runs, "_REFRESH_SECONDS", 0)
-    for module in (logdir, overview):
+    for module in (logdir, runs):
         monkeypatch.setattr(module, "_MIN_REST_SECONDS", 0)
         monkeypatch.setattr(module, "_REST_FACTOR", 0)
     return lambda directory=tmp_path: Tab(directory)

@@ -45,6 +45,29 @@ function curveTraces(reduced, drawn) {
   ];
 }
 
+/** A dotted line through the curves where each launch resumed, with a marker to hover over. */
+function resumeMarks(resumes, [left, right]) {
+  const shown = resumes.filter(([, step]) => left <= step && step <= right);
+  const line = { color: colour("quiet"), width: 1, dash: "dot" };
+  const upright = { type: "line", yref: "y2 domain", y0: 0, y1: 1, line, layer: "below" };
+  const trace = {
+    type: "scatter",
+    mode: "markers",
+    name: "Resumed",
+    yaxis: "y3",
+    x: shown.map(([, step]) => step),
+    y: shown.map(() => 1),
+    text: shown.map(
+      ([launch, step]) => `<b>Launch ${launch}</b><br>resumed at step ${count(step)}`,
+    ),
+    marker: { symbol: "triangle-down", size: 9, color: colour("quiet") },
+    hoverinfo: "text",
+    cliponaxis: false,
+  };
+  const shapes = shown.map(([, step]) => ({ ...upright, x0: step, x1: step }));
+  return { traces: shown.length ? [trace] : [], shapes };
+}
+
 /** Return Plotly's data and layout. `drawn` is a list of {rank, curve}. */
 export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
   // No row is lower than three pixels, or a spike could fall between two of them.
@@ -54,9 +77,11 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
   const axis = { gridcolor: colour("border"), zeroline: false, automargin: true };
   const bar = { y: 1, yanchor: "top", len: mapHeight / height, ypad: 4, x: 1, xpad: 8 };
   const curvesTop = CURVES_HEIGHT / height;
+  const { traces, shapes } = resumeMarks(map.resumes, [edges[0], edges.at(-1)]);
   return {
-    data: [...heatMapTraces(map, colourBy, bar), ...curveTraces(map.curve, drawn)],
+    data: [...heatMapTraces(map, colourBy, bar), ...curveTraces(map.curve, drawn), ...traces],
     layout: {
+      shapes,
       height: height + MARGIN.t + MARGIN.b,
       margin: MARGIN,
       font: { family: FONT, size: 12, color: colour("quiet") },
@@ -92,6 +117,7 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
         minorloglabels: "complete",
         fixedrange: true,
       },
+      yaxis3: { overlaying: "y2", range: [0, 1], visible: false, fixedrange: true },
     },
     config: { displayModeBar: false, responsive: true, doubleClick: false, showTips: false },
   };

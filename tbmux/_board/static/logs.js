@@ -16,7 +16,7 @@ function compare(one, other) {
   return one.time - other.time || apart.find(Boolean) || 0;
 }
 
-function row({ time, rank, level, label, text }) {
+export function lineRow({ time, rank, level, label, text }) {
   const tone = level >= 40 ? "error" : level >= 30 ? "warning" : "";
   return element(
     "div",
@@ -54,7 +54,7 @@ export function logsView(screen) {
   /** Put each new line in its place. Those that are there stay, and so does a selection. */
   function add(lines) {
     for (const line of lines.filter((own) => !shown.lines.has(String(own.id)))) {
-      shown.lines.set(String(line.id), { ...line, row: row(line) });
+      shown.lines.set(String(line.id), { ...line, row: lineRow(line) });
     }
     let next = null;
     for (const line of [...shown.lines.values()].sort(compare).reverse()) {
@@ -92,7 +92,8 @@ export function logsView(screen) {
   }
 
   async function load() {
-    const filter = { ranks: settings.ranks, level: settings.level, text: settings.text };
+    const { ranks, launch, level, text } = settings;
+    const filter = { ranks, launch, level, text };
     if (shown?.filter !== JSON.stringify(filter)) shown = null;
     if (wantsEarlier && shown?.earlier) await loadEarlier(filter);
     else if (!shown || !settings.isPaused) await loadLatest(filter);
@@ -102,7 +103,7 @@ export function logsView(screen) {
       ? "Earlier lines"
       : "No recent line matches. Search further back";
     if (shown.lines.size || shown.earlier) return;
-    if (settings.ranks || Number(settings.level) || settings.text) return "No line matches.";
+    if (ranks || launch || Number(level) || text) return "No line matches.";
     return "This run has saved no lines. get_logger, capture_console and tbmux run save them.";
   }
 
@@ -110,6 +111,10 @@ export function logsView(screen) {
     "div",
     {},
     ranksField(screen),
+    field(
+      "Launch",
+      textBox(settings.launch, "all, or like 3", (launch) => screen.change({ launch })),
+    ),
     field(
       "Level",
       dropdown(LEVELS, settings.level, (level) => screen.change({ level })),

@@ -1,7 +1,13 @@
-// The Overview: what is wrong, and then what each rank is doing.
+// The Overview: the run's launches, and of one of them what is wrong and what each rank is doing.
 
 import { button, element, notice, pager, Region, ranksField } from "./dom.js";
 import { count, duration } from "./format.js";
+import { lineRow } from "./logs.js";
+import { timeline } from "./timeline.js";
+
+const LAST_LINES = 12;
+const BARS = "▁▂▃▄▅▆▇█";
+const gigabytes = (bytes) => `${(bytes / 1e9).toFixed(1)} GB`;
 
 const COLUMNS = [
   { key: "rank", title: "Rank", isNumber: true },
@@ -9,7 +15,7 @@ const COLUMNS = [
   { key: "state", title: "State", show: stateLabel },
   { key: "step", title: "Step", isNumber: true, show: count },
   { key: "rate", title: "Steps/s", isNumber: true, show: (rate) => rate.toFixed(rate < 1 ? 3 : 2) },
-  { key: "memory", title: "Memory", isNumber: true, show: (n) => `${(n / 1e9).toFixed(1)} GB` },
+  { key: "memory", title: "Memory", isNumber: true, show: gigabytes },
   { key: "place", title: "Where it is", show: (place) => element("code", {}, place) },
 ];
 
@@ -17,7 +23,7 @@ function stateLabel(state, text = state) {
   return element("span", { className: `state ${state}` }, text);
 }
 
-function headline({ states, step, totalSteps, elapsed, remaining }) {
+function headline({ launch, launches, states, step, totalSteps, elapsed, remaining }) {
   const progress = [
     step !== null && `step ${count(step)}${totalSteps ? ` of ${count(totalSteps)}` : ""}`,
     elapsed !== null && `${duration(elapsed)} elapsed`,
@@ -25,6 +31,7 @@ function headline({ states, step, totalSteps, elapsed, remaining }) {
   ];
   const total = Object.values(states).reduce((sum, number) => sum + number, 0);
   return [
+    launches > 1 && element("strong", {}, `Launch ${launch} of ${count(launches)}`),
     element("strong", {}, `${count(total)} ${total === 1 ? "rank" : "ranks"}`),
     Object.entries(states).map(([state, n]) => stateLabel(state, `${count(n)} ${state}`)),
     element("span", { className: "quiet" }, progress.filter(Boolean).join(", ")),
@@ -45,7 +52,14 @@ function findingRow(finding, number, screen, openRank) {
   );
 }
 
-function details({ rank, host, state, traceback, stack, places }, close) {
+/** "1.2 GB ▁▂▄█ 30.1 GB" */
+function growth(sizes) {
+  const most = Math.max(...sizes, 1);
+  const bars = sizes.map((size) => BARS[Math.round((size / most) * (BARS.length - 1))]).join("");
+  return `${gigabytes(sizes[0])} ${bars} ${gigabytes(sizes.at(-1))}`;
+}
+
+function details({ rank, host, state, traceback, stack, places, memoryOverTime }, close) {
   const part = (title, body) => [element("h3", {}, title), element("pre", { tabIndex: 0 }, body)];
   const shares = places.map(({ share, place }) => {
     return `${(100 * share).toFixed(0).padStart(3)}%  ${place}`;
@@ -58,6 +72,7 @@ function details({ rank, host, state, traceback, stack, places }, close) {
     traceback && part("Traceback", traceback),
     stack && part("Last known stack of its main thread", stack.join("\n")),
     shares.length > 0 && part("Where its time went, in the last minute", shares.join("\n")),
+    memoryOverTime.length > 1 && part("Its memory, from start to end", growth(memoryOverTime)),
     !(traceback || stack || shares.length) && notice("It has recorded no stack and no error."),
   );
 }
@@ -85,6 +100,11 @@ function table(ranks, screen, openRank) {
 
 export function overviewView(screen) {
   const { settings } = screen;
+  const summary = new Region(element("div"));
+  const launches = new Region(element("div", { className: "launches" }));
+  const history = element("section", { className: "card", ariaLabel: "Launches", hidden: true });
+  history.append(summary.element, launches.element);
+  const lastLines = new Region(element("div"));
   const top = new Region(element("p", { className: "headline" }));
   const findings = new Region(element("section", { ariaLabel: "Findings" }));
   const opened = new Region(element("div"));
@@ -115,9 +135,33 @@ export function overviewView(screen) {
     });
   }
 
+  /** The latest launch is chosen as such, so that the view goes on to the next one. */
+  function showHistory(answer, chosen) {
+    const latest = answer.launches.at(-1).number;
+    const choose = (number) =>
+      screen.change({ launch: number === latest ? null : number, page: 0, opened: null });
+    const parts = timeline(answer, chosen, choose);
+    summary.show([answer, chosen], () => parts.top);
+    launches.show([answer.launches, chosen], () => parts.table);
+    history.hidden = false;
+  }
+
+  function showLastLines({ lines }, launch) {
+    const all = button("all lines", () => screen.goTo("logs", { launch }), "All its lines");
+    const header = element("header", {}, element("h2", {}, `Last lines of launch ${launch}`), all);
+    const last = lines.slice(-LAST_LINES);
+    const card = () => element("section", { className: "card details" }, header, last.map(lineRow));
+    lastLines.show([last, launch], () => last.length > 0 && card());
+  }
+
   async function load() {
-    const { sort, descending, page, ranks: wanted, opened: rank = null } = settings;
-    const answer = await screen.ask("overview", { sort, descending, page, ranks: wanted });
+    const { sort, descending, page, launch, ranks: wanted, opened: rank = null } = settings;
+    const question = { sort, descending, page, launch, ranks: wanted };
+    const answer = await screen.ask("overview", question).catch((error) => {
+      screen.remember({ launch: null }); // the run may have been cleared, and have fewer now
+      throw error;
+    });
+    content.classList.toggle("halted", answer.isHalted);
     top.show({ ...answer, ranks: null }, () => headline(answer));
     showFindings(answer);
     ranks.show([answer.ranks, answer.page, sort, descending], () => [
@@ -125,16 +169,20 @@ export function overviewView(screen) {
       pager(answer.page, (number) => screen.change({ page: number })),
     ]);
     // A later launch may lack the rank. That must not keep the rest from showing.
-    const more = rank === null ? null : await screen.ask("rank", { rank }).catch(() => null);
+    const more =
+      rank === null ? null : await screen.ask("rank", { rank, launch }).catch(() => null);
     opened.show(more, () => more && details(more, closeRank));
     if (more && isJustOpened) {
       isJustOpened = false;
       opened.element.querySelector("button").focus();
       opened.element.scrollIntoView({ block: "nearest" });
     }
+    content.hidden = false; // the rest may take a moment, in a run of many launches
+    showHistory(await screen.ask("history"), answer.launch);
+    showLastLines(await screen.ask("logs", { launch: answer.launch }), answer.launch);
   }
 
-  const regions = [top, findings, opened, ranks].map((region) => region.element);
-  const content = element("div", {}, regions);
+  const regions = [top, findings, opened, ranks, lastLines].map((region) => region.element);
+  const content = element("div", {}, history, regions);
   return { controls: ranksField(screen), content, load, followsTheClock: true };
 }

@@ -116,7 +116,7 @@ def may_have_hung(ranks: list[Attempt]) -> bool:
 
 
 def _after_a_time_out(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
-    """A short time-out ends a hang before the stacks show it. Those who waited say so themselves."""
+    """A short time-out ends a hang before the stacks show it. Those who waited then say so."""
     if not any(map(_has_timed_out, ranks)):
         return [], []
     waiting = [

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tbmux._format.arrays import Array, greatest_by
+from tbmux._format.arrays import Array, greatest_by, least_by
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.index.resumes import Read
@@ -65,3 +65,15 @@ def steps_of(launch: Selection, total_steps: int | None, read: Read) -> Steps:
         series.kind is SCALARS and not is_evaluation(series) for series in launch.series
     )
     return Steps(step, logged["wall_time"], counts, are_training=not only_evaluates)
+
+
+def resume_steps(series: Selection, launches: list[list[int]]) -> dict[int, int]:
+    """Given each launch's sources, return by its number where it took over one series."""
+    launch_of = np.zeros(len(series.sources), np.int64)
+    for number, sources in enumerate(launches, 1):
+        launch_of[sources] = number
+    segments, launch = series.segments, launch_of[series.segments.source]
+    still_shows = segments.replaces_from <= segments.max_step()
+    goes_on = still_shows & (launch > launch.min(initial=NEVER))
+    steps = least_by(launch[goes_on], segments.replaces_from[goes_on], len(launches) + 1, NEVER)
+    return {number: step for number, step in enumerate(steps.tolist()) if step != NEVER}

@@ -170,6 +170,12 @@ class Run:
         """
         return Query(self._select(test, ranks, launch))
 
+    def resumes(self, series: Series) -> dict[int, int]:
+        """Return the step from which each launch that went on with a series did so."""
+        with self._lock:
+            self.launches()
+            return progress.resume_steps(self._select(series.__eq__), self._launches.sources)
+
     def lines_after(
         self, ranks: str, launch: Launch | None, bookmark: lines.Bookmark
     ) -> Iterator[tuple[int, Line]]:
