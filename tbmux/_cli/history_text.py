@@ -20,7 +20,7 @@ _MEANINGS = {
     "training": "steps that still count",
     "repeated": "steps that a resume took back",
     "starting": "before a launch's first step",
-    "paused": "checkpoints, validations, hangs, and after the last step",
+    "paused": "checkpoints, validations, hangs and shutdowns",
     "down": "between launches",
 }
 
@@ -72,7 +72,7 @@ def _time(history: History) -> list[str]:
     seconds, total = history.seconds._asdict(), sum(history.seconds) or 1
     width = max(len(duration(part)) for part in seconds.values())
     return [
-        f"{name:8}  {duration(part):>{width}}  {part / total:4.0%}  {_MEANINGS[name]}"[:WIDTH]
+        f"{name:8}  {duration(part):>{width}}  {part / total:4.0%}  {_MEANINGS[name]}"
         for name, part in seconds.items()
     ]
 

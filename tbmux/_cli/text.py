@@ -1,6 +1,5 @@
 """What the commands' output has in common. It fits 80 columns, and is plain through a pipe."""
 
-import datetime
 import os
 import textwrap
 from collections.abc import Sequence
@@ -27,8 +26,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    """Write seconds as a clock does."""
-    return "-" if seconds is None else str(datetime.timedelta(seconds=round(min(seconds, 1e12))))
+    """Write seconds as a clock does. A week is 168:00:00."""
+    if seconds is None:
+        return "-"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def one_line(text: str) -> str:

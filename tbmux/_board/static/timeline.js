@@ -7,7 +7,7 @@ const PARTS = {
   starting: "before a launch's first step",
   training: "steps that still count",
   repeated: "steps that a resume took back",
-  paused: "checkpoints, validations, hangs, and after the last step",
+  paused: "checkpoints, validations, hangs and shutdowns",
   down: "between launches",
 };
 const OWN_PARTS = Object.keys(PARTS).filter((part) => part !== "down");

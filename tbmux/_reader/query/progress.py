@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tbmux._format.arrays import Array, greatest_by, least_by
+from tbmux._format.arrays import Array, changes, greatest_by, least_by
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.index.resumes import Read
@@ -60,7 +60,10 @@ def steps_of(launch: Selection, total_steps: int | None, read: Read) -> Steps:
     if counter.replaces_from[0] != NEVER:  # a placeholder at step 0 is not where it resumed
         logged = logged[(logged["step"] >= counter.replaces_from[0]).argmax() :]
     step = logged["step"]
-    counts = are_valid(step, step + 1) & (step <= counter.max_step()[0])
+    # Going back to a step takes it back, but logging it twice running does not.
+    counts = are_valid(step, np.where(changes(step), step, step + 1)) & (
+        step <= counter.max_step()[0]
+    )
     only_evaluates = is_evaluation(launch.series[counter.series[0]]) and any(
         series.kind is SCALARS and not is_evaluation(series) for series in launch.series
     )
