@@ -10,6 +10,7 @@ import pytest
 
 import tbmux
 from tbmux._diagnose.folders import Monitor
+from tbmux._diagnose.status import take_status
 from tests.support.processes import cli
 from tests.support.ranks import RankFile, stock
 
@@ -86,7 +87,7 @@ def test_status_has_a_row_for_each_run():
 
 def test_a_watched_folder_gains_runs():
     file = RankFile("sweep/a", 0).curve("x", [1]).write()
-    monitor = Monitor("sweep", None, 600, repeated=True)
+    monitor = Monitor("sweep", take_status, repeated=True)
     assert monitor.look().step == 1
     make("sweep/b")
     file.curve("x", [2]).write()

@@ -14,8 +14,10 @@ import pytest
 
 from tests.support import slurm as slurm_support
 from tests.support import streams
+from tests.support.ledgers import assert_times_are_right
 from tests.support.processes import (
     EXAMPLES,
+    JOBS,
     TBMUX,
     background,
     cli,
@@ -214,3 +216,21 @@ def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
         ]
         assert steps == list(range(1, len(steps) + 1))
         assert len(steps) >= resumed + 20
+    launches = json.loads(cli("history", run, "--json").stdout)["launches"]
+    assert [(launch["first_step"], launch["world_size"]) for launch in launches] == [
+        (1, 2),
+        (resumed + 1, 2),
+    ]
+
+
+@pytest.mark.long
+def test_the_history_of_a_requeue(slurm):
+    command = f"srun {sys.executable} {JOBS / 'restarted_job.py'} run finish@1000 finish@24"
+    job = slurm("sbatch", "--parsable", "--ntasks=2", f"--wrap={command}")
+    eventually(lambda: '["step", 17' in Path("run.ledger").read_text(), 120)
+    slurm("scontrol", "requeue", job)
+    eventually(lambda: not slurm("squeue", "--noheader"), 240, pause=0.5)
+    history = json.loads(cli("history", "run", "--json").stdout)
+    assert [launch["outcome"] for launch in history["launches"]] == ["killed", "finished"]
+    assert (history["launches"][1]["first_step"], history["hosts"]) == (11, [])
+    assert_times_are_right(history, "run")

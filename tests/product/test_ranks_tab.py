@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import tbmux
 from tests.support.browser import PLAY
+from tests.support.nights import ECC, bad_night
 from tests.support.processes import background, eventually, forking_torchrun, script
 from tests.support.quick import only_long
 from tests.support.ranks import RankFile, stock
@@ -276,3 +277,26 @@ def test_the_keyboard_reaches_a_traceback_and_trouble_is_put_in_words(tmp_path, 
         assert eventually(lambda: server.scalars("x", "stock")) == [(0, 0), (1, 1), (2, 2)]
         tab.page.context.set_offline(True)
         expect(tab.frame.get_by_text("TensorBoard does not answer").first).to_be_visible()
+
+
+def test_the_timeline_leads_to_a_launchs_cause_ranks_and_lines(run, serve):
+    night = bad_night(run)
+    night.launch(range(3001, 3005), "<img src=x onerror=alert(1)>", culprit=1, ranks=2)
+    [server] = serve(run, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.says("7 launches. Rank 3 on gpu-b failed twice with the same error.")
+        expect(tab.frame.locator(".launches .cause").first).to_contain_text("<img src=x")
+        widths = [
+            tab.frame.locator(f".timeline .launch >> nth=0 >> .{part}").bounding_box()["width"]
+            for part in ("training", "repeated")
+        ]
+        assert widths[0] == pytest.approx(2 * widths[1], rel=0.05)
+        tab.frame.locator(".timeline .launch").nth(2).click()
+        expect(tab.frame.get_by_label("Findings")).to_contain_text(ECC)
+        expect(tab.frame.get_by_label("All ranks").locator("tbody tr")).to_have_count(4)
+        tab.button("Launch 2").click()
+        tab.says("Last lines of launch 2")
+        tab.button("All its lines").click()
+        expect(tab.frame.locator(".line .text")).to_have_text(["launch 2"] * 4)
+        tab.open("Scalars")
+        expect(tab.frame.locator(".shapelayer path")).to_have_count(5)

@@ -8,6 +8,8 @@ plain tags. In the first launch the weights of rank 2 drift and rank 1 raises. I
 ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 
 `format-2-archive` is a lone process whose rank files were deleted before it resumed.
+
+`format-2-history` is a lone process that records its command. It was killed, and then resumed.
 """
 
 import json
@@ -175,3 +177,24 @@ def test_format_2_with_an_archive(run, left_out):
     assert tbmux.merge(run)[0].warnings == ()
     assert streams.shown(run) == {"loss": curve(range(6), 0.5)}
     assert streams.shown(run / "split_a") == {"split": curve(range(6))}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "launches", "command"),
+    [
+        ("format-1", [(3, 0, "finished"), (2, 3, "finished")], None),
+        ("format-2", [(2, 0, "finished"), (2, 2, "finished")], None),
+        ("format-2-faults", [(3, 0, "crashed"), (3, 3, "crashed")], None),
+        (
+            "format-2-history",
+            [(1, 0, "killed"), (1, 5, "finished")],
+            ["train.py", "--api-key", "***"],
+        ),
+    ],
+)
+def test_each_has_a_history(run, fixture, launches, command):
+    shutil.copytree(FAULTS.with_name(fixture), run)
+    found = json.loads(cli("history", run, "--json").stdout)["launches"]
+    assert [(own["world_size"], own["first_step"], own["outcome"]) for own in found] == launches
+    assert [own["command"] for own in found] == [command] * 2
+    assert "2 launches." in cli("history", run).stdout
