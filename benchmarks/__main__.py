@@ -13,6 +13,7 @@ from benchmarks import (
     defaults,
     findings,
     following,
+    history,
     merging,
     object_store,
     ranks_tab,
@@ -45,6 +46,7 @@ GROUPS = {
     "latency": following.latency,
     "findings": findings.accuracy,
     "health": findings.costs,
+    "history": history.many_launches,
     "tab": ranks_tab.heat_maps,
     "tab-start": ranks_tab.start,
 }
