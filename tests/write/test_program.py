@@ -82,7 +82,9 @@ def test_a_further_source_starts_when_it_begins(run):
 
 
 def test_a_later_trial_starts_when_its_writer_is_made(run, tmp_path):
-    log(tmp_path / "earlier")
+    tbmux.SummaryWriter(tmp_path / "earlier", auto_merge=False).add_scalar(
+        "x", 1.0, 1
+    )  # not closed
     before, writer, after = time.time(), tbmux.SummaryWriter(run, auto_merge=False), time.time()
     with writer:
         writer.add_scalar("x", 1.0, 1)

@@ -124,7 +124,6 @@ class WriterHandle(Handle):
 
     def close(self, reason: str = "closed") -> None:
         """Stop using the recorder, and close it unless another writer is using it."""
-        lifetime.note_close(self.path)
         if self._last_recorder is None and self._must_write:
             self.open()
         keeper, recorder, self.recorder = lifetime.keeper_of(self.path), self._last_recorder, None

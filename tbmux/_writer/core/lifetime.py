@@ -35,7 +35,6 @@ class _Process:
 
     def __init__(self) -> None:
         self.keepers: dict[str, Keeper] = {}
-        self.closed_runs: set[str] = set()
         self.exit_reason: str | None = None
         self.has_finaliser = False
 
@@ -67,14 +66,9 @@ def users() -> list[User]:
     return [user for reference in _users.copy() if (user := reference()) is not None]
 
 
-def note_close(path: str) -> None:
-    """Remember that a writer of a run has been closed."""
-    _process.closed_runs.add(path)
-
-
 def has_other_work(path: str) -> bool:
     """Tell whether this process was not started for a run: it is a notebook, say, or a sweep."""
-    return hasattr(sys, "ps1") or bool(_process.closed_runs - {path})
+    return hasattr(sys, "ps1") or len(_process.keepers) > (path in _process.keepers)
 
 
 def before_exit(action: ExitAction) -> None:
