@@ -83,4 +83,4 @@ class Attempt:
     has_said_goodbye: bool = False
     """Whether its file has an `end` note, even that of a crash. A killed rank leaves none."""
     is_elsewhere: bool = False
-    """Whether it is on another host, so that only its silence says that it is dead."""
+    """Whether its process is out of sight, so that only its silence says that it is dead."""

@@ -23,7 +23,7 @@ def attempts_of(
     launch: Launch, sources: Sequence[Source], stall_after: float, *, with_health: bool
 ) -> list[Attempt]:
     """Describe each rank from what a launch's sources say of themselves."""
-    now, here, idle = file_time(sources), processes.machine(), defaultdict(list)
+    now, idle = file_time(sources), defaultdict(list)
     for source in sources:
         if not source.end:
             idle[source.header.rank].append(_idle(source, now))
@@ -32,11 +32,11 @@ def attempts_of(
         attempt = found[rank] = Attempt(rank, FINISHED, host=main.header.host or None)
         attempt.elapsed = max(main.last_time - main.header.started, 0.0)
         attempt.silence, attempt.has_said_goodbye = now - main.files[-1].mtime, bool(main.end)
-        attempt.is_elsewhere = not main.header.process.startswith(here)
         attempt.health = note_at(main, main.health_at).get("health") if with_health else None
         if main.has_finished:
             continue
         attempt.state, attempt.error = DEAD, note_at(main, main.error_at).get("error")
+        attempt.is_elsewhere = not main.end and processes.is_alive(main.header.process) is None
         if main.still:
             attempt.still = main.still + min(attempt.silence, HEARTBEAT_SECONDS)
         if main.open_timers and main.last_note > main.last_point:
