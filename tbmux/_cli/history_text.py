@@ -16,6 +16,7 @@ from tbmux._format.ranks import describe_ranks
 
 _MAX_ROWS, _MAX_CAUSES, _MAX_NAMED, _MAX_CHANGES = 12, 5, 6, 3
 _MARGIN = " " * len("CRASHED  ")
+_JOINER = "\N{WORD JOINER}"  # keeps a date and its time on one line
 _MEANINGS = {
     "training": "steps that still count",
     "repeated": "steps that a resume took back",
@@ -43,18 +44,18 @@ def _hosts(reports: list[Report]) -> list[str]:
 def _cause(reports: list[Report]) -> list[str]:
     """Describe launches that have failed alike, by the latest of them."""
     latest, ranges = reports[-1], describe_ranks([r.launch.number for r in reports]).split(",")
-    cause, when = latest.ending.cause, _moment(latest.ended)
+    cause, when = latest.ending.cause, _moment(latest.ended).replace(" ", _JOINER)
     when = f"ended at {when}" if latest.is_over else "has not ended yet"
     if len(reports) == 1:
         which = f"Launch {latest.launch.number}, which {when}."
     else:
         listed = ", ".join(["..."] * (len(ranges) > _MAX_NAMED) + ranges[-_MAX_NAMED:])
-        which = f"{len(reports):,} launches: {listed}. This was the last, which {when}."
+        which = f"{len(reports):,} launches: {listed}. This is the latest, which {when}."
         if len(hosts := _hosts(reports)) > 1:
             which += f" Hosts: {_first_few(hosts)}."
     label = click.style(f"{latest.ending.outcome.upper():{len(_MARGIN)}}", fg="red", bold=True)
     message = wrapped(cause.message if cause else "No rank recorded a cause.", _MARGIN, _MARGIN)
-    return [label + message.lstrip(" "), wrapped(which, _MARGIN, _MARGIN)]
+    return [label + message.lstrip(" "), wrapped(which, _MARGIN, _MARGIN).replace(_JOINER, " ")]
 
 
 def _failures(history: History) -> list[list[str]]:
@@ -63,7 +64,7 @@ def _failures(history: History) -> list[list[str]]:
     if more := groups[_MAX_CAUSES:]:
         lines.append(f"and {counted(len(more), 'more cause')}; --json lists them")
     hosts = _hosts(history.reports)
-    is_news = len(groups) > 1 and len({h.name for r in history.reports for h in r.launch.hosts}) > 1
+    is_news = len(groups) > 1 and history.has_several_hosts
     by_host = wrapped(f"Failures by host: {_first_few(hosts)}.", "  ")
     return [lines, [by_host] * bool(hosts and is_news)]
 
@@ -119,7 +120,10 @@ def _program(reports: list[Report]) -> list[str]:
         changes += [f"Launch {number} changed {', '.join(what)}."] * bool(what)
     number, latest = known[-1]
     facts = ", ".join(f"{name} {value}" for name, value in _facts(latest).items())
-    lines = [f"Launch {number} ran: {shlex.join(latest['command'])}", f"With {facts}."]
+    lines = [
+        f"Launch {number} ran: {shlex.join(latest['command'])}",
+        *[f"With {facts}."] * bool(facts),
+    ]
     return [wrapped(line, "  ") for line in [*lines, *changes[: -_MAX_CHANGES - 1 : -1]]]
 
 

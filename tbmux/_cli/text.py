@@ -63,6 +63,6 @@ def aligned(rows: Sequence[Sequence[str]], sides: str, *, is_halted: bool = Fals
     for row in rows:
         padded = [f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=True)]
         if colour := colours.get(row[state].rpartition(" ")[2]):
-            padded[state] = click.style(padded[state], fg=colour)
+            padded[state] = padded[state].replace(row[state], click.style(row[state], fg=colour))
         lines.append("  ".join(padded).rstrip())
     return lines

@@ -70,6 +70,11 @@ class History:
         """Each launch's."""
         return [report.ending for report in self.reports]
 
+    @property
+    def has_several_hosts(self) -> bool:
+        """Whether it means anything on which host a rank has failed."""
+        return len({host.name for report in self.reports for host in report.launch.hosts}) > 1
+
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
         hosts = endings.failures_by_host(self.endings)

@@ -99,8 +99,22 @@ def test_200_launches_fit_a_screen_or_two(run):
         )
     assert len(cli("history", run).stdout.splitlines()) < 60
     assert prose("history", run).startswith(
-        "200 launches. 50 launches failed with the same error, all of them on gpu-a."
+        "200 launches. 50 launches failed with the same error. "
     )
+
+
+@pytest.mark.parametrize(
+    ("culprits", "sentences"),
+    [
+        ([2, 3, 0], "3 launches failed with the same error, 2 of them on gpu-b."),
+        ([2, 3, 0, 1, 2], "5 launches failed with the same error."),
+    ],
+)
+def test_a_host_is_blamed_only_if_it_stands_out(run, culprits, sentences):
+    night = Night(run)
+    for culprit in culprits:
+        night.launch(range(3), ECC, culprit=culprit)
+    assert prose("history", run).split(". ")[1] + "." == sentences
 
 
 def test_users_text_cannot_steer_the_terminal_or_widen_the_table(run):
