@@ -6,6 +6,7 @@ import { lineRow } from "./logs.js";
 import { timeline } from "./timeline.js";
 
 const LAST_LINES = 12;
+const PATIENCE_MILLISECONDS = 300;
 const BARS = "▁▂▃▄▅▆▇█";
 const gigabytes = (bytes) => `${(bytes / 1e9).toFixed(1)} GB`;
 
@@ -177,8 +178,10 @@ export function overviewView(screen) {
       opened.element.querySelector("button").focus();
       opened.element.scrollIntoView({ block: "nearest" });
     }
-    content.hidden = false; // the rest may take a moment, in a run of many launches
-    showHistory(await screen.ask("history"), answer.launch);
+    // The timeline moves all below it, so they appear together. A long history is not waited for.
+    const timer = setTimeout(() => content.removeAttribute("hidden"), PATIENCE_MILLISECONDS);
+    showHistory(await screen.ask("history").finally(() => clearTimeout(timer)), answer.launch);
+    content.hidden = false;
     showLastLines(await screen.ask("logs", { launch: answer.launch }), answer.launch);
   }
 
