@@ -90,7 +90,7 @@ class Inventory:
 
         self.run, self._each_file = run, options.each_file
         paths = [path for path in options.inputs if path != run]
-        # Only --successive numbers its PATHs. A job that goes on in the merged run itself has the last.
+        # Only --successive numbers its PATHs. A job that goes on in the merged run comes last.
         self._roots = [_Root(run, is_own, len(paths) + 1 if options.successive else 0, own=True)]
         for path_number, path in enumerate(paths, 1):
             self._roots.append(
