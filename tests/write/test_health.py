@@ -198,3 +198,12 @@ def test_a_signal_handler_that_raises_meanwhile_does_not_cost_an_error_its_text(
             return "Connection closed by peer"
 
     assert errors.describe(InterruptedOnceError())["message"] == "Connection closed by peer"
+
+
+@pytest.mark.parametrize("source", ["writer = Writer('run'); fail()", "with Writer('run'): fail()"])
+def test_a_rank_that_fails_before_its_first_write_is_recorded(source):
+    start = f"{START}from tbmux import SummaryWriter as Writer\n"
+    python(start + source, status=1, env={"RANK": 1, "WORLD_SIZE": 2})
+    [launch] = json.loads(cli("history", "run", "--json").stdout)["launches"]
+    assert (launch["outcome"], launch["first_step"]) == ("crashed", None)
+    assert "KeyError: 'lost'" in launch["findings"][0]["message"]

@@ -1,16 +1,19 @@
 """Tie a writer or a logger to its recorder, through pickling and forks."""
 
+import contextlib
 import os
 import time
 from typing import Any
 
 from tbmux import _storage as storage
+from tbmux._errors import UsageError
 from tbmux._format.notes import Note
 from tbmux._storage import local, remote
 from tbmux._writer.core import automerge, lifetime, limits
 from tbmux._writer.core.recorder import Recorder
 from tbmux._writer.job import family
 from tbmux._writer.job.identity import Hints, identify
+from tbmux._writer.process import switches
 from tbmux._writer.process.threads import within
 
 
@@ -51,6 +54,21 @@ class Handle:
         if self._last_recorder is None:
             self._last_recorder = lifetime.recorder_for(identify(self._hints), self._flush_secs)
         return self._last_recorder
+
+    def open(self) -> Recorder:
+        """Return the recorder to log to."""
+        raise NotImplementedError
+
+    def begin_for_an_error(self) -> None:
+        """Have a rank file begin if a rank is failing before its first write, as in its first step.
+
+        Otherwise its launch would be in no history. A lone script may be the parent of the ranks.
+        """
+        if self._last_recorder or self._hints.made_in != os.getpid():
+            return
+        with contextlib.suppress(UsageError):
+            if switches.records_health() and self._hints.detect_rank().distributed:
+                self.open().begin()
 
     def flush(self) -> None:
         """Make the rank file current."""
@@ -124,6 +142,8 @@ class WriterHandle(Handle):
 
     def close(self, reason: str = "closed") -> None:
         """Stop using the recorder, and close it unless another writer is using it."""
+        if lifetime.error_in_flight() is not None:
+            self.begin_for_an_error()
         if self._last_recorder is None and self._must_write:
             self.open()
         keeper, recorder, self.recorder = lifetime.keeper_of(self.path), self._last_recorder, None

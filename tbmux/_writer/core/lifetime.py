@@ -29,6 +29,9 @@ class User(Protocol):
     def forget_recorder(self) -> None:
         """Let go of it: this is a forked child, and the recorder is the parent's."""
 
+    def begin_for_an_error(self) -> None:
+        """Have a rank file begin if the process is failing before its first write."""
+
 
 class _Process:
     """All that a forked child starts afresh."""
@@ -111,6 +114,8 @@ def _note_failure() -> bool:
     if exception is None and exits.failure() is None:
         return False
     error = exits.failure() if exception is None else described(exception)
+    for user in users():
+        user.begin_for_an_error()
     for recorder in _recorders():
         if recorder.is_open():
             recorder.fail(error)
@@ -127,7 +132,7 @@ def _save_failure() -> None:
 
 
 def _wind_up() -> str:
-    """Keeper the exit actions, and return why the process ends."""
+    """Run the exit actions, and return why the process ends."""
     for action in _exit_actions:
         action(error_in_flight())
     return "crashed" if _note_failure() else "exited"
