@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,15 @@ from tbmux._writer.job.identity import Hints, identify
 from tbmux._writer.job.remembered import Remembered, remembered
 from tbmux.integrations import _versions
 from tests.support import streams
-from tests.support.processes import background, execute, free_port, python, script, torchrun
+from tests.support.processes import (
+    background,
+    execute,
+    forking_torchrun,
+    free_port,
+    python,
+    script,
+    torchrun,
+)
 from tests.support.quick import only_long
 from tests.support.ranks import curve
 from tests.support.versions import needs_the_agents_store
@@ -261,3 +270,39 @@ def test_a_process_pool_has_ranks_or_gets_a_warning():
         [(1, rank)] for rank in range(3)
     ]
     assert (first, second, "rank= or TBMUX_RANK" in warning) == ("xla", "unknown", True)
+
+
+MISSES_AN_ATTEMPT = """
+import os, pathlib, time, tbmux
+
+rank, attempt = int(os.environ["RANK"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.05)
+
+if (rank, attempt) == (1, 1):
+    wait_for("signed0-1")
+    time.sleep(1.5)  # a process's start is known only to the second
+    raise SystemExit(1)
+if (rank, attempt) == (0, 2):
+    wait_for("signed1-2")
+with tbmux.SummaryWriter("run") as writer:
+    writer.add_scalar("x", attempt, attempt)
+pathlib.Path(f"signed{rank}-{attempt}").touch()
+if (rank, attempt) == (1, 0):
+    wait_for("signed0-0")
+    raise SystemExit(1)
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_misses_a_later_attempt_is_with_its_peers_in_the_next(run):
+    options = "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--max-restarts=2"
+    execute(*forking_torchrun(2, *options), script(MISSES_AN_ATTEMPT)[1])
+    launches = Counter(header.launch for header in streams.headers("run"))
+    assert sorted(launches.values()) == [1, 2, 2]
+    assert [rank.state for rank in Run("run").attempts(Run("run").launch(), 600)] == [
+        "finished"
+    ] * 2
+    assert Run("run").launch().number == 3

@@ -80,8 +80,11 @@ def _sign_up_for_attempt(shared: Any) -> str:
     def is_over(sheet: int) -> bool:
         """A rank that failed before it could sign finds its seat free on the old sheet."""
         _, their_restarts, opened = heading(sheet)
-        if restarts <= int(their_restarts) or (sheet and sheets.sign(sheet - 1, seat, me) != me):
+        if restarts <= int(their_restarts):
             return False
+        before = sheets.sign(sheet - 1, seat, me) if sheet else me
+        if before != me and restarts - int(before.split()[-1]) <= 1:
+            return False  # it has missed no attempt since it signed the sheet before
         return float(opened) < (processes.start_time(session) or 0)  # only the clocks can tell
 
     return heading(sign_up(sheets, seat, me, is_over))[0]
