@@ -227,3 +227,17 @@ def test_only_a_job_that_moves_has_a_rate_and_an_estimate(run, trouble):
     expected = (None, None) if trouble else (1, 91)
     assert (report["ranks"][0]["steps_per_second"], report["eta_seconds"]) == expected
     assert ("to go" in cli("status", run).stdout) == (not trouble)
+
+
+def test_a_process_that_is_older_than_the_launch_before_does_not_count_its_time_again(run):
+    night = Night(run)
+    night.launch(range(10))
+    night.launch(range(10, 20), started=EVENING - 1)
+    assert column(run, "started") == [EVENING, column(run, "ended")[0]]
+
+
+def test_failures_that_have_nothing_in_common_are_all_counted(run):
+    night = Night(run)
+    night.launch(range(3), ECC)
+    night.launch(range(3), "no data", culprit=0)
+    assert prose("history", run).startswith("2 launches. 2 of them failed, each in its own way.")

@@ -92,6 +92,8 @@ def _describe(sources: Sequence[Source], before: Launch | None, *, is_latest: bo
         hosts[source.header.host].append(rank)
     declaring = max((s for s in sources if s.total_steps), key=Source.recency, default=None)
     started = min(source.process_started or source.header.started for source in sources)
+    if before:  # a shell that has run one launch, and then execs the next, hands its own age on
+        started = max(started, min(before.ended, *(source.header.started for source in sources)))
     return Launch(
         number=before.number + 1 if before else 1,
         is_latest=is_latest,
