@@ -50,7 +50,7 @@ def _cause(reports: list[Report]) -> list[str]:
         which = f"Launch {latest.launch.number}, which {when}."
     else:
         listed = ", ".join(["..."] * (len(ranges) > _MAX_NAMED) + ranges[-_MAX_NAMED:])
-        which = f"{len(reports):,} launches: {listed}. This is the latest, which {when}."
+        which = f"Launches {listed}: {len(reports):,} in all. The latest {when}."
         if len(hosts := _hosts(reports)) > 1:
             which += f" Hosts: {_first_few(hosts)}."
     label = click.style(f"{latest.ending.outcome.upper():{len(_MARGIN)}}", fg="red", bold=True)
@@ -89,10 +89,10 @@ def _table(reports: list[Report]) -> list[str]:
             f"{launch.world_size:,}" if launch.world_size else "-",
             "-" if first is None else f"{first:,}" + f"-{last:,}" * (last != first),
             report.ending.outcome,
-            one_line(subject(culprits)).split(" ", 1)[1] if culprits else "",
+            one_line(subject(culprits)).replace("R", "r", 1) if culprits else "",
         ]
 
-    heading = ["#", "started", "lasted", "ranks", "steps", "outcome", "rank"]
+    heading = ["#", "started", "lasted", "ranks", "steps", "outcome", "at fault"]
     rows = [heading, *map(cells, reports[-_MAX_ROWS:])]
     room = WIDTH - sum(max(map(len, column)) + 2 for column in [*zip(*rows, strict=True)][:-1])
     lines = aligned([[*row[:-1], shortened(row[-1], room)] for row in rows], "><>>><<")

@@ -24,7 +24,7 @@ def _about(group: list[Ending], *, has_several_hosts: bool) -> str:
     """Write "Rank 3 on gpu-b failed twice with the same error."."""
     latest, count = group[-1], len(group)
     if latest.outcome == "killed":
-        return f"All ranks were stopped from outside {_times(count)}, as at a time limit."
+        return f"All ranks were killed {_times(count)}, with no error of their own."
     is_stuck = latest.outcome == "stuck"
     verb, how = ("hung", " in the same place") if is_stuck else ("failed", " with the same error")
     how = how if count > 1 and latest.cause and latest.cause.what else ""
@@ -40,7 +40,12 @@ def summary(history: History) -> str:
     sentences, all_endings = [f"{_launches(len(history.reports))}."], history.endings
     if groups := endings.alike(all_endings):
         commonest, several = [all_endings[at] for at in groups[0]], history.has_several_hosts
-        sentences.append(_about(commonest, has_several_hosts=several))
+        if len(groups) > 1 and all(len(group) == 1 for group in groups):
+            sentences.append(f"{len(groups):,} of them failed, each in its own way.")
+        else:
+            sentences.append(_about(commonest, has_several_hosts=several))
+        if all_endings[-1].outcome == "stuck" and not history.reports[-1].is_over:
+            sentences.append("The job is hanging now.")
         if several and (bad := _bad_host(all_endings)) and bad[1] > len(commonest):
             sentences.append(f"Ranks on {bad[0]} were named for {bad[1]:,} failures in all.")
     total = lasting(sum(history.seconds))

@@ -44,7 +44,7 @@ def _with_errors(failed: list[Attempt], everyone: list[Attempt]) -> list[Finding
 def _killed(killed: list[Attempt], everyone: list[Attempt]) -> Finding:
     was = verb(killed, "was", "were")
     if len(killed) == len(everyone):
-        cause = "Look for a time limit, a pre-emption or a launcher's message."
+        cause = "Look for a time limit or a pre-emption, or for one rank's OOM kill or segfault."
     elif len(killed) == 1:
         cause = "Look for the kernel's OOM killer, a segfault or a lost host."
     else:
