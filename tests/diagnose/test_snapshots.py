@@ -82,6 +82,7 @@ def test_what_three_running_ranks_have_logged(evidence, expected):
         ([at(BACKWARD, 600), at(LOADING, 600), at(BACKWARD, 600)], "stuck", [1]),
         ([died(*TIMED_OUT), {}, died(*LOST)], "stuck", [1]),
         ([died(*TIMED_OUT), died(*STOPPED), died(*TIMED_OUT)], "stuck", [1]),
+        ([died(*TIMED_OUT), {}, {}], "stuck", []),
         ([died(*TIMED_OUT), at(LOADING, 4), at(BACKWARD, 4)], "stuck", [1]),
         ([died(*TIMED_OUT), died("KeyError", "'x'"), died(*TIMED_OUT)], "crashed", [1]),
     ],

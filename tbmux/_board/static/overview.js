@@ -49,7 +49,8 @@ function findingRow(finding, number, screen, openRank) {
     element("span", { className: "message" }, message),
     isScalar
       ? button(`finding ${number}`, plot, "Show heat map")
-      : button(`finding ${number}`, () => openRank(ranks[0]), `Show rank ${ranks[0]}`),
+      : ranks.length > 0 &&
+          button(`finding ${number}`, () => openRank(ranks[0]), `Show rank ${ranks[0]}`),
   );
 }
 

@@ -44,7 +44,8 @@ def find(snapshot: Snapshot) -> list[Finding]:
     found: list[Finding] = []
     for finding in (finding for search in _MOST_URGENT_FIRST for finding in search(snapshot)):
         causes = (f for f in found if finding.kind in (f.kind, *_EXPLAINS.get(f.kind, ())))
-        if not set(finding.ranks) <= {rank for cause in causes for rank in cause.ranks}:
+        explained = {rank for cause in causes for rank in cause.ranks}
+        if not (finding.ranks and explained.issuperset(finding.ranks)):
             found.append(finding)
         elif finding.fails_check:
             found[-1] = found[-1]._replace(fails_check=True)

@@ -32,11 +32,15 @@ def is_a_time_out(error: Error) -> bool:
     return _is_torchs(error) and bool(_TIMED_OUT.search(error["message"]))
 
 
+def has_lost_a_peer(error: Error) -> bool:
+    """Tell whether the rank failed because another one had gone, or did not come."""
+    is_in_its_words = _is_torchs(error) and bool(_LOST_ITS_PEER.search(error["message"]))
+    return is_in_its_words or error["type"] == "DistNetworkError" or is_a_time_out(error)
+
+
 def is_a_victims(error: Error) -> bool:
     """Tell whether the rank lost a peer, or was stopped."""
-    has_lost_a_peer = _is_torchs(error) and bool(_LOST_ITS_PEER.search(error["message"]))
-    is_network = error["type"] == "DistNetworkError"
-    return has_lost_a_peer or is_network or is_a_time_out(error) or is_a_stop(error)
+    return has_lost_a_peer(error) or is_a_stop(error)
 
 
 def may_be_a_victims(error: Error) -> bool:

@@ -8,10 +8,10 @@ import statistics
 from collections import defaultdict
 
 from tbmux._diagnose.findings import errors
-from tbmux._diagnose.findings.finding import Finding, lasting, sentence, subject, verb, where
+from tbmux._diagnose.findings.finding import Finding, lasting, named, sentence, subject, verb, where
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, Place
-from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
 
 STUCK_SECONDS = 30.0
 
@@ -115,45 +115,42 @@ def may_have_hung(ranks: list[Attempt]) -> bool:
     return any(rank.still >= _WAITING_SECONDS or _has_timed_out(rank) for rank in ranks)
 
 
-def _after_a_time_out(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
+def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
     """A short time-out ends a hang before the stacks show it. Those who waited then say so."""
-    if not any(map(_has_timed_out, ranks)):
-        return [], []
-    waiting = [
-        r
-        for r in ranks
-        if r.error and errors.is_a_victims(r.error) and not errors.is_a_stop(r.error)
-    ]
-    numbers = {rank.rank for rank in waiting}
-    silent = [rank for rank in ranks if rank.rank not in numbers]
+    timed_out = next((rank.error for rank in ranks if _has_timed_out(rank)), None)
+    waited = {r.rank for r in ranks if r.error and errors.has_lost_a_peer(r.error)}
     # The launcher may have stopped some of those who waited before they could say so.
-    elsewhere = [rank for rank in silent if not (rank.still and _place(rank).wait in FOR_ALL_RANKS)]
-    is_over = all(rank.state not in (RUNNING, STALLED) for rank in silent)
-    return waiting, (elsewhere or silent) if is_over or len(silent) == 1 else []
+    others = [r for r in ranks if r.rank not in waited]
+    others = [r for r in others if not (r.still and _place(r).wait in FOR_ALL_RANKS)] or others
+    if not (timed_out and others):
+        return []
+    line = f" ({timed_out['line']})" if timed_out["line"] else ""
+    message = f"{len(waited):,} {'rank' if len(waited) == 1 else 'ranks'} gave up waiting in a collective{line}."
+    if len(others) == 1:
+        message += f" {subject(others)} did not join it."
+        return [Finding("stuck", [others[0].rank], message, step=others[0].step)]
+    are_missing = all(rank.state == MISSING for rank in others)
+    advice = (
+        "`tbmux run` records every rank." if are_missing else "A time-out of a minute would tell."
+    )
+    message += (
+        f" It is not known which of {named(r.rank for r in others)} did not join it. {advice}"
+    )
+    return [Finding("stuck", [], message)]
 
 
 def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
     waiting, culprits = _sides(snapshot.ranks)
-    if culprits:
-        what = where(_place(culprits[0])) if culprits[0].health else ""
-        sentences = [describe_waiting(waiting)] + [
-            f"{subject(group)} {_what_it_does(group, waiting)}"
-            for group in _by_place(culprits)[:_MAX_GROUPS]
-        ]
-    else:
-        waiting, culprits = _after_a_time_out(snapshot.ranks)
-        if not culprits:
-            return []
-        line = next(rank.error["line"] for rank in waiting if rank.error and _has_timed_out(rank))
-        what = ""
-        sentences = [
-            f"{len(waiting):,} {verb(waiting, 'rank', 'ranks')} timed out in a collective"
-            f"{f' ({line})' * bool(line)}. {subject(culprits)} did not join it."
-        ]
+    if not culprits:
+        return _from_time_outs(snapshot.ranks)
+    sentences = [describe_waiting(waiting)] + [
+        f"{subject(group)} {_what_it_does(group, waiting)}"
+        for group in _by_place(culprits)[:_MAX_GROUPS]
+    ]
     step = min((rank.step for rank in culprits if rank.step is not None), default=None)
-    numbers = [rank.rank for rank in culprits]
-    return [Finding("stuck", numbers, " ".join(sentences), step=step, what=what)]
+    what = where(_place(culprits[0])) if culprits[0].health else ""
+    return [Finding("stuck", [r.rank for r in culprits], " ".join(sentences), step=step, what=what)]
 
 
 def suspects(snapshot: Snapshot) -> dict[int, str]:

@@ -37,8 +37,7 @@ def attempts_of(
             continue
         attempt.state, attempt.error = DEAD, note_at(main, main.error_at).get("error")
         attempt.is_elsewhere = not main.end and processes.is_alive(main.header.process) is None
-        if main.still:
-            attempt.still = main.still + min(attempt.silence, HEARTBEAT_SECONDS)
+        attempt.still = main.still
         if main.open_timers and main.last_note > main.last_point:
             attempt.open_timer = main.open_timers[-1]
         # Damage may heal, and until then nothing is known of what follows it.
@@ -46,6 +45,7 @@ def attempts_of(
             attempt.state = STALLED if min(idle[rank]) >= stall_after else RUNNING
             attempt.idle_seconds = round(min(idle[rank]), 1)
             attempt.elapsed += attempt.silence
+            attempt.still += min(attempt.silence, HEARTBEAT_SECONDS) if main.still else 0
     attempts = [found[rank] for rank in sorted(found)]
     # A file whose end is damaged has lost its goodbye. If all others have finished, so has it.
     damaged = {rank for rank, main in mains.items() if main.has_a_damaged_end}
