@@ -48,19 +48,23 @@ def _pauses(seconds: Array, steps: Array) -> Array:
     return np.where(excess > least, excess, 0.0)
 
 
+def _last_of_each(values: Array) -> Array:
+    """Mark the last of each run of equal values."""
+    return np.roll(changes(values), -1)
+
+
 def time_spent(started: float, ended: float, steps: Steps) -> Seconds:
     """Divide the time from a launch's start to its end."""
     if not len(steps.step):
         return Seconds(starting=ended - started)
     time = np.maximum.accumulate(steps.wall_time.clip(started, ended))
-    is_last = np.roll(changes(steps.step), -1)  # of those that are logged at one step
-    is_last[is_last] = np.roll(changes(np.floor(time[is_last] * _BURSTS_PER_SECOND)), -1)
-    is_last[0] = True
-    time, step, counts = time[is_last], steps.step[is_last], steps.counts[is_last]
+    kept = np.flatnonzero(_last_of_each(steps.step))
+    kept = np.union1d([0], kept[_last_of_each(np.floor(time[kept] * _BURSTS_PER_SECOND))])
+    time, step, is_valid = time[kept], steps.step[kept], steps.is_valid[kept][1:]
     starting, training, repeated = float(time[0] - started), 0.0, 0.0
     if steps.are_training and len(time) > 1:
         seconds = np.diff(time)
         stepping = seconds - _pauses(seconds, np.diff(step.astype(float)).clip(1))
-        training, repeated = float(stepping[counts[1:]].sum()), float(stepping[~counts[1:]].sum())
+        training, repeated = float(stepping[is_valid].sum()), float(stepping[~is_valid].sum())
     paused = max(ended - started - starting - training - repeated, 0.0)
     return Seconds(training, repeated, starting, paused)

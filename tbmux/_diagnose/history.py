@@ -9,7 +9,7 @@ from tbmux._diagnose.endings import Ending
 from tbmux._diagnose.findings import Finding
 from tbmux._diagnose.goodput import Seconds, time_spent
 from tbmux._format.notes import Program
-from tbmux._reader.model.launches import Launch
+from tbmux._reader.model.launches import Launch, Steps
 from tbmux._reader.query.run import Run
 
 SEARCHED_LAUNCHES = 8
@@ -86,13 +86,29 @@ class History:
         }
 
 
+class _Verdict(NamedTuple):
+    ending: Ending
+    findings: list[Finding]
+    is_over: bool
+
+
+def _end_of(launch: Launch, steps: Steps, following: Launch | None, *, is_over: bool) -> float:
+    if not is_over:
+        return max(launch.ended, time.time())
+    # A killed launch has no goodbye, and its last step may be later than its last heartbeat.
+    last_step_at = float(steps.wall_time.max(initial=launch.started))
+    ended = launch.ended if launch.has_finished else max(launch.ended, last_step_at)
+    # A rank may outlive its launch, on a host that the job has lost.
+    return min(ended, max(following.started, last_step_at)) if following else ended
+
+
 class Historian:
     """Takes a run's history, as often as asked. A launch that is over is judged only once."""
 
     def __init__(self, run: Run, *, with_all_findings: bool = False) -> None:
         """Without `with_all_findings`, a launch has only those that can end it."""
-        self._run, self._searched = run, SEARCHED_LAUNCHES * with_all_findings
-        self._judged: dict[tuple[int, float, float], tuple[Ending, list[Finding], bool]] = {}
+        self._run, self._searched = run, SEARCHED_LAUNCHES if with_all_findings else 0
+        self._judged: dict[tuple[int, float, float], _Verdict] = {}
 
     def history(self) -> History:
         """Return it, as of the run's latest refresh."""
@@ -100,12 +116,7 @@ class Historian:
         for launch, following in zip(launches, [*launches[1:], None], strict=True):
             ending, found, is_over = self._judge(launch, len(launches))
             steps = self._run.steps(launch)
-            last_step_at = float(steps.wall_time.max(initial=launch.started))
-            ended = launch.ended if launch.has_finished else max(launch.ended, last_step_at)
-            if following:  # a rank may outlive its launch, on a host that the job has lost
-                ended = min(ended, max(following.started, last_step_at))
-            elif not is_over:
-                ended = max(ended, time.time())
+            ended = _end_of(launch, steps, following, is_over=is_over)
             down = max(launch.started - reports[-1].ended, 0.0) if reports else 0.0
             seconds = time_spent(launch.started, ended, steps)._replace(down=down)
             first, last = steps.step[[0, -1]].tolist() if len(steps.step) else (None, None)
@@ -115,14 +126,16 @@ class Historian:
             )
         return History(reports)
 
-    def _judge(self, launch: Launch, count: int) -> tuple[Ending, list[Finding], bool]:
+    def _judge(self, launch: Launch, count: int) -> _Verdict:
         if judged := self._judged.get(key := (launch.number, launch.started, launch.ended)):
             return judged
         if count - launch.number < self._searched:
             snapshot = observe.take_snapshot(self._run, launch)
         else:
             snapshot = observe.glance(self._run, launch)
-        judged = endings.ending_of(snapshot), findings.find(snapshot), not snapshot.is_live
+        judged = _Verdict(
+            endings.ending_of(snapshot), findings.find(snapshot), not snapshot.is_live
+        )
         if not launch.is_latest:
             self._judged[key] = judged
         return judged

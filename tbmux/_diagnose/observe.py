@@ -21,10 +21,15 @@ from tbmux._reader.query.run import Run
 
 STALL_SECONDS = 600.0
 
-_GRID_POINTS, _MIN_STEPS, _MAX_STEPS, _LEAST_POINTS = 2**20, 30, 1000, 6
-_OLD_PEAK_LEAD, _MAX_OLD_PEAKS, _MAX_PARTINGS = 2.5, 2, 8
-_TIMER_POINTS = 100
+_GRID_POINTS, _MIN_STEPS, _MAX_STEPS = 2**20, 30, 1000
+"""All grids together have about this many points, and each between these numbers of steps."""
+_LEAST_POINTS = 6
+"""A rank with fewer points of a scalar is not compared."""
+_OLD_PEAK_LEAD = 2.5
+"""An old peak is read if it is this many times as high as any other rank's."""
+_MAX_OLD_PEAKS, _MAX_PARTINGS, _TIMER_POINTS = 2, 8, 100
 _FINGERPRINTS, _MIN_FINGERPRINT_STEPS = 2**11, 3
+"""Of each tag about this many are read, but at least this many steps."""
 _CLOCKS = {f"{TIMER_PREFIX}elapsed", f"{TIMER_PREFIX}remaining"}
 
 

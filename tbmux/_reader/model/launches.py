@@ -43,7 +43,7 @@ class Steps(NamedTuple):
 
     step: Array
     wall_time: Array
-    counts: Array
+    is_valid: Array
     """Marks the steps that nothing has taken back since."""
     are_training: bool = True
     """False for a launch that only evaluates."""

@@ -40,14 +40,17 @@ def _begins_first(judge: Judge, a: _Seats, b: _Seats) -> bool:
 
 
 def _takes_over(judge: Judge, new: _Seats, old: _Seats) -> bool:
+    """Tell whether a start of a job ends the current launch. Mostly, a rank of both shows that."""
     first, header = _any(old), _any(new).header
     if first.path_number != _any(new).path_number:
         return True
     if not (shared := [seat for seat in new if seat in old]):
+        # With no rank in common, only two launch ids and the clocks can tell.
         are_named = header.launch and first.header.launch not in (None, header.launch)
         return bool(are_named) and all(s.last_time < header.started for s in old.values())
     if header.launch is None:  # one rank that is started again by hand is no new launch
-        peers = (old.get((shared[0][0], rank)) for rank in range(header.world_size or 0))
+        sub_run = _any(new).sub_run
+        peers = (old.get((sub_run, rank)) for rank in range(header.world_size or 0))
         if any(peer and not (peer.superseded or peer.header.launch) for peer in peers):
             return False
     return any(judge.evidence(old[seat], new[seat]) != Evidence.OVERLAPPED for seat in shared)
@@ -80,7 +83,8 @@ def main_sources(sources: Sequence[Source]) -> dict[int, Source]:
     """
 
     def weight(source: Source) -> tuple[object, ...]:
-        return source.recency()[:3], not source.has_finished, source.recency()
+        is_current, is_no_worker, is_of_a_job, *began = source.recency()
+        return is_current, is_no_worker, is_of_a_job, not source.has_finished, began
 
     return {source.header.rank: source for source in sorted(sources, key=weight)}
 

@@ -18,12 +18,13 @@ _OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECA
 _TOKENS_PER_STEP = 10_000
 
 
-def step_counters(selection: Selection, group: Array, total_steps: int | None) -> dict[int, int]:
+def step_counters(selection: Selection, group_of: Array, total_steps: int | None) -> dict[int, int]:
     """Given each segment's group, such as its rank, return the segment that counts for each.
 
     It is the one with the most steps, if possible of a scalar that is no timer or evaluation.
     """
-    segments, (groups, group) = selection.segments, np.unique(group, return_inverse=True)
+    segments = selection.segments
+    groups, group = np.unique(group_of, return_inverse=True)
     steps = np.minimum(segments.count, segments.last_step - segments.since_step.astype(float) + 1)
     merits = [
         ~selection.of_source(lambda source: source.header.worker),
@@ -36,7 +37,7 @@ def step_counters(selection: Selection, group: Array, total_steps: int | None) -
     ]
     worst_first = np.lexsort(merits[::-1])
     place = np.argsort(worst_first)
-    best = greatest_by(group, place, len(groups), -1)
+    best = worst_first[greatest_by(group, place, len(groups), -1)]
 
     if total_steps:
         fits = segments.last_step <= 2 * total_steps
@@ -44,33 +45,32 @@ def step_counters(selection: Selection, group: Array, total_steps: int | None) -
         fits = ~selection.where(lambda logged: bool(_OTHER_AXIS.search(logged.tag)))
         fits &= segments.stride() < _TOKENS_PER_STEP
         # One that is logged far less often is more likely to count epochs.
-        fits &= steps >= steps[worst_first[best]][group] // 2
+        fits &= steps >= steps[best[group]] // 2
     fitting = greatest_by(group[fits], place[fits], len(groups), -1)
-    chosen = worst_first[np.where(fitting < 0, best, fitting)]
+    chosen = np.where(fitting < 0, best, worst_first[fitting])
     return dict(zip(groups.tolist(), chosen.tolist(), strict=True))
 
 
-def steps_of(launch: Selection, total_steps: int | None, read: Read) -> Steps:
+def steps_of(selection: Selection, total_steps: int | None, read: Read) -> Steps:
     """Return a launch's steps, from the one segment that counts them best."""
-    if not len(launch):
+    if not len(selection):
         return Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool))
-    rows = np.array([*step_counters(launch, np.zeros(len(launch)), total_steps).values()])
-    counter = launch.segments.take(rows)
+    rows = np.array([*step_counters(selection, np.zeros(len(selection)), total_steps).values()])
+    counter = selection.segments.take(rows)
     [logged] = read(counter)
     if counter.replaces_from[0] != NEVER:  # a placeholder at step 0 is not where it resumed
         logged = logged[(logged["step"] >= counter.replaces_from[0]).argmax() :]
     step = logged["step"]
     # Going back to a step takes it back, but logging it twice running does not.
-    counts = are_valid(step, np.where(changes(step), step, step + 1)) & (
-        step <= counter.max_step()[0]
+    takes_back_from = np.where(changes(step), step, step + 1)
+    is_valid = are_valid(step, takes_back_from) & (step <= counter.max_step()[0])
+    only_evaluates = is_evaluation(selection.series[counter.series[0]]) and any(
+        series.kind is SCALARS and not is_evaluation(series) for series in selection.series
     )
-    only_evaluates = is_evaluation(launch.series[counter.series[0]]) and any(
-        series.kind is SCALARS and not is_evaluation(series) for series in launch.series
-    )
-    return Steps(step, logged["wall_time"], counts, are_training=not only_evaluates)
+    return Steps(step, logged["wall_time"], is_valid, are_training=not only_evaluates)
 
 
-def resume_steps(series: Selection, launches: list[list[int]]) -> dict[int, int]:
+def first_steps(series: Selection, launches: list[list[int]]) -> dict[int, int]:
     """Given each launch's sources, return by its number where it took over one series."""
     launch_of = np.zeros(len(series.sources), np.int64)
     for number, sources in enumerate(launches, 1):

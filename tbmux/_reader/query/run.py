@@ -174,7 +174,7 @@ class Run:
         """Return the step from which each launch that went on with a series did so."""
         with self._lock:
             self.launches()
-            return progress.resume_steps(self._select(series.__eq__), self._launches.sources)
+            return progress.first_steps(self._select(series.__eq__), self._launches.sources)
 
     def lines_after(
         self, ranks: str, launch: Launch | None, bookmark: lines.Bookmark
