@@ -281,7 +281,7 @@ def test_the_keyboard_reaches_a_traceback_and_trouble_is_put_in_words(tmp_path, 
 
 def test_the_timeline_leads_to_a_launchs_cause_ranks_and_lines(run, serve):
     night = bad_night(run)
-    night.launch(range(3001, 3005), "<img src=x onerror=alert(1)>", culprit=1, ranks=2)
+    night.launch(range(3001, 3100), "<img src=x onerror=alert(1)>", culprit=1, ranks=2)
     [server] = serve(run, ["rust"])
     with ranks_tab(server) as tab:
         tab.says("7 launches. Rank 3 on gpu-b failed twice with the same error.")

@@ -81,8 +81,9 @@ def test_mp_spawn_on_two_nodes_is_one_launch(run, early):
         ["0:0 1:0", "0:1 1:0", "1:0 0:2", "1:1 0:2"],
         ["0:0", "1:1 0:0"],
         ["", "0:0 1:1"],
+        ["0:0 1:0", "0:1", "1:2 0:2", "1:3 0:3"],
     ],
-    ids=["not counted", "counted on one node", "rank 1 never signed", "nobody signed"],
+    ids=["not counted", "counted on one node", "rank 1 never signed", "nobody signed", "later"],
 )
 def test_each_attempt_under_torchrun_has_one_id(monkeypatch, attempts):
     """An attempt lists its ranks in the order in which they come, as RANK:RESTART_COUNT."""
@@ -297,6 +298,7 @@ if (rank, attempt) == (1, 0):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rank_that_misses_a_later_attempt_is_with_its_peers_in_the_next(run):
     options = "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--max-restarts=2"
     execute(*forking_torchrun(2, *options), script(MISSES_AN_ATTEMPT)[1])

@@ -125,7 +125,8 @@ def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
     if not (timed_out and others):
         return []
     line = f" ({timed_out['line']})" if timed_out["line"] else ""
-    message = f"{len(waited):,} {'rank' if len(waited) == 1 else 'ranks'} gave up waiting in a collective{line}."
+    count = f"{len(waited):,} {verb([*waited], 'rank', 'ranks')}"
+    message = f"{count} gave up waiting in a collective{line}."
     if len(others) == 1:
         message += f" {subject(others)} did not join it."
         return [Finding("stuck", [others[0].rank], message, step=others[0].step)]
