@@ -225,9 +225,9 @@ def test_the_example_is_requeued_resumes_and_is_cancelled(slurm, serve):
 
 @pytest.mark.long
 def test_the_history_of_a_requeue(slurm):
-    command = f"srun {sys.executable} {JOBS / 'restarted_job.py'} run finish@1000 finish@24"
+    command = f"srun {sys.executable} {JOBS / 'restarted_job.py'} run hang@17 finish@24"
     job = slurm("sbatch", "--parsable", "--ntasks=2", f"--wrap={command}")
-    eventually(lambda: '["step", 17' in Path("run.ledger").read_text(), 120)
+    eventually(lambda: "waiting" in Path("run.ledger").read_text(), 120)
     slurm("scontrol", "requeue", job)
     eventually(lambda: not slurm("squeue", "--noheader"), 240, pause=0.5)
     history = json.loads(cli("history", "run", "--json").stdout)

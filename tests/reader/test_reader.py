@@ -123,3 +123,11 @@ def test_threads_get_whole_answers_while_another_refreshes(run):
     whole = [(rank, step, step) for step in range(30) for rank in range(2)]
     assert len({len(answer) for answer in answers}) > 1
     assert all(answer == whole[: len(answer) // 2 * 2] for answer in answers)
+
+
+def test_a_launch_can_be_asked_about_after_a_refresh_has_brought_another(run, files):
+    reader = Run(run)
+    first = reader.launch()
+    RankFile(run, 0, launch="two", after=files[:1]).curve("lr", [9]).write()
+    reader.refresh()
+    assert reader.steps(first._replace(number=2)).step.tolist() == [9]

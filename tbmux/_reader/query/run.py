@@ -189,7 +189,8 @@ class Run:
         return lines.newest_first(self._select(_is_printed, ranks, launch), before)
 
     def _numbers(self, launch: Launch) -> list[int]:
-        return self._launches.sources[self.launch(launch.number).number - 1]
+        self.launch(launch.number)  # brings the launches up to date, and checks the number
+        return self._launches.sources[launch.number - 1]
 
     def _sources(self, launch: Launch) -> list[Source]:
         with self._lock:
