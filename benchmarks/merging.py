@@ -58,7 +58,7 @@ def merge_from_scratch(run: Path, values: int, *options: str) -> Cost:
 
 def merge_scalars(run: Path, ranks: int, tags: int, steps: int) -> Cost:
     points = write_scalars(run, ranks, tags, steps)
-    return merge_from_scratch(run, points + 3 * tags * steps + 1)
+    return merge_from_scratch(run, points + 3 * tags * steps + 1, "--ranks", "all")
 
 
 def reduce_with_peer(run: Path, steps: int) -> float:
