@@ -28,8 +28,8 @@ _LEAST_POINTS = 6
 _OLD_PEAK_LEAD = 2.5
 """An old peak is read if it is this many times as high as any other rank's."""
 _MAX_OLD_PEAKS, _MAX_PARTINGS, _TIMER_POINTS = 2, 8, 100
-_FINGERPRINTS, _MIN_FINGERPRINT_STEPS = 2**11, 3
-"""Of each tag about this many are read, but at least this many steps."""
+_FINGERPRINTS = 2**11
+"""Of each tag about this many are read."""
 _CLOCKS = {f"{TIMER_PREFIX}elapsed", f"{TIMER_PREFIX}remaining"}
 
 
@@ -68,9 +68,7 @@ def take_snapshot(run: Run, launch: Launch, stall_after: float = STALL_SECONDS) 
         old_peaks=list(_around_old_peaks(curves, recent)),
         partings=dict(_partings(curves, recent)),
         timers=_timers(run.select(_is_timer, launch=launch).comparable(1)),
-        fingerprints=[
-            found for s in prints.series if (found := _fingerprints(prints.of_tags([s.full_tag])))
-        ],
+        fingerprints=list(_fingerprints(prints)),
     )
 
 
@@ -133,16 +131,33 @@ def _digests(query: Query, places: list[tuple[int, int]]) -> Digests:
     return {int(query.rank[at[0]]): query.item(*at).note["fingerprint"]["parts"] for at in places}
 
 
-def _fingerprints(query: Query) -> Fingerprints | None:
-    count = max(_FINGERPRINTS // len(query.rank), _MIN_FINGERPRINT_STEPS)
-    if not (places := _by_step(query.tail(count))):
-        return None
-    latest = query.item(*places[max(places)][0]).note["fingerprint"]
-    steps = {step: _digests(query, own) for step, own in places.items()}
-    found = Fingerprints(latest["tag"], latest["expect"], steps)
+def _fingerprints(query: Query) -> Iterator[Fingerprints]:
+    ranks = max(len(query.rank) // max(len(query.series), 1), 1)
+    points = query.tail(max(_FINGERPRINTS // ranks, fingerprints.SAME_STEPS))
+    for index, series in enumerate(query.series):
+        if places := _by_step(points.take(query.series_index[points.segment] == index)):
+            yield _with_its_beginning(query, _latest_fingerprints(query, series.full_tag, places))
+
+
+def _latest_fingerprints(
+    query: Query, tag: str, places: dict[int, list[tuple[int, int]]]
+) -> Fingerprints:
+    """Each takes a read, so take only as many steps as can change the finding."""
+    latest, *earlier = fingerprints.fullest_first(places)
+    expect = query.item(*places[latest][0]).note["fingerprint"]["expect"]
+    found = Fingerprints(tag, expect, {latest: _digests(query, places[latest])})
+    if expect == "same":
+        count = max(_FINGERPRINTS // len(places[latest]), 1)
+    else:
+        count = fingerprints.SAME_STEPS if fingerprints.is_broken(found, found.steps[latest]) else 1
+    steps = {step: _digests(query, places[step]) for step in earlier[: count - 1]}
+    return found._replace(steps={**steps, **found.steps})
+
+
+def _with_its_beginning(query: Query, found: Fingerprints) -> Fingerprints:
     if (breach := fingerprints.latest_breach(found)) is None:
         return found
-    pair = query.of_ranks(breach.pair)
+    pair = query.of_ranks(breach.pair).of_tags([found.tag])
     past = [item for item in _by_step(pair.points()).items() if item[0] <= breach.step]
     at = bisect.bisect_left(
         past, True, key=lambda item: fingerprints.is_broken(found, _digests(pair, item[1]))

@@ -18,7 +18,7 @@ class Fingerprints(NamedTuple):
     tag: str
     expect: Literal["same", "different"]
     steps: Mapping[int, Digests]
-    """In order, and only those that several ranks have."""
+    """Only those that several ranks have."""
     broken_since: int | None = None
     """From which step on the expectation was broken, if it is known. That may be long ago."""
 

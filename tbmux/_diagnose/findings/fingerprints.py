@@ -5,6 +5,7 @@ sampler pads, so batches have to be the same several times running.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping, Sized
 from typing import NamedTuple
 
 from tbmux._diagnose.findings.divergence import is_settled, sides
@@ -12,7 +13,7 @@ from tbmux._diagnose.findings.finding import Finding, capital, named
 from tbmux._diagnose.snapshot import Digests, Fingerprints, Snapshot
 from tbmux._kinds.fingerprints import SHARD
 
-_SAME_STEPS, _MAX_NAMED = 3, 3
+SAME_STEPS, _MAX_NAMED = 3, 3
 
 
 class Breach(NamedTuple):
@@ -47,22 +48,22 @@ def is_broken(prints: Fingerprints, digests: Digests) -> bool:
     return bool(_differences(digests) if prints.expect == "same" else _twins(digests))
 
 
-def _fullest_first(prints: Fingerprints) -> list[int]:
+def fullest_first(steps: Mapping[int, Sized]) -> list[int]:
     """Sort the steps, the latest first. The very last may lack ranks, and so the majority."""
-    most = max(map(len, prints.steps.values()))
-    return sorted(prints.steps, key=lambda s: (len(prints.steps[s]) == most, s), reverse=True)
+    most = max(map(len, steps.values()))
+    return sorted(steps, key=lambda step: (len(steps[step]) == most, step), reverse=True)
 
 
 def _lasting_twins(prints: Fingerprints) -> list[list[int]]:
-    latest = [prints.steps[step] for step in _fullest_first(prints)[:_SAME_STEPS]]
-    if len(latest) < _SAME_STEPS or len(latest[-1]) < len(latest[0]):
+    latest = [prints.steps[step] for step in fullest_first(prints.steps)[:SAME_STEPS]]
+    if len(latest) < SAME_STEPS or len(latest[-1]) < len(latest[0]):
         return []
     return sorted(map(sorted, set.intersection(*map(_twins, latest))))
 
 
 def latest_breach(prints: Fingerprints) -> Breach | None:
     """Return the two ranks whose past says since when the expectation has been broken."""
-    steps = _fullest_first(prints)
+    steps = fullest_first(prints.steps)
     if prints.expect == "different":
         return next((Breach(steps[0], group[:2]) for group in _lasting_twins(prints)), None)
     found = ((step, odd) for step in steps for odd in _differences(prints.steps[step]).values())
@@ -71,7 +72,7 @@ def latest_breach(prints: Fingerprints) -> Breach | None:
 
 def _diverged(prints: Fingerprints, running: set[int]) -> Finding | None:
     tag, _, steps, since = prints
-    latest_first, writing = _fullest_first(prints), running & set().union(*steps.values())
+    latest_first, writing = fullest_first(prints.steps), running & set().union(*steps.values())
     for step in latest_first:
         if parts := _differences(steps[step], len(writing - steps[step].keys())):
             break
@@ -95,7 +96,7 @@ def _same_data(prints: Fingerprints) -> Finding | None:
     if not (groups := _lasting_twins(prints)):
         return None
     tag, _, steps, since = prints
-    since = _fullest_first(prints)[_SAME_STEPS - 1] if since is None else since
+    since = fullest_first(prints.steps)[SAME_STEPS - 1] if since is None else since
     who = "all ranks" if len(groups[0]) == max(map(len, steps.values())) else named(groups[0])
     others = f", and so have {len(groups) - 1:,} more groups" * (len(groups) > 1)
     message = (
