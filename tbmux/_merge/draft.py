@@ -24,7 +24,7 @@ class Draft:
         self.outputs, self.before = work.outputs, work.outputs.take(np.arange(len(work.outputs)))
         """The outputs that the pass visits, as they are now and as it found them."""
         self.published = packing.unpack(packing.pack(state.published), Published)
-        started = functools.cache(self._started)
+        started = functools.cache(lambda: _started(indexer))  # a method would keep this alive
         self.batch = Batch(indexer.run, state.generation.number, self.published.files, started)
         self.corrected: Counter[int] = Counter()
         """For each series, how many published steps or items were redone for another rank."""
@@ -74,10 +74,10 @@ class Draft:
         outputs.count[:] -= self.work.replaced_count
         outputs.owed_from[:], outputs.wrong_from[:] = plan.owed_from, plan.wrong_from
 
-    def _started(self) -> float:
-        """Return when the run began. Other writers' files say so only through their points."""
-        sources = self.indexer.sources
-        times = [source.header.started for source in sources]
-        if any(source.foreign for source in sources):
-            times += self.indexer.select().segments.since_time.tolist()
-        return min(filter(None, times), default=0.0)
+
+def _started(indexer: Indexer) -> float:
+    """Return when the run began. Other writers' files say so only through their points."""
+    times = [source.header.started for source in indexer.sources]
+    if any(source.foreign for source in indexer.sources):
+        times += indexer.select().segments.since_time.tolist()
+    return min(filter(None, times), default=0.0)
