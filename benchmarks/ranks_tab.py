@@ -39,7 +39,7 @@ _CHANGE = f"""(control, value) => {{
     return ({_UNTIL_DRAWN})(null, began);
 }}"""
 _NEXT_REFRESH = """async (plot) => {
-    performance.clearResourceTimings();
+    performance.setResourceTimingBufferSize(10_000);
     await new Promise((done) => plot.once("plotly_afterplot", done));
     await new Promise(requestAnimationFrame);
     const polls = performance.getEntries().filter(({ name }) => name.includes("api/runs"));
