@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tbmux._diagnose import findings
 from tbmux._diagnose.findings import Finding, errors
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._reader.model.launches import DEAD, MISSING, Attempt
@@ -38,10 +37,9 @@ def _was_stopped(rank: Attempt) -> bool:
     return errors.is_a_stop(rank.error) or rank.error["type"] == "KeyboardInterrupt"
 
 
-def ending_of(snapshot: Snapshot) -> Ending:
-    """Judge a launch from its ranks alone."""
+def ending_of(snapshot: Snapshot, found: Sequence[Finding]) -> Ending:
+    """Judge a launch, given its findings."""
     present = [rank for rank in snapshot.ranks if rank.state != MISSING]
-    found = findings.find(Snapshot(snapshot.ranks))
     cause = next((finding for finding in found if finding.kind in ("crashed", "stuck")), None)
     if cause is None:
         has_died = any(rank.state == DEAD for rank in present)

@@ -133,9 +133,8 @@ class Historian:
             snapshot = observe.take_snapshot(self._run, launch)
         else:
             snapshot = observe.glance(self._run, launch)
-        judged = _Verdict(
-            endings.ending_of(snapshot), findings.find(snapshot), not snapshot.is_live
-        )
+        found = findings.find(snapshot)
+        judged = _Verdict(endings.ending_of(snapshot, found), found, not snapshot.is_live)
         if not launch.is_latest:
             self._judged[key] = judged
         return judged

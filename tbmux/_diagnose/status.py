@@ -103,9 +103,12 @@ def _seconds_to_go(ranks: list[Attempt], step: int | None, total_steps: int | No
 
 def _earlier_failures(run: Run) -> EarlierFailures | None:
     failed = [launch for launch in run.launches()[:-1] if not launch.has_finished]
-    while failed and not (ending := ending_of(glance(run, failed[-1]))).has_failed:
-        failed.pop()
-    return EarlierFailures(len(failed), failed[-1].number, ending) if failed else None
+    while failed:
+        snapshot = glance(run, failed[-1])
+        if (ending := ending_of(snapshot, findings.find(snapshot))).has_failed:
+            return EarlierFailures(len(failed), failed[-1].number, ending)
+        failed.pop()  # only the end of a file was damaged
+    return None
 
 
 def take_status(

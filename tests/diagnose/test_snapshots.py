@@ -88,7 +88,8 @@ def test_what_three_running_ranks_have_logged(evidence, expected):
     ],
 )
 def test_how_three_dead_ranks_have_ended(ranks, outcome, culprits):
-    ending = ending_of(Snapshot([Attempt(n, "dead", **facts) for n, facts in enumerate(ranks)]))
+    snapshot = Snapshot([Attempt(n, "dead", **facts) for n, facts in enumerate(ranks)])
+    ending = ending_of(snapshot, findings.find(snapshot))
     assert (ending.outcome, [rank.rank for rank in ending.culprits]) == (outcome, culprits)
 
 

@@ -59,7 +59,8 @@ def find(snapshot: Snapshot) -> list[Finding]:
     everyone = [rank for rank in ranks if rank.state != MISSING]
     dead = [rank for rank in everyone if rank.state == DEAD]
     victims = [rank for rank in everyone if rank.error and errors.is_a_victims(rank.error)]
-    own = [rank for rank in everyone if rank.error and not errors.is_a_victims(rank.error)]
+    of_victims = {rank.rank for rank in victims}
+    own = [rank for rank in everyone if rank.error and rank.rank not in of_victims]
     # These may also follow from being stopped.
     doubtful = [r for r in own if r.error and errors.may_be_a_victims(r.error)]
     if len(doubtful) < len(own):

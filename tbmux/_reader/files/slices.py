@@ -13,7 +13,7 @@ from tbmux._format.media import media_head
 
 _CHUNK = 2**20
 _LFS_START = b"version https://git-lfs"
-_SKIM_BYTES, _LARGE_RECORD = 2**10, 2**15
+_SKIM_BYTES, _SMALL_RECORD, _LARGE_RECORD = 2**10, 2**12, 2**15
 
 TORN = "the record is cut off"
 LFS_POINTER = "it is a Git LFS pointer, and not the file itself"
@@ -79,10 +79,13 @@ def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"
 
 def read_payload(path: str, offset: int) -> bytes | None:
     """Read the content of the record at an offset, or return None if it is not intact."""
-    length = frames.payload_length(storage.read(path, offset, frames.HEAD))
+    start = storage.read(path, offset, _SMALL_RECORD)
+    length = frames.payload_length(start[: frames.HEAD])
     if length is None or length > frames.MAX_PAYLOAD:
         return None
-    data = storage.read(path, offset + frames.HEAD, length + frames.TAIL)
+    data = start[frames.HEAD : frames.HEAD + length + frames.TAIL]
+    if len(data) < length + frames.TAIL:
+        data = storage.read(path, offset + frames.HEAD, length + frames.TAIL)
     payload = data[:length]
     return payload if frames.tail(payload) == data[length:] else None
 

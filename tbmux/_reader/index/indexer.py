@@ -103,12 +103,13 @@ class Indexer:
     ) -> Selection:
         """Return the segments of the series that pass a test, in some sources or in all."""
         segments = self.index.segments
-        wanted = np.array([test(logged) for logged in self.catalog.series], bool)[segments.series]
-        if sources is not None:
-            is_chosen = np.zeros(len(self.sources), bool)
-            is_chosen[sources] = True
-            wanted &= is_chosen[segments.source]
-        return self._selection(wanted)
+        passes = np.array([test(logged) for logged in self.catalog.series], bool)
+        if sources is None:
+            return self._selection(passes.take(segments.series))
+        is_chosen = np.zeros(len(self.sources), bool)
+        is_chosen[sources] = True
+        rows = np.flatnonzero(is_chosen.take(segments.source))
+        return self._selection(rows[passes[segments.series[rows]]])
 
     def read_steps(self, segments: Segments) -> list[Array]:
         """Return each segment's `step` and `wall_time`, in the order in which it logged them."""
