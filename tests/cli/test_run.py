@@ -30,7 +30,7 @@ RUN = [*TBMUX, "run", "--log-dir", "run", "--"]
 JOB = """
 import logging, os, subprocess, sys, time
 logging.basicConfig(level="INFO", format="%(message)s")
-print("before torch", "numpy" in sys.modules) if __name__ == "__main__" else None
+sys.stdout.write(f"before torch {'numpy' in sys.modules}\\n" * (__name__ == "__main__"))
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
