@@ -13,7 +13,7 @@ from tbmux._reader.model.launches import Launch, Steps
 from tbmux._reader.query.run import Run
 
 SEARCHED_LAUNCHES = 8
-"""To compare a launch's ranks, their points have to be read. That is done for this many."""
+"""To compare a launch's ranks, their points have to be read. That is done for the latest few."""
 
 
 class Report(NamedTuple):
@@ -103,7 +103,7 @@ def _end_of(launch: Launch, steps: Steps, following: Launch | None, *, is_over: 
 
 
 class Historian:
-    """Takes a run's history, as often as asked. A launch that is over is judged only once."""
+    """Takes a run's history, as often as asked. Earlier launches are judged only once."""
 
     def __init__(self, run: Run, *, with_all_findings: bool = False) -> None:
         """Without `with_all_findings`, a launch has only those that can end it."""

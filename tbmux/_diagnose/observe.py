@@ -1,4 +1,7 @@
-"""Take a snapshot of a launch. However long it has run, only a bounded part is read."""
+"""Take a snapshot of a launch. Mostly, only its latest points are read.
+
+To find where a divergence or a NaN began, the past of the ranks concerned is read too.
+"""
 
 import bisect
 from collections import defaultdict

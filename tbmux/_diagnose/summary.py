@@ -1,4 +1,4 @@
-"""A history in three sentences, for the terminal and for the Ranks tab."""
+"""A history in a few sentences, for the terminal and for the Ranks tab."""
 
 from tbmux._diagnose import endings
 from tbmux._diagnose.endings import Ending

@@ -46,7 +46,8 @@ class Run:
         grids = loss.grids(loss.tail(100))
 
     Any number of threads may share one. A question holds the lock only while it copies the few
-    facts that it needs, and reads the files without it.
+    facts that it needs, and reads the files without it. The exception is `steps`, which keeps
+    what it has read.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, or_streams: bool = False) -> None:
@@ -143,7 +144,7 @@ class Run:
         return note_at(first, first.program_at).get("program") if first else None
 
     def health(self, launch: Launch, rank: int, after: int = -1) -> Iterator[tuple[int, Health]]:
-        """Yield all the health that a rank has recorded after a position, each with its own."""
+        """Yield the position and the health of each of a rank's notes after a position."""
         with self._lock:
             index, source = (
                 self._indexer.index,
