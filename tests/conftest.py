@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from tests.support import tensorboard
 from tests.support.quick import LONG, QUICK, by_length
+from tests.support.simulated_gpu import build
 
 EXAMPLES = by_length(quick=20, usual=50, long=100)
 settings.register_profile(
@@ -18,7 +19,7 @@ settings.load_profile("seeded")
 LAUNCHER_VARIABLES = ("TBMUX_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MV2_", "MASTER_")
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK")
 SITE = Path(__file__).parent / "support" / "site"
-SERVERS = {"serve", "s3", "slurm"}
+SERVERS = {"on_gpu", "serve", "s3", "slurm"}
 """A test that uses one of these fixtures needs no mark to count as slow."""
 
 
@@ -72,6 +73,25 @@ def serve():
     yield start
     for server in started:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def simulated_gpu():
+    """Build the simulated GPU, or skip."""
+    if reason := build.obstacle():
+        pytest.skip(reason)
+    build.library()
+
+
+@pytest.fixture(scope="session")
+def on_gpu(request):
+    """`on_gpu(program)` runs `program(gpu)` in a process of its own."""
+    from tests.support import devices  # it imports torch
+
+    if not devices.cuda_gpus():
+        request.getfixturevalue("simulated_gpu")
+    with devices.launcher() as launcher:
+        yield launcher
 
 
 @pytest.fixture(scope="session")
