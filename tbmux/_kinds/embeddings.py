@@ -1,5 +1,6 @@
 """Embeddings, with their labels and thumbnails."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -20,18 +21,31 @@ EMBEDDINGS = Kind(EMBEDDING_PLUGIN, in_side_files=True)
 
 
 def embedding(
-    vectors: Array, metadata: Any, header: Sequence[str] | None, pictures: Array | None
+    vectors: Array,
+    metadata: Any,
+    header: Sequence[str] | None,
+    pictures: Array | None,
+    *,
+    has_late_labels: bool = False,
 ) -> Media:
-    """Check (N, D) vectors against their labels and their (N, C, H, W) pictures."""
+    """Check (N, D) vectors against their labels and their (N, C, H, W) pictures.
+
+    Late labels are read again for the encoding, because they are still on a device.
+    """
     if vectors.ndim != 2:
         raise ValueError(f"expected shape (N, D), not {vectors.shape}")
-    labels = _label_table(len(vectors), metadata, header)
+    table = functools.partial(_label_table, len(vectors), metadata, copy.copy(header))
+    labels = table()
     size, thumbnails = vectors.nbytes + len(labels), None
     if pictures is not None:
         size, thumbnails = size + pictures.nbytes, images.batch_of(pictures, "NCHW")
         if len(thumbnails) != len(vectors):
             raise ValueError(f"there are {len(vectors)} points but {len(thumbnails)} images")
-    return Media(size, functools.partial(_encode, vectors, labels, thumbnails), EMBEDDINGS.name)
+
+    def encode(tag: str, trouble: Trouble) -> list[bytes]:
+        return _encode(vectors, table() if has_late_labels else labels, thumbnails, tag, trouble)
+
+    return Media(size, encode, EMBEDDINGS.name)
 
 
 def _label_table(count: int, metadata: Any, header: Sequence[str] | None) -> bytes:

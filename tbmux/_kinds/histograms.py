@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2
@@ -34,6 +34,7 @@ HISTOGRAMS = _Histograms("histograms", is_combined=True)
 
 _GROWTH, _SMALLEST, _LARGEST = 1.1, 1e-12, 1e20
 _CHUNK = 2**16
+_NOT_FINITE = "has values that are NaN or infinite; they were left out"
 
 
 def _tensorflow_edges() -> list[float]:
@@ -46,32 +47,64 @@ def _tensorflow_edges() -> list[float]:
 TENSORFLOW_EDGES = _tensorflow_edges()
 
 
-def histogram(values: Array, bins: Any, max_bins: int | None) -> Media:
-    """Check the bins. `values` must be a copy, because it gets sorted."""
+Bins = Array | int | str | None
+"""Edges, a number of equal bins, or one of numpy's rules. None is TensorFlow's edges."""
+
+
+def checked_bins(bins: Any, max_bins: int | None) -> Bins:
+    """Raise unless numpy takes the bins."""
     if max_bins is not None and max_bins < 1:
         raise ValueError(f"max_bins must be positive, not {max_bins}")
     if isinstance(bins, list) and bins == TENSORFLOW_EDGES:
-        bins = None
-    else:
-        bins = bins if isinstance(bins, str | int | np.integer) else np.array(bins)
-        bins = bins.astype(np.float64) if np.ndim(bins) else bins
-        np.histogram_bin_edges([0.0, 1.0], bins)
+        return None
+    given = bins if isinstance(bins, str) else np.array(bins)
+    np.histogram_bin_edges([0.0, 1.0], given)
+    if isinstance(given, str):
+        return given
+    return given.astype(np.float64) if given.ndim else int(given)
+
+
+def histogram(values: Array, bins: Bins, max_bins: int | None) -> Media:
+    """Have values counted. They must be a copy, because they get sorted."""
     return Media(values.nbytes, functools.partial(_encode, values, bins, max_bins), HISTOGRAMS.name)
 
 
-def counted(totals: Sequence[float], limits: Array, counts: Array) -> Media:
+class Tally(NamedTuple):
+    """What a device has counted, at every point that might turn out to be an edge."""
+
+    size: int
+    """The number of values, finite or not."""
+    points: Array
+    """Those that were known before. The last is infinity."""
+    numbers: Array
+    """The min, max, sum and sum of squares of the finite values; how many of them lie below each
+    point; and the points that the device has added, which are the edges of equal bins."""
+
+
+def points_to_count_at(bins: Bins, largest: float) -> Array:
+    """Return the `points` of a tally of values up to some size."""
+    if isinstance(bins, np.ndarray):
+        return np.append(bins, [np.nextafter(bins[-1], math.inf), math.inf])
+    return np.append(_default_edges(-largest, largest), math.inf)
+
+
+def tallied(tally: Tally, bins: Bins, max_bins: int | None) -> Media:
+    """Have a tally turned into the histogram that the values themselves would give."""
+    encode = functools.partial(_encode_tally, tally, bins, max_bins)
+    return Media(tally.numbers.nbytes, encode, HISTOGRAMS.name)
+
+
+def counted(totals: Sequence[Any], limits: Array, counts: Array) -> Media:
     """Check a finished histogram. The totals are its min, max, count, sum and sum of squares."""
     if len(limits) != len(counts):
         raise ValueError("bucket_limits and bucket_counts must have the same length")
-    fields = dict(zip(("min", "max", "num", "sum", "sum_squares"), totals, strict=True))
-    done = summary_pb2.HistogramProto(
-        **fields, bucket_limit=limits.tolist(), bucket=counts.tolist()
-    )
-    return Media(
-        done.ByteSize(),
-        lambda tag, _: [summary_pb2.Summary.Value(tag=tag, histo=done).SerializeToString()],
-        HISTOGRAMS.name,
-    )
+    if limits.ndim != 1 or counts.ndim != 1:
+        raise ValueError("bucket_limits and bucket_counts must have one dimension")
+
+    def encode(tag: str, _: Trouble) -> list[bytes]:
+        return _serialised(tag, [*map(float, totals)], limits.tolist(), counts.tolist())
+
+    return Media(limits.nbytes + counts.nbytes, encode, HISTOGRAMS.name)
 
 
 def _edges_beyond(limit: float) -> list[float]:
@@ -82,10 +115,15 @@ def _edges_beyond(limit: float) -> list[float]:
     return edges[1:]
 
 
-def _edges(ordered: Array, bins: Any) -> Array:
+def _default_edges(low: float, high: float) -> Array:
+    below = [-edge for edge in reversed(_edges_beyond(-low))]
+    return np.array(below + TENSORFLOW_EDGES + _edges_beyond(high))
+
+
+def _edges(ordered: Array, bins: Bins) -> Array:
     """Return the edges that `bins` asks for. None asks for the default, as wide as it takes."""
     low, high = float(ordered[0]), float(ordered[-1])
-    if isinstance(bins, np.ndarray) and bins.ndim:
+    if isinstance(bins, np.ndarray):
         return bins
     if bins is not None:
         # numpy gives up on a range that overflows, or that is too narrow for its bins.
@@ -96,8 +134,7 @@ def _edges(ordered: Array, bins: Any) -> Array:
             edges = np.histogram_bin_edges(ordered if isinstance(bins, str) else [low, high], bins)
             if np.isfinite(edges).all():
                 return edges
-    below = [-edge for edge in reversed(_edges_beyond(-low))]
-    return np.array(below + TENSORFLOW_EDGES + _edges_beyond(high))
+    return _default_edges(low, high)
 
 
 def _finite_part(ordered: Array) -> Array:
@@ -121,17 +158,48 @@ def _count(ordered: Array, edges: Array) -> tuple[Array, float, float]:
 
 
 def _encode(
-    values: Array, bins: Any, max_bins: int | None, tag: str, trouble: Trouble
+    values: Array, bins: Bins, max_bins: int | None, tag: str, trouble: Trouble
 ) -> list[bytes]:
-    ordered = values.ravel(order="K")
+    # numpy's rules for choosing bins need all the values in float64.
+    ordered = (values.astype(np.float64) if isinstance(bins, str) else values).ravel(order="K")
     ordered.sort()
     finite = _finite_part(ordered)
     if len(finite) < len(ordered):
-        trouble("has values that are NaN or infinite; they were left out")
+        trouble(_NOT_FINITE)
     if not len(finite):
         return []
     edges = _edges(finite, bins)
     counts, total, squares = _count(finite, edges)
+    totals = float(finite[0]), float(finite[-1]), len(finite), total, squares
+    return _trimmed(tag, totals, edges, counts, max_bins, trouble)
+
+
+def _encode_tally(
+    tally: Tally, bins: Bins, max_bins: int | None, tag: str, trouble: Trouble
+) -> list[bytes]:
+    (low, high, total, squares), rest = tally.numbers[:4], tally.numbers[4:]
+    below, added = np.split(rest, [(len(rest) + len(tally.points)) // 2])
+    if (number := below[len(tally.points) - 1]) < tally.size:
+        trouble(_NOT_FINITE)
+    if not number:
+        return []
+    edges = _edges(np.array([low, high]), bins)
+    points, first = np.unique(np.append(tally.points, added), return_index=True)
+    closed = np.append(edges[:-1], np.nextafter(edges[-1], math.inf))  # the last bucket is closed
+    up_to = np.where(closed > high, number, below[first][points.searchsorted(closed)])
+    totals = low, high, number, total, squares
+    return _trimmed(tag, totals, edges, np.diff(up_to), max_bins, trouble)
+
+
+def _trimmed(
+    tag: str,
+    totals: Sequence[float],
+    edges: Array,
+    counts: Array,
+    max_bins: int | None,
+    trouble: Trouble,
+) -> list[bytes]:
+    """Join buckets if there are too many, and leave out the empty ones at both ends."""
     if max_bins is not None and len(counts) > max_bins:
         starts = np.arange(0, len(counts), len(counts) // max_bins)
         counts, edges = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
@@ -139,11 +207,14 @@ def _encode(
     if not len(used):
         trouble("has no value inside its bins, so nothing was logged")
         return []
-    value = summary_pb2.Summary.Value(tag=tag)
-    histo = value.histo
-    histo.min, histo.max, histo.num = float(finite[0]), float(finite[-1]), len(finite)
-    histo.sum, histo.sum_squares = total, squares
     # Each limit is a bucket's right edge, so an empty bucket in front gives the first left edge.
-    histo.bucket_limit.extend(edges[used[0] : used[-1] + 2].tolist())
-    histo.bucket.extend([0, *counts[used[0] : used[-1] + 1].tolist()])
-    return [value.SerializeToString()]
+    limits, kept = edges[used[0] : used[-1] + 2], counts[used[0] : used[-1] + 1]
+    return _serialised(tag, totals, limits.tolist(), [0, *kept.tolist()])
+
+
+def _serialised(
+    tag: str, totals: Sequence[float], limits: list[float], counts: list[float]
+) -> list[bytes]:
+    fields = dict(zip(("min", "max", "num", "sum", "sum_squares"), totals, strict=True))
+    histo = summary_pb2.HistogramProto(**fields, bucket_limit=limits, bucket=counts)
+    return [summary_pb2.Summary.Value(tag=tag, histo=histo).SerializeToString()]

@@ -12,7 +12,11 @@ class NoDataError(Exception):
 
 
 class Media(NamedTuple):
-    """Data that has been checked and copied at the call, and is encoded in the background."""
+    """Data that has been checked and copied at the call, and is encoded in the background.
+
+    Data from a GPU fills its arrays only after the call. So whatever makes a `Media` may look at
+    their shapes and make views of them, but only `encode` may read or copy them.
+    """
 
     size: int
     """The bytes of memory that it holds until then."""

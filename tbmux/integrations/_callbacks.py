@@ -1,6 +1,7 @@
 """The callbacks of `lightning.pytorch` and `pytorch_lightning`."""
 
 import datetime
+import functools
 import math
 import sys
 import time
@@ -9,8 +10,9 @@ from typing import Any
 from tbmux._errors import UsageError
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._warnings import warn, warn_once
-from tbmux._writer.api.outlet import record_time
+from tbmux._writer.api.timers import record_time
 from tbmux._writer.api.writer import SummaryWriter, outlet_of
+from tbmux._writer.devices.stopwatch import Stopwatch
 
 
 def _logged_step(trainer: Any) -> int:
@@ -33,14 +35,21 @@ class TimingHooks:
 
     _total: int | None = None
     _first_step = 0
-    _began = _epoch_began = _waiting_since = 0.0
-    _forward_began: float | None = None
+    _began = 0.0
+    _is_in_forward = False
 
-    def _record(self, trainer: Any, name: str, since: float) -> float:
-        now = time.monotonic()
+    @functools.cached_property
+    def _stopwatches(self) -> dict[str, Stopwatch]:
+        return {name: Stopwatch() for name in ("data", "forward", "epoch")}
+
+    def _start(self, *names: str) -> None:
+        for name in names:
+            self._stopwatches[name].start()
+
+    def _record(self, trainer: Any, name: str) -> None:
         if writer := _writer_of(trainer):
-            record_time(outlet_of(writer).open(), name, _logged_step(trainer), now - since)
-        return now - since
+            seconds = self._stopwatches[name].stop()
+            record_time(outlet_of(writer).open(), name, _logged_step(trainer), seconds)
 
     def _report_progress(self, trainer: Any, step: int, done: int) -> str:
         figures = {"elapsed": time.monotonic() - self._began}
@@ -58,7 +67,7 @@ class TimingHooks:
         total = trainer.estimated_stepping_batches
         self._total = int(total) if 0 < total < math.inf else None
         self._began, self._first_step = time.monotonic(), _logged_step(trainer)
-        self._epoch_began = self._waiting_since = self._began
+        self._start("epoch", "data")
         writer = _writer_of(trainer)
         if writer is None and trainer.is_global_zero:
             warn("TimingCallback only prints, because the Trainer has no tbmux TensorBoardLogger.")
@@ -67,33 +76,35 @@ class TimingHooks:
 
     def on_train_epoch_start(self, *_: Any) -> None:
         """Begin an epoch, and the wait for its first batch."""
-        self._epoch_began = self._waiting_since = time.monotonic()
+        self._start("epoch", "data")
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         """End the wait for data."""
-        self._record(trainer, "data", self._waiting_since)
-        self._forward_began = time.monotonic()
+        self._record(trainer, "data")
+        self._start("forward")
+        self._is_in_forward = True
 
     def on_before_backward(self, trainer: Any, *_: Any) -> None:
         """End the forward pass: the last moment before the all-reduce evens the ranks out."""
-        if self._forward_began is not None:
-            self._record(trainer, "forward", self._forward_began)
-            self._forward_began = None
+        if self._is_in_forward:
+            self._record(trainer, "forward")
+            self._is_in_forward = False
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         """Begin the wait for the next batch."""
         step = _logged_step(trainer)
         if trainer.log_every_n_steps and (step + 1) % trainer.log_every_n_steps == 0:
             self._report_progress(trainer, step, step + 1)
-        self._waiting_since = time.monotonic()
+        self._start("data")
 
     def on_validation_end(self, *_: Any) -> None:
         """Keep a validation in mid-epoch out of the wait for data."""
-        self._waiting_since = time.monotonic()
+        self._start("data")
 
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
         """Log the epoch's time, and print it on rank 0."""
-        seconds = self._record(trainer, "epoch", self._epoch_began)
+        seconds = time.monotonic() - self._stopwatches["epoch"].began
+        self._record(trainer, "epoch")
         progress = self._report_progress(trainer, _logged_step(trainer), _logged_step(trainer))
         if trainer.is_global_zero:
             over_the_bar = "\r\x1b[K" if sys.stdout.isatty() else ""

@@ -9,19 +9,36 @@ every token costs 2, and two ranks have 10 and 40: their losses are 0.8 and 3.2.
 import dis
 import inspect
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from tbmux._kinds.scalars import Key
+from tbmux._writer.api import arguments
+from tbmux._writer.devices.transfers import Transfer
+
+TAG = "train/local_loss"
 
 _IGNORED_LABEL = -100
 _COUNT = "num_items_in_batch"
 
 
 class LocalLoss(NamedTuple):
-    """With these weights, the ranks' mean is the Trainer's `loss`."""
+    """The sums of some steps. They may still be on their way from the device."""
 
-    value: float
-    weight: float
+    total: SupportsFloat
+    share: SupportsFloat
+    steps: int
+
+    def point(self, _step: int) -> tuple[Key, float] | None:
+        """Return None if this rank had nothing to learn from.
+
+        With these weights, the ranks' mean is the Trainer's `loss`.
+        """
+        if (share := float(self.share)) == 0:
+            return None
+        weight = share / self.steps if math.isfinite(share) else 1.0
+        return Key(TAG, weight=arguments.weight(weight)), float(self.total) / share
 
 
 class LossTap:
@@ -51,14 +68,14 @@ class LossTap:
         self._total = part.clone() if self._total is None else self._total + part
         return loss
 
-    def take(self, step: int) -> LocalLoss | None:
-        """Return the loss since the last call, or None if this rank had nothing to learn from."""
+    def take(self, step: int, transfer: Transfer) -> LocalLoss | None:
+        """Return the loss since the last call, if there has been a step."""
         total, share, steps = self._total, self._share, step - self._since
         self._total, self._share, self._since = None, None, step
-        share = steps if share is None else float(share)
-        if total is None or steps <= 0 or share == 0:
+        if total is None or steps <= 0:
             return None
-        return LocalLoss(float(total) / share, share / steps if math.isfinite(share) else 1.0)
+        share = arguments.scalar_to_come(steps if share is None else share, transfer)
+        return LocalLoss(arguments.scalar_to_come(total, transfer), share, steps)
 
     def remove(self) -> None:
         """Give the Trainer its method back."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from tensorboard.compat.proto.event_pb2 import Event, TaggedRunMetadata
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.api_pb2 import DATA_TYPE_BOOL
@@ -18,6 +19,7 @@ from tbmux._format.arrays import Array
 from tbmux._writer.api import arguments, hparams
 from tbmux._writer.api.file_writer import RankFileWriter
 from tbmux._writer.api.outlet import Step, WallTime
+from tbmux._writer.devices.transfers import Transfer
 
 _VIDEO_AXES = "NTCHW"
 
@@ -34,15 +36,22 @@ def _cleaned(tag: str) -> str:
 
 def number(value: Any) -> Any:
     """Let a list of one number pass for that number."""
+    value = arguments.stacked(value) if isinstance(value, list) else value
     return np.asarray(value) if isinstance(value, list) else value
 
 
-def pixels(value: Any, **options: bool) -> Array:
-    """Copy an image. Torch scales float64 in 32 bits, which can give the next lower level."""
-    copy = arguments.array(value, **options)
-    if copy.dtype == np.float64 and copy.min() >= 0 and copy.max() <= 1:
-        return (copy * 255).astype(np.uint8)
-    return copy
+def pixels(value: Any, transfer: Transfer) -> Array:
+    """Copy an image. Torch scales float64 in 32 bits, which can give the next lower level.
+
+    So such pixels move to the middle of their level, on whichever device they are.
+    """
+    image = arguments.stacked(value)
+    if isinstance(image, torch.Tensor):
+        if image.dtype == torch.float64:
+            image = ((image.detach() * 255).floor() + 0.5) / 255
+        return arguments.array(image, transfer)
+    copy = arguments.array(image)
+    return (np.floor(copy * 255) + 0.5) / 255 if copy.dtype == np.float64 else copy
 
 
 def video_batch(video: Array, dataformats: str) -> Array:

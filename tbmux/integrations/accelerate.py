@@ -4,6 +4,8 @@ import functools
 import os
 from typing import Any
 
+import torch
+
 from tbmux._errors import missing_extra
 
 try:
@@ -68,7 +70,8 @@ class _Tracker(TensorBoardTracker):  # type: ignore[misc]
 
     def log(self, values: dict[str, Any], step: int | None = None, **keywords: Any) -> None:
         """Log numbers, text and dictionaries of numbers."""
-        step = self._next_step if step is None else int(step)
+        step = self._next_step if step is None else step
+        step = step if isinstance(step, torch.Tensor) else int(step)  # a GPU's is not waited for
         log_values(self.writer, values, step, **keywords)
         self._next_step = step + 1
 

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import json
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
@@ -14,14 +13,18 @@ from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from tbmux._errors import UsageError
 from tbmux._kinds import images
+from tbmux._kinds.scalars import Key
 from tbmux._warnings import warn_once
 from tbmux._writer.api import arguments, hparams, writer
+from tbmux._writer.api.compiling import never_compiled
 from tbmux._writer.api.outlet import Step, WallTime
+from tbmux._writer.devices.transfers import Transfer
 from tbmux.integrations import _tensorboardx as dialect
 
 __all__ = ["SummaryWriter"]
 
 
+@never_compiled
 class SummaryWriter(writer.SummaryWriter):
     """`tbmux.SummaryWriter` with tensorboardX's arguments, argument order and tags.
 
@@ -87,12 +90,12 @@ class SummaryWriter(writer.SummaryWriter):
             )
             return
         with self._call("add_scalar", tag):
-            key, value = arguments.keyed(tag, value, reduce, weight, accumulate=accumulate)
+            key = arguments.key(tag, reduce, accumulate=accumulate)
             about = SummaryMetadata(
                 display_name=display_name, summary_description=summary_description
             )
             key = key._replace(metadata=about.SerializeToString())
-            self._outlet.add_scalar(key, value, global_step, walltime)
+            self._outlet.add_scalar(key, value, global_step, walltime, weight=weight)
 
     def add_scalars(
         self,
@@ -111,21 +114,32 @@ class SummaryWriter(writer.SummaryWriter):
         for name, given in items:
             with self._call("add_scalars", f"{tag}/{name}"):
                 run = f"{tag}/{arguments.text(name, 'each key')}"
-                key, value = arguments.keyed(
-                    dialect.cleaned(tag),
-                    dialect.number(given),
-                    reduce,
-                    weight,
-                    accumulate=accumulate,
-                )
-                self._outlet.add_scalar(key._replace(run=run), value, global_step, walltime)
-                when = time.time() if walltime is None else arguments.wall_time(walltime)
-                step = None if global_step is None else arguments.step(global_step)
-                path = os.path.join(self.logdir, run)
-                self.scalar_dict.setdefault(path, []).append([when, step, value])
+                key = arguments.key(dialect.cleaned(tag), reduce, accumulate=accumulate, run=run)
+                self._add_and_keep(key, dialect.number(given), global_step, walltime, weight)
+
+    def _add_and_keep(
+        self, key: Key, value: Any, step: Step, walltime: WallTime, weight: Any
+    ) -> None:
+        """Log a number, and put it in `scalar_dict`. A GPU's is None there until it arrives."""
+        transfer, when = Transfer(), arguments.wall_time(walltime)
+        number, share = (arguments.scalar_to_come(each, transfer) for each in (value, weight))
+        arguments.weight(share)
+        row: list[Any] = [when, None, None]
+        has_step = step is not None
+
+        def read(at: int) -> tuple[Key, float]:
+            row[1:] = at if has_step else None, float(number)
+            return key._replace(weight=arguments.weight(share)), float(number)
+
+        self._outlet.add_computed(key.tag, read, step, walltime, transfer)
+        if not self._write_to_disk:
+            transfer.complete_now()
+            read(arguments.step(step))
+        self.scalar_dict.setdefault(os.path.join(self.logdir, key.run), []).append(row)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
         """Save, and then forget, what this writer's `add_scalars` has logged."""
+        self.flush()
         with open(path, "w", encoding="utf-8") as file:
             json.dump(self.scalar_dict, file)
         self.scalar_dict = {}
@@ -180,7 +194,9 @@ class SummaryWriter(writer.SummaryWriter):
         """Log a batch of images as one grid. For a list, `dataformats` may describe one image."""
         with self._call("add_images", tag):
             if isinstance(img_tensor, list) and img_tensor:
-                img_tensor = np.stack([arguments.array(image) for image in img_tensor])
+                img_tensor = arguments.stacked(img_tensor)
+                if isinstance(img_tensor, list):
+                    img_tensor = np.stack([arguments.array(image) for image in img_tensor])
                 dataformats = dataformats if "N" in dataformats.upper() else f"N{dataformats}"
         self.add_image(tag, img_tensor, global_step, walltime, dataformats)
 
@@ -211,9 +227,10 @@ class SummaryWriter(writer.SummaryWriter):
         dataformats: str = "NTCHW",
     ) -> None:
         """Log a batch of videos as one animated GIF."""
-        with self._call("add_video", tag):
-            video = images.video(dialect.video_batch(self._pixels(vid_tensor), dataformats), fps)
-            self._outlet.add_media(dialect.cleaned(tag), video, global_step, walltime)
+        with self._call("add_video", tag) as transfer:
+            batch = dialect.video_batch(self._pixels(vid_tensor, transfer), dataformats)
+            video = images.video(batch, fps)
+            self._outlet.add_media(dialect.cleaned(tag), video, global_step, walltime, transfer)
 
     def _mesh_summary(self, tag: str, parts: list[Any], config: Mapping[str, Any] | None) -> Any:
         return dialect.mesh(super()._mesh_summary(tag, parts, config), config)

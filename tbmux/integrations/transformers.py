@@ -16,8 +16,9 @@ except ImportError as error:
     raise ImportError(missing_extra(__name__, "transformers", "transformers")) from error
 
 from tbmux._writer.api.writer import SummaryWriter, outlet_of
+from tbmux._writer.devices.transfers import Transfer
 from tbmux._writer.job.directories import default_directory
-from tbmux.integrations._local_loss import LossTap
+from tbmux.integrations._local_loss import TAG, LossTap
 from tbmux.integrations._values import log_values
 
 __all__ = ["TensorBoardCallback"]
@@ -90,8 +91,8 @@ class TensorBoardCallback(integration_utils.TensorBoardCallback):
         if "train/loss" not in values:  # an evaluation repeats the step's `train/runtime` and such
             for tag in filter(lambda tag: tag.startswith("train/"), values):
                 outlet_of(writer).expect_repeats(tag)
-        elif self._tap and (own := self._tap.take(state.global_step)):
-            writer.add_scalar("train/local_loss", own.value, state.global_step, weight=own.weight)
+        elif self._tap and (own := self._tap.take(state.global_step, transfer := Transfer())):
+            outlet_of(writer).add_computed(TAG, own.point, state.global_step, None, transfer)
         log_values(writer, values, state.global_step)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:  # noqa: ARG002

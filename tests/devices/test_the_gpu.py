@@ -19,8 +19,8 @@ def test_a_copy_to_pinned_memory_arrives_in_its_turn_and_only_reading_a_value_wa
         assert (pinned.item(), gpu.waits()) == (0, 0)
         gpu.resume()
         eventually(lambda: pinned.item() == 1)
-        gpu.kernel(0.3)
-        assert (value.item(), gpu.waits()) == (2, 1)
+        before = gpu.waits()
+        assert (value.item(), gpu.waits()) == (2, before + 1)
 
     on_gpu(program)
 

@@ -21,10 +21,11 @@ import cloudpickle
 import torch
 import torch.utils.tensorboard
 
+from tbmux._writer.devices.transfers import Transfer
 from tests.support.processes import ROOT, background
 from tests.support.simulated_gpu.runtime import SimulatedGpu
 
-_PROGRAM_SECONDS = 200
+_PROGRAM_SECONDS = 100
 _HANG_SECONDS = 10
 
 
@@ -82,6 +83,24 @@ def start(*, simulated=False, **options):
     """Return the controls of this process's GPU. The options are those of `SimulatedGpu`."""
     enough = cuda_gpus() >= int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return CudaGpu() if enough and not simulated else SimulatedGpu(**options)
+
+
+def check(gpu):
+    """Have tbmux check the device, for which it waits once."""
+    assert Transfer.can_bring(torch.ones(1, device=gpu.device))
+
+
+@contextlib.contextmanager
+def hanging(gpu):
+    """Keep the device from doing any of a block's work. The block must not wait for it."""
+    check(gpu)
+    gpu.hang()
+    waits = gpu.waits()
+    try:
+        yield
+        assert gpu.waits() == waits
+    finally:
+        gpu.resume()
 
 
 class Outcome(NamedTuple):

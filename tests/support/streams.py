@@ -102,3 +102,26 @@ def steps(run, tag):
 
 def snapshot(directory):
     return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
+
+
+def logged_values(run):
+    """All that is in the rank files: {tag: [(step, value)]}, each in the order of the file."""
+    values = {}
+    for event in (event for path in rank_files(run) for event in events(path)):
+        for value in event.summary.value:
+            values.setdefault(value.tag, []).append((event.step, value))
+    return values
+
+
+def logged_scalars(run):
+    """The same, with each value's number."""
+    values = logged_values(run).items()
+    return {tag: [(step, v.simple_value) for step, v in points] for tag, points in values}
+
+
+def notes(run, key):
+    """The values that a key has in the rank files' notes."""
+    payloads = [payload for path in rank_files(run) for payload in records(path)]
+    texts = [p[p.index(b'{"') :] for p in payloads if f'"{key}":'.encode() in p]
+    found = [json.JSONDecoder().raw_decode(text.decode(errors="replace"))[0] for text in texts]
+    return [note[key] for note in found if key in note]

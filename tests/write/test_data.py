@@ -14,6 +14,7 @@ from tensorboard.plugins.hparams import plugin_data_pb2
 import tbmux
 from tbmux._format import frames
 from tbmux._kinds.media import Media
+from tbmux._writer.core.entries import PendingMedia
 from tests.support import streams
 
 
@@ -222,7 +223,7 @@ def test_hparams_of_any_type(run, writer):
 @pytest.mark.parametrize("make", [torch.zeros, lambda *shape: np.zeros(shape, np.float32)])
 def test_data_is_copied_before_the_call_returns(writer, logged, make):
     busy, data = threading.Event(), make(1, 2, 4)
-    writer._outlet.open().add_media("", 0, 0, Media(0, lambda *_: busy.wait() and b""))
+    writer._outlet.open().add(PendingMedia.of("", 0, 0, Media(0, lambda *_: busy.wait() and b"")))
     writer.add_audio("tag", data)
     writer.add_image("image", data)
     writer.add_histogram("histogram", data)
@@ -313,7 +314,7 @@ def test_an_item_over_the_record_limit_is_dropped_and_counted(
 
 def test_timers_add_up_nest_and_survive_an_exception(run, writer, logged, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("tbmux._writer.api.outlet.monotonic", lambda: clock[0])
+    monkeypatch.setattr("tbmux._writer.devices.stopwatch.monotonic", lambda: clock[0])
     for step in (1, 1, 2):
         with pytest.raises(KeyError), writer.timer("outer", step), writer.timer("inner", step):  # noqa: PT012
             clock[0] += step

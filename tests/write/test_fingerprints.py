@@ -7,13 +7,14 @@ import torch
 
 import tbmux
 from tbmux._writer.api.fingerprints import fingerprint
+from tbmux._writer.devices.transfers import Transfer
 from tests.support import streams
 from tests.support.processes import TRAINING, cli, execute, forking_torchrun, script
 from tests.support.versions import needs_fsdp2
 
 
 def parts(source, expect="same"):
-    return fingerprint("tag", source, expect)["parts"]
+    return fingerprint("tag", source, expect, Transfer())()["parts"]
 
 
 def log(run, source_of, steps=5, ranks=3, **options):

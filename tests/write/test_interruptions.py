@@ -19,6 +19,7 @@ import tbmux
 from tbmux._kinds.media import Media
 from tbmux._writer.core import limits
 from tbmux._writer.core.encoder import Encoder
+from tbmux._writer.core.entries import PendingMedia
 from tbmux._writer.process import forks
 from tests.support import streams
 from tests.support.processes import eventually, python
@@ -116,7 +117,7 @@ def test_a_finaliser_may_log_flush_and_close_in_one_of_our_threads(run, thread, 
     if thread == "tbmux-store":
         recorder.add_scalar("x", Finalises(), 0, 0.0)
     else:
-        recorder.add_media("x", 0.0, 0, Media(0, lambda *_: float(Finalises()) and b""))
+        recorder.add(PendingMedia.of("x", 0.0, 0, Media(0, lambda *_: float(Finalises()) and b"")))
     returned.set()
     eventually(lambda: finalised_in == [thread] and not recorder.is_active(), 10)
     assert ("last" in streams.logged_tags(run), caplog.messages) == (True, [])
@@ -155,20 +156,6 @@ def test_dict_makes_a_whole_copy_even_if_a_collection_changes_the_original():
     assert {(len(copy), len([*copy])) for copy in copies} == {(1, 1), (2, 2)}
 
 
-def test_a_value_that_is_not_ready_does_not_hold_the_caller_and_keeps_its_place(run):
-    ready = threading.Event()
-
-    class Pending:
-        def __float__(self):
-            return float(ready.wait(60))
-
-    with tbmux.SummaryWriter(run) as writer:
-        writer._outlet.open().add_scalar("x", Pending(), 1, 0.0)
-        writer.add_scalar("x", 2.0, 2)
-        ready.set()
-    assert streams.shown(run) == {"x": [(1, 1), (2, 2)]}
-
-
 def test_a_logging_handler_that_blocks_does_not_keep_data_from_the_file(run, caplog):
     handler = logging.NullHandler()
     handler.handle = lambda record: released.wait(60)
@@ -188,7 +175,8 @@ def test_an_encoder_that_hangs_holds_neither_scalars_nor_close(run, monkeypatch,
     monkeypatch.setattr(limits, "ENCODE_SECONDS", 0.1)
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.5)
     released, writer = threading.Event(), tbmux.SummaryWriter(run, auto_merge=False, flush_secs=0)
-    writer._outlet.open().add_media("video", 0.0, 0, Media(0, lambda *_: released.wait(60) and b""))
+    stuck = Media(0, lambda *_: released.wait(60) and b"")
+    writer._outlet.open().add(PendingMedia.of("video", 0.0, 0, stuck))
     writer.add_scalar("x", 1.0, 1)
     eventually(lambda: streams.logged_tags(run) == ["x"])
     for tag in "yz":

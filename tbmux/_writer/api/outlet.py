@@ -4,32 +4,38 @@ import contextlib
 import copy
 import functools
 import zlib
-from collections.abc import Sequence
-from time import monotonic, time
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tbmux._format import events, frames
 from tbmux._format.health import Fingerprint
-from tbmux._format.names import TIMER_PREFIX
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._kinds.registry import kind_named
 from tbmux._kinds.scalars import Key
 from tbmux._reader.model.series import kind_of
 from tbmux._writer.api import arguments
+from tbmux._writer.api.timers import Timer
 from tbmux._writer.api.trackers import Trackers
-from tbmux._writer.core.entries import Record
+from tbmux._writer.core.entries import Deferred, Item, PendingMedia, Record
 from tbmux._writer.core.handle import WriterHandle
-from tbmux._writer.core.recorder import Recorder
+from tbmux._writer.devices.pinned import PinnedMemoryFullError
+from tbmux._writer.devices.transfers import Transfer
+
+_HURRY_BYTES = 2**18
 
 Step = int | None
 WallTime = float | None
 
 
 class Outlet(WriterHandle):
-    """Gives what is logged its step and time, and hands it to the recorder and any trackers."""
+    """Gives what is logged its step and time, and hands it to the recorder and any trackers.
+
+    Each way out describes its item by a function of the step. That runs in the call, unless a
+    `Transfer` has data to bring from a device: then the store thread runs it, once that is here.
+    """
 
     default_step: Step = None
     default_time: WallTime = None
@@ -45,65 +51,162 @@ class Outlet(WriterHandle):
         super().forget_recorder()
         self.trackers.forget()
 
-    def add_scalar(self, key: Key, value: float, step: Step, walltime: WallTime) -> None:
+    def add_scalar(
+        self,
+        key: Key,
+        value: Any,
+        step: Step,
+        walltime: WallTime,
+        *,
+        weight: Any = 1.0,
+        is_exact: bool = False,
+    ) -> None:
         """Log a number."""
-        if walltime is not None or self.default_time is not None:
-            key = key._replace(own_time=True)
-        step, walltime = self._stamp(step, walltime)
-        self.open().add_scalar(key, value, step, walltime)
-        if self.trackers.are_listening():
-            event = Event(wall_time=walltime, step=step)
-            event.summary.value.add(tag=key.tag, simple_value=value)
-            self.trackers.add_event(event, key.run)
+        transfer = Transfer()
+        number, share = (arguments.scalar_to_come(each, transfer) for each in (value, weight))
+        arguments.weight(share)
 
-    def add_media(self, tag: str, media: Media, step: Step, walltime: WallTime) -> None:
+        def read(_: int) -> tuple[Key, float]:
+            exact = float(number) if is_exact else None
+            return key._replace(weight=arguments.weight(share), exact=exact), float(number)
+
+        self.add_computed(key.tag, read, step, walltime, transfer)
+
+    def add_computed(
+        self,
+        tag: str,
+        read: Callable[[int], tuple[Key, float] | None],
+        step: Step,
+        walltime: WallTime,
+        transfer: Transfer,
+    ) -> None:
+        """Log the number, if any, that a function returns. That takes the step."""
+        own_time = walltime is not None or self.default_time is not None
+        when, is_heard = self._time(walltime), self.trackers.are_listening()
+
+        def make(step: int) -> Item | None:
+            if (scalar := read(step)) is None:
+                return None
+            key, value = scalar
+            if is_heard:
+                event = Event(wall_time=when, step=step)
+                event.summary.value.add(tag=key.tag, simple_value=value)
+                self.trackers.add_event(event, key.run)
+            return key._replace(own_time=True) if own_time else key, value, step, when
+
+        self._send((tag,), make, step, transfer, is_heard=is_heard)
+
+    def add_media(
+        self, tag: str, media: Media, step: Step, walltime: WallTime, transfer: Transfer
+    ) -> None:
         """Have media encoded: in the background, unless a tracker needs it now."""
-        tag, (step, walltime) = arguments.text(tag), self._stamp(step, walltime)
-        if not self.trackers.are_listening() or kind_named(media.kind).in_side_files:
-            self.open().add_media(tag, walltime, step, media)
-            return
-        pieces: Sequence[bytes] = ()
-        with self.open().losses.encoding(repr(tag)):
-            pieces = media.encode(tag, functools.partial(self.trouble, tag))
-        encoded = Media(sum(map(len, pieces)), lambda *_: pieces, media.kind)
-        self.open().add_media(tag, walltime, step, encoded)
-        if pieces:
-            event = Event(wall_time=walltime, step=step)
-            event.summary.value.add().MergeFromString(b"".join(pieces))
-            self.trackers.add_event(event)
+        tag, when = arguments.text(tag), self._time(walltime)
+        is_heard = self.trackers.are_listening() and not kind_named(media.kind).in_side_files
+
+        def make(step: int) -> Item:
+            if not is_heard:
+                return PendingMedia.of(tag, when, step, media)
+            pieces: Sequence[bytes] = ()
+            with self.open().losses.encoding(repr(tag)):
+                pieces = media.encode(tag, functools.partial(self.trouble, tag))
+            if pieces:
+                event = Event(wall_time=when, step=step)
+                event.summary.value.add().MergeFromString(b"".join(pieces))
+                self.trackers.add_event(event)
+            encoded = Media(sum(map(len, pieces)), lambda *_: pieces, media.kind)
+            return PendingMedia.of(tag, when, step, encoded)
+
+        self._send((tag,), make, step, transfer, media.size, is_heard=is_heard)
 
     def add_event(self, event: Any, step: Step, walltime: WallTime, sub_run: str = "") -> None:
         """Log an `Event` message. Without a `step` it keeps its own."""
-        event.step, event.wall_time = self._stamp(
-            (event.step or None) if step is None else step, walltime
-        )
-        if self.trackers.are_listening():
-            self.trackers.add_event(copy.deepcopy(event), sub_run)
-        values = event.summary.value
-        if sub_run:
-            for value in values:
-                value.tag = events.stored_tag(sub_run, value.tag)
-        record = Record(
-            frames.frame(
-                event.SerializeToString(), events.extras({"run": sub_run} if sub_run else {})
-            ),
-            has_scalars=any(value.HasField("simple_value") for value in values),
-            logged=_points_of(event),
-        )
-        self.open().add_record(values[0].tag if values else "graph", record)
+        step = (event.step or None) if step is None else step
+        self._add_event(lambda: event, step, walltime, Transfer(), sub_run)
 
-    def add_fingerprint(self, fingerprint: Fingerprint, step: Step) -> None:
+    def add_summary(
+        self, summarise: Callable[[], Any], step: Step, walltime: WallTime, transfer: Transfer
+    ) -> None:
+        """Log the `Summary` message that a function returns."""
+        self._add_event(lambda: Event(summary=summarise()), step, walltime, transfer)
+
+    def _add_event(
+        self,
+        build: Callable[[], Any],
+        step: Step,
+        walltime: WallTime,
+        transfer: Transfer,
+        sub_run: str = "",
+    ) -> None:
+        # Data that is still on a device makes this a trial on zeros, so that a mistake raises here.
+        trial, is_a_trial = build(), bool(transfer)
+        tags = [value.tag for value in trial.summary.value]
+        when, is_heard = self._time(walltime), self.trackers.are_listening()
+
+        def make(step: int) -> Item:
+            event = build() if is_a_trial else trial
+            event.step, event.wall_time = step, when
+            if is_heard:
+                self.trackers.add_event(copy.deepcopy(event), sub_run)
+            values = event.summary.value
+            if sub_run:
+                for value in values:
+                    value.tag = events.stored_tag(sub_run, value.tag)
+            extras = events.extras({"run": sub_run} if sub_run else {})
+            return Record(
+                frames.frame(event.SerializeToString(), extras),
+                has_scalars=any(value.HasField("simple_value") for value in values),
+                logged=_points_of(event),
+                tags=tags,
+            )
+
+        self._send(tags, make, step, transfer, trial.ByteSize(), is_heard=is_heard)
+
+    def add_fingerprint(
+        self, tag: str, digest: Callable[[], Fingerprint], step: Step, transfer: Transfer
+    ) -> None:
         """Log a fingerprint. One with no step is numbered, so that it meets the other ranks'."""
-        recorder = self.open()
         if step is None and self.default_step is None:
-            step = next(recorder.unnumbered[fingerprint["tag"]])
-        recorder.add_note({"fingerprint": fingerprint}, self._stamp(step, None)[0])
+            step = next(self.open().unnumbered[tag])
+        tags, when = (f"{tag} (fingerprint)",), arguments.wall_time(None)
 
-    def _stamp(self, step: Step, walltime: WallTime) -> tuple[int, float]:
-        return (
-            arguments.step(self.default_step if step is None else step),
-            arguments.wall_time(self.default_time if walltime is None else walltime),
-        )
+        def make(step: int) -> Item:
+            return Record(events.note_record(when, {"fingerprint": digest()}, step), tags=tags)
+
+        self._send(tags, make, step, transfer)
+
+    def _time(self, walltime: WallTime) -> float:
+        return arguments.wall_time(self.default_time if walltime is None else walltime)
+
+    def _send(
+        self,
+        tags: Collection[str],
+        make: Callable[[int], Item | None],
+        step: Step,
+        transfer: Transfer,
+        size: int = 0,
+        *,
+        is_heard: bool = False,
+    ) -> None:
+        """Queue an item of about `size` bytes. If a tracker hears it, that has to be now."""
+        later = arguments.step_to_come(self.default_step if step is None else step, transfer)
+        recorder = self.open()
+        if transfer and not is_heard:
+            if not recorder.make_room(size):
+                return
+            try:
+                entry = Deferred(tags, transfer.start(), lambda _: make(arguments.step(later)))
+            except PinnedMemoryFullError:
+                if not recorder.wait_for_devices():  # unlike a blocking copy, this has a deadline
+                    recorder.losses.drop_for_room()
+                    return
+            else:
+                recorder.defer(entry, max(size - transfer.size, 0))
+                if transfer.size >= _HURRY_BYTES:
+                    recorder.hurry()
+                return
+        transfer.complete_now()
+        if item := make(arguments.step(later)):
+            recorder.add(item)
 
     def flush(self) -> None:
         """Flush the rank file and the trackers' files."""
@@ -117,7 +220,7 @@ class Outlet(WriterHandle):
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Time a block."""
-        return _Timer(self.open(), name, step)
+        return Timer(self.open(), name, step)
 
     def rank_file(self) -> str:
         """Return the path of this rank's latest file, after beginning one if there is none."""
@@ -149,7 +252,7 @@ class Nowhere(Outlet):
     def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    add_scalar = add_media = add_event = add_fingerprint = flush = close = _ignore
+    _send = add_event = add_fingerprint = flush = close = _ignore
     declare = expect_repeats = trouble = _ignore
 
     def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:
@@ -159,26 +262,6 @@ class Nowhere(Outlet):
     def rank_file(self) -> str:
         """Name no file."""
         return ""
-
-
-class _Timer:
-    """Times one block."""
-
-    def __init__(self, recorder: Recorder, name: str, step: int) -> None:
-        self._recorder, self._name, self._step = recorder, name, step
-
-    def __enter__(self) -> None:
-        self._recorder.heartbeat.open_timers[self] = self._name, monotonic()
-        self._recorder.begin()  # so that a rank that hangs in its first block shows
-
-    def __exit__(self, *_: object) -> None:
-        name, began = self._recorder.heartbeat.open_timers.pop(self)
-        record_time(self._recorder, name, self._step, monotonic() - began)
-
-
-def record_time(recorder: Recorder, name: str, step: int, seconds: float) -> None:
-    """Add seconds to a timer's total at a step."""
-    recorder.add_scalar(Key(TIMER_PREFIX + name, timer=True), seconds, step, time())
 
 
 def _points_of(event: Any) -> Logged | None:

@@ -1,6 +1,7 @@
 """The public `SummaryWriter`."""
 
 import contextlib
+import copy
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,19 +15,25 @@ from torch.utils.tensorboard import FileWriter, summary
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
 from tbmux._errors import UsageError
+from tbmux._format.arrays import Array
 from tbmux._format.events import MAX_STEP
 from tbmux._format.notes import Note
 from tbmux._kinds import audio, embeddings, histograms, images, meshes, pr_curves
 from tbmux._kinds.media import NoDataError
 from tbmux._kinds.scalars import Key
 from tbmux._writer.api import arguments, dtensors, fingerprints, hparams
+from tbmux._writer.api.compiling import never_compiled
 from tbmux._writer.api.file_writer import RankFileWriter
 from tbmux._writer.api.outlet import Nowhere, Outlet, Step, WallTime
 from tbmux._writer.api.trackers import Trackers, is_wrapped
+from tbmux._writer.core.entries import Deferred, Item
+from tbmux._writer.devices import tallies, transfers
+from tbmux._writer.devices.transfers import Transfer
 from tbmux._writer.job.directories import default_directory
 from tbmux._writer.process import switches
 
-_ONE_NUMBER = {torch.Tensor, torch.nn.Parameter, np.float32, np.float64}
+_TENSORS, _NUMPY = {torch.Tensor, torch.nn.Parameter}, {np.float32, np.float64}
+_ONE_NUMBER = _TENSORS | _NUMPY
 UNWEIGHTED = 1.0
 _OWN_KEYWORDS = {"reduce", "weight", "accumulate"}
 
@@ -50,6 +57,12 @@ def _seen_by_trackers(method: Method) -> Method:
     return cast("Method", call)
 
 
+def _finisher(tag: str, step: int, when: float) -> Callable[[float], Item]:
+    """Make this closure apart from `add_scalar`, whose every call it would otherwise slow down."""
+    return lambda value: (tag, value, step, when)
+
+
+@never_compiled
 class SummaryWriter(TorchWriter):
     """Torch's `SummaryWriter`, for every rank of a job at once.
 
@@ -76,7 +89,7 @@ class SummaryWriter(TorchWriter):
     # What the layer for tensorboardX changes:
     _write_to_disk = True
     _file_writer_class = RankFileWriter
-    _pixels = staticmethod(arguments.array)
+    _pixels: Callable[[Any, Transfer], Array] = staticmethod(arguments.array)
 
     def __init__(
         self,
@@ -131,11 +144,14 @@ class SummaryWriter(TorchWriter):
         return self.file_writer
 
     @contextlib.contextmanager
-    def _call(self, method: str, tag: object) -> Iterator[None]:
-        """Raise for a mistake in the program, and only warn when there is no data."""
+    def _call(self, method: str, tag: object) -> Iterator[Transfer]:
+        """Raise for a mistake in the program, and only warn when there is no data.
+
+        This yields the transfer for whatever the call has on a device.
+        """
         try:
             with arguments.naming(method, tag):
-                yield
+                yield Transfer()
         except NoDataError as error:
             self._outlet.trouble(str(tag), f"was not logged: {error}")
 
@@ -160,14 +176,17 @@ class SummaryWriter(TorchWriter):
         gives all 64 bits back.
         """
         # This is the call that training makes most often, so its usual form takes no detour.
-        if type(scalar_value) is not float and type(scalar_value) in _ONE_NUMBER:
+        if (
+            type(scalar_value) is not float
+            and type(scalar_value) in _ONE_NUMBER
+            and (type(scalar_value) in _NUMPY or scalar_value.is_cpu)
+        ):
             try:  # noqa: SIM105 - contextlib.suppress would double the cost of the call
                 scalar_value = scalar_value.item()
             except (RuntimeError, NotImplementedError):
                 pass
         if (
-            type(scalar_value) is float
-            and type(global_step) is int
+            type(global_step) is int
             and type(tag) is str
             and walltime is None
             and weight is UNWEIGHTED
@@ -178,12 +197,18 @@ class SummaryWriter(TorchWriter):
             and FileWriter.add_event is (trackers := self._outlet.trackers).unhooked
             and TorchWriter.add_scalar is trackers.unwrapped
         ):
-            recorder.add_scalar(tag, scalar_value, global_step, now())
-            return
+            if type(scalar_value) is float:
+                recorder.add_scalar(tag, scalar_value, global_step, now())
+                return
+            is_tensor = type(scalar_value) in _TENSORS
+            if is_tensor and recorder.has_room() and (cell := transfers.number(scalar_value)):
+                recorder.defer(Deferred((tag,), cell, _finisher(tag, global_step, now())))
+                return
         try:
-            key, value = arguments.keyed(tag, scalar_value, reduce, weight, accumulate=accumulate)
-            key = key._replace(exact=value) if double_precision else key
-            self._outlet.add_scalar(key, value, global_step, walltime)
+            key = arguments.key(tag, reduce, accumulate=accumulate)
+            self._outlet.add_scalar(
+                key, scalar_value, global_step, walltime, weight=weight, is_exact=double_precision
+            )
         except Exception:
             with self._call("add_scalar", tag):
                 raise
@@ -219,14 +244,14 @@ class SummaryWriter(TorchWriter):
         for name, given in items:
             with self._call("add_scalars", f"{tag}/{name}"):
                 run = f"{tag.replace('/', '_')}_{arguments.text(name, 'each key')}"
-                key, value = arguments.keyed(tag, given, reduce, weight, accumulate=accumulate)
-                self._outlet.add_scalar(key._replace(run=run), value, global_step, walltime)
+                key = arguments.key(tag, reduce, accumulate=accumulate, run=run)
+                self._outlet.add_scalar(key, given, global_step, walltime, weight=weight)
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
         """Log the seconds that a `with` block takes as the scalar `time/<name>`.
 
-        Blocks with one name and step add up. They may nest. The clock is the host's monotonic
-        one, so a block that only queues GPU work should end in `torch.cuda.synchronize()`.
+        Blocks with one name and step add up. They may nest. On a GPU it is the longer of the
+        block's own time and that of the work which it has queued. It needs no `synchronize()`.
         """
         if type(name) is not str or type(step) is not int or not 0 <= step < MAX_STEP:
             with arguments.naming("timer", name):
@@ -250,9 +275,10 @@ class SummaryWriter(TorchWriter):
             global_step: Ranks are compared at equal steps.
             expect: `"same"` for replicated weights, and `"different"` for batches.
         """
-        with self._call("add_fingerprint", tag):
-            found = fingerprints.fingerprint(arguments.text(tag), source, expect)
-            self._outlet.add_fingerprint(found, global_step)
+        with self._call("add_fingerprint", tag) as transfer:
+            tag = arguments.text(tag)
+            digest = fingerprints.fingerprint(tag, source, expect, transfer)
+            self._outlet.add_fingerprint(tag, digest, global_step, transfer)
 
     @_seen_by_trackers
     def add_hparams(
@@ -277,8 +303,7 @@ class SummaryWriter(TorchWriter):
                 self._outlet.add_event(Event(summary=message), step, None, run)
         for tag, value in metrics.items():
             with self._call("add_hparams", tag):
-                key = Key(arguments.text(tag), run)
-                self._outlet.add_scalar(key, arguments.scalar(value), step, None)
+                self._outlet.add_scalar(Key(arguments.text(tag), run), value, step, None)
 
     @_seen_by_trackers
     def add_audio(
@@ -290,9 +315,11 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log a clip of shape (N,), (2, N) or (N, 2): floats in [-1, 1], or integer PCM."""
-        with self._call("add_audio", tag):
-            clip = audio.clip(arguments.array(snd_tensor), sample_rate, self._audio_format)
-            self._outlet.add_media(tag, clip, global_step, walltime)
+        with self._call("add_audio", tag) as transfer:
+            clip = audio.clip(
+                arguments.array(snd_tensor, transfer), sample_rate, self._audio_format
+            )
+            self._outlet.add_media(tag, clip, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_image(
@@ -304,9 +331,9 @@ class SummaryWriter(TorchWriter):
         dataformats: str = "CHW",
     ) -> None:
         """Log an image: floats in [0, 1], or uint8."""
-        with self._call("add_image", tag):
-            image = images.image(self._pixels(img_tensor), dataformats)
-            self._outlet.add_media(tag, image, global_step, walltime)
+        with self._call("add_image", tag) as transfer:
+            image = images.image(self._pixels(img_tensor, transfer), dataformats)
+            self._outlet.add_media(tag, image, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_images(
@@ -318,9 +345,9 @@ class SummaryWriter(TorchWriter):
         dataformats: str = "NCHW",
     ) -> None:
         """Log a batch of images as one grid."""
-        with self._call("add_images", tag):
-            grid = images.image(self._pixels(img_tensor), dataformats)
-            self._outlet.add_media(tag, grid, global_step, walltime)
+        with self._call("add_images", tag) as transfer:
+            grid = images.image(self._pixels(img_tensor, transfer), dataformats)
+            self._outlet.add_media(tag, grid, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_image_with_boxes(
@@ -335,13 +362,13 @@ class SummaryWriter(TorchWriter):
         labels: str | Sequence[str] | None = None,
     ) -> None:
         """Log an image with boxes, each given as (xmin, ymin, xmax, ymax)."""
-        with self._call("add_image_with_boxes", tag):
-            pixels = self._pixels(img_tensor)
-            boxes = arguments.array(box_tensor, allow_empty=True)
+        with self._call("add_image_with_boxes", tag) as transfer:
+            pixels = self._pixels(img_tensor, transfer)
+            boxes = arguments.array(box_tensor, transfer, allow_empty=True)
             image = images.image_with_boxes(
                 pixels, dataformats, boxes, labels=labels, rescale=rescale, draw=summary.draw_boxes
             )
-            self._outlet.add_media(tag, image, global_step, walltime)
+            self._outlet.add_media(tag, image, global_step, walltime, transfer)
 
     def add_figure(
         self,
@@ -367,9 +394,9 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log videos of shape (N, T, C, H, W) as one animated GIF."""
-        with self._call("add_video", tag):
-            video = images.video(arguments.array(vid_tensor), fps)
-            self._outlet.add_media(tag, video, global_step, walltime)
+        with self._call("add_video", tag) as transfer:
+            video = images.video(arguments.array(vid_tensor, transfer), fps)
+            self._outlet.add_media(tag, video, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_histogram(
@@ -382,16 +409,18 @@ class SummaryWriter(TorchWriter):
         max_bins: int | None = None,
     ) -> None:
         """Log the distribution of the finite values in a tensor, or in this rank's shard of one."""
-        with self._call("add_histogram", tag):
+        with self._call("add_histogram", tag) as transfer:
             if isinstance(bins, str) and bins == "tensorflow":
                 bins = self.default_bins
             own = dtensors.shard(values)
             if own is not values and values.numel() and not own.numel():
                 return  # there are more ranks than rows
-            # numpy's rules for choosing bins need all the values in float64.
-            copy = arguments.array(own, wide=isinstance(bins, str))
-            histogram = histograms.histogram(copy, bins, max_bins)
-            self._outlet.add_media(tag, histogram, global_step, walltime)
+            bins = histograms.checked_bins(bins, max_bins)
+            if isinstance(own, torch.Tensor) and (tally := tallies.tally(own, bins, transfer)):
+                histogram = histograms.tallied(tally, bins, max_bins)
+            else:
+                histogram = histograms.histogram(arguments.array(own, transfer), bins, max_bins)
+            self._outlet.add_media(tag, histogram, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_histogram_raw(
@@ -408,11 +437,14 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log a histogram that has already been counted."""
-        with self._call("add_histogram_raw", tag):
-            totals = [*map(arguments.scalar, (min, max, num, sum, sum_squares))]
-            buckets = arguments.array(bucket_limits), arguments.array(bucket_counts)
-            # Deferred although it is quick, to stay in order with add_histogram on the same tag.
-            self._outlet.add_media(tag, histograms.counted(totals, *buckets), global_step, walltime)
+        with self._call("add_histogram_raw", tag) as transfer:
+            totals = [
+                arguments.scalar_to_come(n, transfer) for n in (min, max, num, sum, sum_squares)
+            ]
+            buckets = [arguments.array(each, transfer) for each in (bucket_limits, bucket_counts)]
+            # Encoded later although it is quick, to stay in order with add_histogram on its tag.
+            histogram = histograms.counted(totals, *buckets)
+            self._outlet.add_media(tag, histogram, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_embedding(
@@ -425,11 +457,15 @@ class SummaryWriter(TorchWriter):
         metadata_header: Sequence[str] | None = None,
     ) -> None:
         """Log vectors of shape (N, D) for the projector, with any labels and thumbnails."""
-        with self._call("add_embedding", tag):
-            pictures = None if label_img is None else arguments.array(label_img)
-            vectors = arguments.array(mat)
-            embedding = embeddings.embedding(vectors, metadata, metadata_header, pictures)
-            self._outlet.add_media(tag, embedding, global_step, None)
+        with self._call("add_embedding", tag) as transfer:
+            pictures = None if label_img is None else arguments.array(label_img, transfer)
+            vectors = arguments.array(mat, transfer)
+            if is_late := isinstance(metadata, torch.Tensor) and transfer.can_bring(metadata):
+                metadata = transfer.bring(metadata)
+            embedding = embeddings.embedding(
+                vectors, metadata, metadata_header, pictures, has_late_labels=is_late
+            )
+            self._outlet.add_media(tag, embedding, global_step, None, transfer)
 
     def add_text(
         self, tag: str, text_string: str, global_step: Step = None, walltime: WallTime = None
@@ -439,13 +475,18 @@ class SummaryWriter(TorchWriter):
             text = arguments.text(text_string, "the text")
             super().add_text(arguments.text(tag), text, global_step, walltime)
 
+    @_seen_by_trackers
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Step = None, walltime: WallTime = None
     ) -> None:
         """Log a tensor as it is."""
-        with self._call("add_tensor", tag):
-            super().add_tensor(arguments.text(tag), dtensors.whole(tensor), global_step, walltime)
+        with self._call("add_tensor", tag) as transfer:
+            if isinstance(whole := dtensors.whole(tensor), torch.Tensor):
+                whole = transfer.bring(whole) if transfer.can_bring(whole) else whole
+            summarise = functools.partial(summary.tensor_proto, arguments.text(tag), whole)
+            self._outlet.add_summary(summarise, global_step, walltime, transfer)
 
+    @_seen_by_trackers
     def add_pr_curve(
         self,
         tag: str,
@@ -457,16 +498,18 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log a precision-recall curve."""
-        with self._call("add_pr_curve", tag):
-            truth, scores, shares = pr_curves.finite_examples(
-                arguments.array(labels),
-                arguments.array(predictions),
-                arguments.array(1.0 if weights is None else weights),
-                functools.partial(self._outlet.trouble, tag),
-            )
-            rest = [global_step, num_thresholds, shares, walltime]
-            super().add_pr_curve(arguments.text(tag), truth, scores, *rest)
+        with self._call("add_pr_curve", tag) as transfer:
+            given = labels, predictions, 1.0 if weights is None else weights
+            truth, scores, shares = (arguments.array(each, transfer) for each in given)
+            name, trouble = arguments.text(tag), functools.partial(self._outlet.trouble, tag)
 
+            def summarise() -> Any:
+                kept = pr_curves.finite_examples(truth, scores, shares, trouble)
+                return summary.pr_curve(name, kept[0], kept[1], num_thresholds, kept[2])
+
+            self._outlet.add_summary(summarise, global_step, walltime, transfer)
+
+    @_seen_by_trackers
     def add_pr_curve_raw(
         self,
         tag: str,
@@ -482,16 +525,17 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log a precision-recall curve that has already been computed."""
-        with self._call("add_pr_curve_raw", tag):
+        with self._call("add_pr_curve_raw", tag) as transfer:
             counts = (
                 true_positive_counts,
                 false_positive_counts,
                 true_negative_counts,
                 false_negative_counts,
             )
-            rows = [*map(arguments.array, (*counts, precision, recall)), global_step]
-            rest = [num_thresholds, weights, walltime]
-            super().add_pr_curve_raw(arguments.text(tag), *rows, *rest)
+            rows = [arguments.array(row, transfer) for row in (*counts, precision, recall)]
+            given = arguments.text(tag), *rows, num_thresholds, weights
+            summarise = functools.partial(summary.pr_curve_raw, *given)
+            self._outlet.add_summary(summarise, global_step, walltime, transfer)
 
     @_seen_by_trackers
     def add_mesh(
@@ -505,11 +549,13 @@ class SummaryWriter(TorchWriter):
         walltime: WallTime = None,
     ) -> None:
         """Log a mesh or a point cloud. Each tensor has shape (B, N, 3)."""
-        with self._call("add_mesh", tag):
-            parts = [None if p is None else arguments.array(p) for p in (vertices, colors, faces)]
+        with self._call("add_mesh", tag) as transfer:
+            given = vertices, colors, faces
+            parts = [None if part is None else arguments.array(part, transfer) for part in given]
             meshes.check(*parts)
-            mesh = self._mesh_summary(arguments.text(tag), parts, config_dict)
-            self._outlet.add_event(Event(summary=mesh), global_step, walltime)
+            config = copy.deepcopy(config_dict)
+            summarise = functools.partial(self._mesh_summary, arguments.text(tag), parts, config)
+            self._outlet.add_summary(summarise, global_step, walltime, transfer)
 
     def _mesh_summary(self, tag: str, parts: list[Any], config: Mapping[str, Any] | None) -> Any:
         vertices, colors, faces = parts
@@ -518,6 +564,7 @@ class SummaryWriter(TorchWriter):
     def flush(self) -> None:
         """Make the rank file current. After this, killing the process loses nothing.
 
+        So it waits for the tensors that a GPU has yet to deliver.
         In a job of one process it also merges, for as long as that stays cheap.
         """
         self._outlet.flush()

@@ -128,8 +128,10 @@ class WriterHandle(Handle):
 
     def flush(self) -> None:
         """Make the rank file current, and in a job of one process the merged stream too."""
-        recorder = self._last_recorder
-        if recorder and recorder.flush() and recorder.auto_merge:
+        if (recorder := self._last_recorder) is None:
+            return
+        recorder.wait_for_devices()
+        if recorder.flush() and recorder.auto_merge:
             identity = recorder.identity
             if not (identity.rank.distributed or identity.worker):
                 lifetime.keeper_of(self.path).catch_up()
@@ -157,6 +159,7 @@ class WriterHandle(Handle):
             return
         recorder.writers.discard(self)
         if recorder.writers:
+            recorder.wait_for_devices()
             recorder.flush()
             return
         if (error := lifetime.error_in_flight()) is not None and recorder.is_open():

@@ -1,16 +1,18 @@
 """The list through which callers hand everything to the store thread."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tbmux._format.notes import Line
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
-from tbmux._writer.core.entries import Barrier, InboxEntry, Lines, Record
+from tbmux._writer.core.entries import Barrier, Deferred, InboxEntry, Lines, Record
 from tbmux._writer.core.losses import Losses
+from tbmux._writer.core.reorder import ReorderBuffer, Slots
 from tbmux._writer.process import masking
 
 _SLOT_BYTES = 32  # a pointer, and the float or int behind it
+_HELD_BYTES = 256  # four slots, in a list of their own
 _CHUNK_SLOTS = FIELDS * 2**15
 _CHUNK_LINE_BYTES = 2**20
 
@@ -23,12 +25,12 @@ class Inbox:
     `add_scalar("loss", 0.5, 7)` and `flush()` it is:
 
         ["loss", 0.5, 7, 1798204106.1, Flush(), 512, None, None]
-
-    A value is read with `float()` in the store thread, so it need not be ready at the call.
     """
 
-    def __init__(self, losses: Losses) -> None:
+    def __init__(self, losses: Losses, finish: Callable[[Deferred], Slots]) -> None:
+        """`finish` is that of the `ReorderBuffer`."""
         self._losses = losses
+        self.held = ReorderBuffer(finish)
         self.slots: list[Any] = []
         self._bytes_added = 0  # by callers
         self._bytes_taken = 0  # by the store thread
@@ -38,9 +40,13 @@ class Inbox:
         """Estimate the memory that the entries hold."""
         return len(self.slots) * _SLOT_BYTES + self._bytes_added - self._bytes_taken
 
+    def held_size(self) -> int:
+        """Estimate the same for those that have been taken, and wait for a device."""
+        return len(self.held) * _HELD_BYTES + self.held.size
+
     def items(self) -> int:
         """Count what the user has logged and is still here."""
-        return sum(not isinstance(head, Barrier) for head in self.slots[::FIELDS])
+        return sum(not isinstance(head, Barrier) for head in self.slots[::FIELDS]) + len(self.held)
 
     def add(self, entry: InboxEntry, size: int) -> None:
         """Add an entry that holds `size` bytes."""
@@ -50,26 +56,34 @@ class Inbox:
     def take(self) -> Iterator[list[InboxEntry]]:
         """Yield what is here now, in chunks, with the scalars and lines packed into records."""
         added, end, taken = self._bytes_added, len(self.slots), 0
+        # This comes after `end` is fixed. So what a flush's caller has seen arrive goes before it.
+        if released := self.held.release():
+            yield list(self._pack(released))
         try:
             while taken < end:
                 chunk = self.slots[taken : min(taken + _CHUNK_SLOTS, end)]
-                entries = list(self._pack(chunk))
+                entries = list(self._entries(chunk))
                 taken += len(chunk)
                 yield entries
             self._bytes_taken = added
         finally:
             del self.slots[:taken]
 
-    def _pack(self, chunk: list[Any]) -> Iterator[InboxEntry]:
+    def _entries(self, chunk: list[Any]) -> Iterator[InboxEntry]:
+        """Take the shortest way that the kinds of entry in a chunk allow."""
+        kinds = set(map(type, set(chunk[::FIELDS])))
+        if self.held or Deferred in kinds:
+            return self._pack(self.held.admit(chunk))
+        if any(issubclass(kind, InboxEntry) for kind in kinds):
+            return self._pack(chunk)
+        return self._records(chunk, [])
+
+    def _pack(self, chunk: Slots) -> Iterator[InboxEntry]:
         """Pack as many scalars and lines together as their order with the rest allows."""
-        heads = chunk[::FIELDS]
-        if not any(isinstance(head, InboxEntry) for head in set(heads)):
-            yield from self._records(chunk, [])
-            return
         scalars: list[Any] = []
         lines: list[Line] = []
         line_bytes = 0
-        for number, head in enumerate(heads):
+        for number, head in enumerate(chunk[::FIELDS]):
             if not isinstance(head, InboxEntry):
                 scalars += chunk[number * FIELDS : (number + 1) * FIELDS]
             elif isinstance(head, Lines):

@@ -140,6 +140,8 @@ def _wind_up() -> str:
 
 def _close(recorders: list[Recorder], reason: str) -> dict[Recorder, bool]:
     """Close side by side, so that storage which hangs costs one deadline and not one each."""
+    for recorder in recorders:
+        recorder.leave_devices()
     closes = [(recorder, recorder.begin_closing(reason)) for recorder in recorders]
     return {recorder: recorder.finish_closing(close) for recorder, close in closes}
 

@@ -8,7 +8,9 @@ SMALL_BYTES = 2**12
 """An item of up to this size may use the reserve."""
 
 STALL_SECONDS = 15.0
-"""Once storage has made no progress for this long, nobody waits for it."""
+"""Once storage or a device has made no progress for this long, nobody waits for it."""
+EXIT_SECONDS = 60.0
+"""The same for a device at a healthy exit, which is the last chance. It may be in a collective."""
 UPLOAD_STALL_SECONDS = 60.0
 """The same for `close()` on an object store, whose outages tend to pass."""
 ENCODE_SECONDS = 300.0

@@ -56,12 +56,26 @@ class Losses:
             topic="slow encoder",
         )
 
+    def slow_device(self) -> None:
+        """Say that a wait for a device has reached its deadline."""
+        self._once(
+            f"a logged tensor has not arrived from its device within {limits.STALL_SECONDS:g} s. "
+            "The device hangs, or is waiting for other ranks. The tensor and later points of its "
+            "tag are stored when it arrives, and flush() and close() do not wait for that.",
+            topic="slow device",
+        )
+
+    def never_arrived(self, tag: str, reason: str) -> None:
+        """Count a value that its device will not deliver."""
+        self.dropped += 1
+        self._once(f"a point of {tag!r} is lost, because {reason}.", topic="device", tag=tag)
+
     def drop_for_room(self) -> None:
         """Count an item for which the queue has no room."""
         self.dropped += 1
         self._once(
-            f"the queue is full, since storage under {self._run} or an encoder is stuck. Training "
-            "goes on; what does not fit is dropped until that is over.",
+            f"the queue is full, since storage under {self._run}, an encoder or a device is stuck. "
+            "Training goes on; what does not fit is dropped until that is over.",
             topic="full",
         )
 

@@ -13,20 +13,24 @@ from tbmux import _storage as storage
 from tbmux._format import events
 from tbmux._format.health import Error
 from tbmux._format.notes import Line, Note
-from tbmux._kinds.media import Media
 from tbmux._kinds.scalars import FIELDS, Key
 from tbmux._writer.core import limits, sinks
 from tbmux._writer.core.encoder import Encoder
 from tbmux._writer.core.entries import (
+    ENTRY_BYTES,
     Close,
     Declaration,
+    Deferred,
     Flush,
     InboxEntry,
+    Item,
     Lines,
     PendingMedia,
     Record,
 )
+from tbmux._writer.core.in_flight import InFlight
 from tbmux._writer.core.losses import Losses
+from tbmux._writer.core.reorder import Slots
 from tbmux._writer.core.storer import Storer
 from tbmux._writer.core.waiting import Waiter
 from tbmux._writer.core.writers import Writers
@@ -38,7 +42,7 @@ _RETRY_SECONDS = 1.0
 _THREAD_END_SECONDS = 2.0
 _BURST_SLOTS = FIELDS * 2**15
 _BURST_SECONDS = 0.05
-_ENTRY_BYTES = 2**9  # what an entry's own objects take, beside its data
+_ARRIVAL_SECONDS = 0.005
 
 
 class Recorder:
@@ -62,7 +66,9 @@ class Recorder:
         """Counts each tag's fingerprints that have come without a step."""
 
         interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
-        self._storer = Storer(self.sink, self.losses, interval, on_open, self._on_taken)
+        self._storer = Storer(
+            self.sink, self.losses, interval, on_open, self._on_taken, self._finish
+        )
         self._pause = min(interval, _TURN_SECONDS)
         self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
         """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
@@ -70,6 +76,7 @@ class Recorder:
         self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
         self._waiter = Waiter(self._storer, self._thread)
+        self._in_flight = InFlight()
 
         self.heartbeat = self._storer.heartbeat
         self.may_repeat = self._storer.hiding.excused
@@ -98,19 +105,37 @@ class Recorder:
             if not self._needs_no_waking:
                 self.ensure_stored()
 
-    def add_media(self, tag: str, wall_time: float, step: int, media: Media) -> None:
-        """Queue a clip, an image or the like, for the encode thread."""
-        pending = PendingMedia(tag, wall_time, step, media, media.size + _ENTRY_BYTES)
-        if self._make_room(media.size):
-            # In this order, an exception in between leaves no entry that nobody encodes.
-            self._encoder.submit(pending)
-            self._add(pending, pending.size)
+    def add(self, item: Item) -> None:
+        """Queue a scalar, media for the encode thread, or an event that is already encoded."""
+        if isinstance(item, tuple):
+            self.add_scalar(*item)
+        elif self._is_readable(item) and self.make_room(item.size):
+            if isinstance(item, PendingMedia):
+                # In this order, an exception in between leaves no entry that nobody encodes.
+                self._encoder.submit(item)
+            self._add(item, item.size)
 
-    def add_record(self, tag: str, record: Record) -> None:
-        """Queue an event that is already encoded."""
-        size = len(record.data)
-        if self.losses.admits(tag, size) and self._make_room(size):
-            self._add(record, size + _ENTRY_BYTES * (2 if record.logged else 1))
+    def has_room(self) -> bool:
+        """Tell at a glance whether a scalar fits. If not, it takes `make_room` to find out."""
+        return len(self._slots) < self._room
+
+    def defer(self, entry: Deferred, size: int = 0) -> None:
+        """Queue a call whose data is still on a device. It holds `size` bytes on the host.
+
+        Make room before the copy starts: from then on, the entry must not be turned away.
+        """
+        self._in_flight.entries[entry] = None
+        self._add(entry, size + ENTRY_BYTES)
+
+    def hurry(self) -> None:
+        """Have the store thread collect what has arrived, which frees its pinned memory."""
+        self._waiter.wake()
+
+    def defer_timer(self, entry: Deferred) -> None:
+        """Queue a value that arrives once a later call has asked the device for it."""
+        self._in_flight.add_timer(entry)
+        self._needs_no_waking = False
+        self.defer(entry)
 
     def begin(self) -> None:
         """Have a rank file begin, even if nothing has been logged."""
@@ -119,12 +144,14 @@ class Recorder:
 
     def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
         """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
-        if self._make_room(min(size, limits.SMALL_BYTES)):
-            self._add(Lines(cut), size + _ENTRY_BYTES)
+        if self.make_room(min(size, limits.SMALL_BYTES)):
+            self._add(Lines(cut), size + ENTRY_BYTES)
 
     def declare(self, note: Note) -> None:
         """Queue a note behind all that has been logged so far, unless it has been written."""
-        self._add(Declaration(note), _ENTRY_BYTES)
+        if "purge_step" in note:
+            self.wait_for_devices()
+        self._add(Declaration(note), ENTRY_BYTES)
 
     def fail(self, error: Error | None) -> None:
         """Have the file end as that of a crash. Of several errors, the first is the cause."""
@@ -136,13 +163,15 @@ class Recorder:
             self.has_failed, self.error = False, None
             self.add_note({"error": None})
 
-    def add_note(self, note: Note, step: int = 0) -> None:
+    def add_note(self, note: Note) -> None:
         """Queue a note."""
-        self.add_record("", Record(events.note_record(time.time(), note, step)))
+        self.add(Record(events.note_record(time.time(), note)))
 
     def ensure_stored(self) -> None:
         """Make sure that what has just been queued gets stored."""
         self.revise_identity()
+        if self._in_flight.timers:
+            self._in_flight.read_timers()
         if self.after_exit:
             self.close(self.after_exit)
         elif not self._storer.is_open or not self._thread.is_running() or self._is_urgent():
@@ -159,13 +188,36 @@ class Recorder:
         if not self._needs_no_waking or self._is_urgent():
             self.ensure_stored()
 
+    def _is_readable(self, item: PendingMedia | Record) -> bool:
+        """Media is measured once it is encoded."""
+        if isinstance(item, PendingMedia):
+            return True
+        return self.losses.admits(next(iter(item.tags), "graph"), len(item.data))
+
     def _is_urgent(self) -> bool:
         return not self._may_batch or self._storer.inbox.size() >= self.sink.batch_bytes
 
     # Waiting.
 
+    def wait_for_devices(self, *, is_closing: bool = False) -> bool:
+        """Wait until all that was logged has arrived. Return False if a device has stalled."""
+        if not (self._in_flight.entries and self._waiter.may_wait()) or threads.is_ours():
+            return True
+        self._waiter.wake()  # the other tags are stored meanwhile
+        if late := self._in_flight.wait(limits.STALL_SECONDS, is_final=is_closing):
+            self.losses.slow_device()
+        return not late
+
+    def leave_devices(self) -> None:
+        """At the exit, wait one last time, and then let go of what has not arrived."""
+        patience = limits.STALL_SECONDS if self.has_failed else limits.EXIT_SECONDS
+        if self._in_flight.entries and self._waiter.may_wait() and not threads.is_ours():
+            self._waiter.wake()
+            for entry in self._in_flight.wait(patience, is_final=True):
+                entry.give_up("the process ended before its device had delivered it")
+
     def flush(self) -> bool:
-        """Wait until all that was logged is stored, or storage has failed or stalled.
+        """Wait until all that has arrived is stored, or storage has failed or stalled.
 
         Returns True if a file is open, and now has it all.
         """
@@ -187,6 +239,10 @@ class Recorder:
 
     def close(self, reason: str) -> bool:
         """Store the rest and end the file. Return False if storage has not taken it all."""
+        if self.after_exit:
+            self.leave_devices()
+        else:
+            self.wait_for_devices(is_closing=True)
         stored = self.finish_closing(self.begin_closing(reason))
         if self.after_exit and self._waiter.may_wait():
             self.let_threads_end()
@@ -235,7 +291,7 @@ class Recorder:
 
     def _send(self, flush: Flush) -> None:
         self.revise_identity()
-        self._storer.inbox.add(flush, _ENTRY_BYTES)
+        self._storer.inbox.add(flush, ENTRY_BYTES)
         self._waiter.wake()
 
     def _make_room_for_scalars(self) -> bool:
@@ -250,23 +306,28 @@ class Recorder:
             self._room = len(self._slots) + _BURST_SLOTS
             return True
         self._room = 0
-        return self._make_room(0)
+        return self.make_room(0)
 
-    def _make_room(self, size: int) -> bool:
+    def make_room(self, size: int) -> bool:
         """Wait until the queue can take `size` more bytes. If it cannot, count them as dropped."""
         bound = limits.MEDIA_BYTES + (limits.RESERVE_BYTES if size <= limits.SMALL_BYTES else 0)
 
-        def fits() -> bool:  # an item that is larger than the bound goes in alone
-            waiting = self._storer.size()
+        def fits_beside(waiting: int) -> bool:  # an item larger than the bound goes in alone
             return waiting + size <= bound or waiting < min(self.sink.batch_bytes, bound // 2)
+
+        def fits() -> bool:
+            return fits_beside(self._storer.size())
+
+        def is_up_to_a_stalled_device() -> bool:
+            return not (fits_beside(self._storer.inbox.held_size()) or self.wait_for_devices())
 
         if fits():
             return True
         self._waiter.wake()
-        # A finaliser in one of our threads cannot wait, and is let past the bound instead.
-        admitted = (
-            self._waiter.wait(fits) if self._waiter.may_wait() else not self._waiter.is_stalled()
-        )
+        if self._waiter.may_wait():
+            admitted = self._waiter.wait(fits, is_hopeless=is_up_to_a_stalled_device)
+        else:  # a finaliser in one of our threads cannot wait, and is let past the bound instead
+            admitted = not self._waiter.is_stalled()
         if not admitted:
             self.losses.drop_for_room()
         return admitted
@@ -277,6 +338,24 @@ class Recorder:
         if self._storer.is_awaited() or not self._may_batch:
             self._waiter.wake()
 
+    def _finish(self, entry: Deferred) -> Slots:
+        """Return the slots that take the place of a settled entry. A failure costs it alone."""
+        entry.is_done = True  # callers must not look at its room, once another value has that
+        self._in_flight.entries.pop(entry, None)
+        if entry.loss:
+            self.losses.never_arrived(next(iter(entry.tags), "graph"), entry.loss)
+            return ()
+        try:
+            item = entry.finish(entry.arrival.collect())
+        except Exception as error:  # noqa: BLE001 - such as a weight that turns out negative
+            self.losses.never_arrived(next(iter(entry.tags), "graph"), str(error))
+            return ()
+        if isinstance(item, tuple):
+            return item
+        if isinstance(item, PendingMedia):
+            self._encoder.submit(item)
+        return (item, item.size, None, None) if item and self._is_readable(item) else ()
+
     def _on_taken(self) -> None:
         # `_room` counts the slots that were in the inbox when it was set. Those have now moved on,
         # but still take memory. If the next write hung, callers could add as many again unchecked.
@@ -285,7 +364,7 @@ class Recorder:
     def _turn(self) -> float | None:
         """Take the store thread's turn, and return the seconds until the next."""
         if self.writers.have_been_collected():
-            self._storer.inbox.add(Close(), _ENTRY_BYTES)
+            self._storer.inbox.add(Close(), ENTRY_BYTES)
         self._storer.turn(self.revise_identity())
         self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
         # This comes before the look at the inbox, and a caller looks at this after its addition.
@@ -295,7 +374,10 @@ class Recorder:
             and self._may_batch
             and self._thread.has_thread
             and not self.after_exit
+            and not self._in_flight.timers
             and (self.identity.final or self.identity.rank.world_size is not None)
         )
         self._turn_taken.ring()
+        if self._storer.inbox.held and not self._may_batch:
+            return _ARRIVAL_SECONDS
         return self._pause if self._storer.is_active() else None

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from tbmux._format import events
 from tbmux._format.notes import Note
 from tbmux._writer.core import limits
-from tbmux._writer.core.entries import Close, Declaration, Flush, InboxEntry, Record
+from tbmux._writer.core.entries import Close, Declaration, Deferred, Flush, InboxEntry, Record
 from tbmux._writer.core.heartbeat import Heartbeat
 from tbmux._writer.core.hiding import Hiding
 from tbmux._writer.core.inbox import Inbox
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.core.outbox import Outbox
+from tbmux._writer.core.reorder import Slots
 from tbmux._writer.core.sequencer import Sequencer
 from tbmux._writer.core.sinks import Sink
 from tbmux._writer.job.identity import Identity
@@ -28,12 +29,15 @@ class Storer:
         interval: float,
         on_open: Callable[[], None],
         on_taken: Callable[[], None],
+        finish: Callable[[Deferred], Slots],
     ) -> None:
         """`interval` is the longest that data waits to be written.
 
-        `on_taken` is called each time that the inbox has been emptied, before any write.
+        `on_taken` is called each time that the inbox has been emptied, before any write. `finish`
+        returns what takes the place of a value that a device has delivered.
         """
-        self.inbox, self.sequencer, self.outbox = Inbox(losses), Sequencer(), Outbox(sink)
+        self.inbox = Inbox(losses, finish)
+        self.sequencer, self.outbox = Sequencer(), Outbox(sink)
         self.heartbeat, self.hiding = Heartbeat(), Hiding(losses.hidden)
         self.is_open = False
         """Whether anything has been logged since the last close."""
@@ -47,7 +51,7 @@ class Storer:
 
     def size(self) -> int:
         """Return the bytes that wait in memory."""
-        return self.inbox.size() + self.sequencer.size + self.outbox.size
+        return self.inbox.size() + self.inbox.held_size() + self.sequencer.size + self.outbox.size
 
     def unsaved(self) -> int:
         """Count the items that wait in memory."""
@@ -95,8 +99,8 @@ class Storer:
             self._losses.slow_encoder(tag)
         for entry in self.sequencer.ready():
             self._queue(entry)
-        if self.sequencer:
-            self._open()  # the first item may take long to encode
+        if self.sequencer or self.inbox.held:
+            self._open()  # the first item may take long to arrive, or to encode
         if self.is_open and not self.outbox.failure and (note := self.heartbeat.note()):
             self._queue_state(note)
 
@@ -116,7 +120,7 @@ class Storer:
             self._declared.append(entry.note)
             self._queue_note(entry.note)
         elif isinstance(entry, Flush):
-            if isinstance(entry, Close) and self.is_open:
+            if isinstance(entry, Close) and entry.ends_file and self.is_open:
                 self.is_open = False
                 error: Note = {"error": entry.error} if entry.error else {}
                 self._end_file({"end": entry.reason, **error, **self.heartbeat.end()})

@@ -49,6 +49,7 @@ class Waiter:
         *,
         patience: float | None = None,
         at_least_until: float = 0.0,
+        is_hopeless: Callable[[], bool] = bool,
     ) -> bool:
         """Sleep until `done`. Return False once there has been no progress for `patience`."""
         # A process that was suspended looks stalled too, until its threads have had time to run.
@@ -56,7 +57,7 @@ class Waiter:
         pause, bell = _BELL_SECONDS if bell else _POLL_SECONDS, bell or threads.Bell()
         with forks.waiting_for_threads():
             while not done():
-                if not self.may_wait():
+                if not self.may_wait() or is_hopeless():
                     return False
                 now, progress_at = time.monotonic(), self._storer.outbox.progress_at
                 sure = now >= at_least_until and (now >= watched_until or self.has_given_up())

@@ -29,7 +29,7 @@ _IN_TORCH = re.compile(r".*/torch/(.*)\.py")
 
 _EXCHANGES = {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list", "P2POp"}
 _COLLECTIVES = re.compile("all_|broadcast|reduce|gather|scatter|(monitored_)?barrier")
-_SYNCS_WITH_THE_GPU = {"item", "tolist", "cpu", "cuda", "to", "synchronize", "add_scalar"}
+_SYNCS_WITH_THE_GPU = {"item", "tolist", "cpu", "cuda", "to", "synchronize"}
 
 
 class Frame(NamedTuple):

@@ -92,6 +92,11 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     raise errors[0] if errors else TimeoutError(f"no answer within {seconds:g} s")
 
 
+def is_ours() -> bool:
+    """Tell whether tbmux has started the calling thread."""
+    return getattr(_this_thread, "is_ours", False)
+
+
 def may_wait() -> bool:
     """Tell whether the caller may wait for an `OnDemandThread`.
 
@@ -107,7 +112,7 @@ def warn(message: str) -> None:
         _this_thread.must_not_wait = True  # a handler that saves the line must not wait for room
         _warnings.warn(message)
 
-    if not getattr(_this_thread, "is_ours", False):
+    if not is_ours():
         _warnings.warn(message)
     else:
         with contextlib.suppress(TimeoutError):

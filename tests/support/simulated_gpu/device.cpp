@@ -90,7 +90,7 @@ static bool has_reached(long ticket) {
 }
 
 static void wait_for(long ticket) {
-  waits += !has_reached(ticket);
+  ++waits, has_reached(ticket);
   std::unique_lock lock(mutex);
   changed.wait(lock, [=] { return done >= ticket; });
   check();

@@ -47,7 +47,7 @@ class SimulatedGpu:
         self.hang, self.resume = lib.sim_hang, lib.sim_resume
         """Queue work that takes until `resume` is called."""
         self.waits = lib.sim_waits
-        """Count the times that the host has waited for the device."""
+        """Count the calls that wait for the device, even if it happened to be idle."""
 
         # What only a simulation can tell:
         self.foreign_calls = lib.sim_foreign_calls
@@ -84,7 +84,7 @@ def _device_module():
         Stream=lambda *_, **__: torch.Stream("sim"),
         current_stream=lambda *_: torch.accelerator.current_stream(),
         stream=lambda _: contextlib.nullcontext(),
-        is_current_stream_capturing=lambda: torch.accelerator.current_stream().is_capturing(),
+        is_current_stream_capturing=torch.Stream("sim").is_capturing,
     )
     return module
 
