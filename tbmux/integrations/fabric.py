@@ -7,9 +7,12 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra(__name__, "lightning", "lightning")) from error
 
+from tbmux.integrations._conversion import leave_tensors_on_their_device
 from tbmux.integrations._lightning import EveryRank, with_ticket
 
 __all__ = ["TensorBoardLogger"]
+
+leave_tensors_on_their_device("lightning.fabric.fabric")
 
 
 class TensorBoardLogger(EveryRank, loggers.TensorBoardLogger):

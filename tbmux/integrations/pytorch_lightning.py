@@ -8,9 +8,14 @@ except ImportError as error:
     raise ImportError(missing_extra(__name__, "pytorch-lightning", "pytorch-lightning")) from error
 
 from tbmux.integrations._callbacks import ReplicaCheck, TimingHooks
+from tbmux.integrations._conversion import leave_tensors_on_their_device
 from tbmux.integrations._lightning import EveryRank, with_ticket, without_short_name
 
 __all__ = ["ReplicaCheckCallback", "TensorBoardLogger", "TimingCallback"]
+
+leave_tensors_on_their_device(
+    "pytorch_lightning.trainer.connectors.logger_connector.logger_connector"
+)
 
 
 @without_short_name
