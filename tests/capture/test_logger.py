@@ -5,6 +5,8 @@ import shlex
 import signal
 import subprocess
 
+import pytest
+
 import tbmux
 from tbmux._format import events
 from tests.support import streams
@@ -151,3 +153,12 @@ def test_a_record_with_no_name_and_no_level_is_kept(run):
     handler.handle(logging.makeLogRecord({"msg": "from another process"}))
     handler.flush()
     assert saved(run)[0].endswith("from another process")
+
+
+def test_a_name_that_is_no_string_costs_no_lines(run):
+    with pytest.raises(TypeError, match="the run's directory and then a name"):
+        tbmux.get_logger("train", run)
+    handler = tbmux.LogHandler(run)
+    handler.handle(logging.makeLogRecord({"msg": "kept", "name": run}))
+    handler.flush()
+    assert saved(run)[0].endswith("kept")

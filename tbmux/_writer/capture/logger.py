@@ -37,7 +37,7 @@ class LogHandler(logging.Handler):
         """Save a record, with its traceback."""
         try:
             text = self.format(record)  # one from makeLogRecord may have no name and no level
-            self._deliver(Line(record.created, record.levelno or 0, record.name or "", text))
+            self._deliver(Line(record.created, record.levelno or 0, str(record.name or ""), text))
         except Exception:  # noqa: BLE001 - as in every handler, a bad format string is only reported
             self.handleError(record)
 
@@ -98,6 +98,8 @@ def get_logger(log_dir: str | os.PathLike[str], name: str = "train") -> logging.
     Its level is INFO. It can be pickled, passed to `mp.spawn` and inherited through fork. It
     neither changes the root logger nor depends on it. The same arguments give the same logger.
     """
+    if not isinstance(name, str):
+        raise TypeError(f"get_logger takes the run's directory and then a name, not {name!r}.")
     key = storage.locate(log_dir), name
     return _loggers.get(key) or _loggers.setdefault(key, _RunLogger(*key))
 
