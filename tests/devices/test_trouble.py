@@ -15,7 +15,7 @@ from tests.support.processes import eventually
 
 
 def impatient_writer(run, gpu, **options):
-    limits.STALL_SECONDS, limits.EXIT_SECONDS = 0.7, 1.5
+    limits.DEVICE_SECONDS, limits.EXIT_SECONDS = 0.7, 1.5
     devices.check(gpu)
     return tbmux.SummaryWriter(run, **options), torch.ones((), device=gpu.device)
 
@@ -46,7 +46,7 @@ def test_a_hung_device_holds_up_its_own_tags_and_the_first_flush(on_gpu, run):
 def test_the_exit_waits_longer_than_a_close_and_then_stores_the_rest(on_gpu, run, seconds, kept):
     def program(gpu):
         writer, one = impatient_writer(run, gpu)
-        limits.STALL_SECONDS, limits.EXIT_SECONDS = 0.3, 3.0
+        limits.DEVICE_SECONDS, limits.EXIT_SECONDS = 0.3, 3.0
         writer.add_scalar("loss", one, 0)
         gpu.kernel(seconds)  # as in a collective, for a rank that is still evaluating
         writer.add_scalar("loss", one, 1)
@@ -61,7 +61,7 @@ def test_the_exit_waits_longer_than_a_close_and_then_stores_the_rest(on_gpu, run
 def test_a_failure_costs_the_values_behind_it_and_reaches_the_program(on_gpu, run):
     def program(gpu):
         writer, one = tbmux.SummaryWriter(run), torch.ones((), device=gpu.device)
-        limits.STALL_SECONDS = 1000  # it must not take the deadline
+        limits.DEVICE_SECONDS = 1000  # it must not take the deadline
         writer.add_scalar("loss", one, 0)
         gpu.kernel(0.5)
         gpu.fail()
