@@ -1,8 +1,11 @@
-"""Do everything to a writer at once: `torture.py RUN SEED SECONDS`.
+"""Do everything to a writer at once: `torture.py RUN SEED SECONDS cpu|gpu`.
 
 Threads, signal handlers, finalisers and forked children all log, flush and close, while the main
 thread is interrupted at random lines and storage is slow, writes short and fails. Each process
 leaves a file `calls-PID.json` with the calls that it began, and those that returned.
+
+With `gpu`, half of the data is on the simulated GPU, which hangs again and again. In the end it
+fails, and the calls that begin from then on with data on it are listed as doomed.
 
 The seed fixes what each actor chooses. How they interleave is up to the scheduler.
 """
@@ -25,6 +28,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 import tbmux
 from tbmux._storage import local
@@ -35,31 +39,57 @@ PARENT, PACKAGE = os.getpid(), str(Path(tbmux.__file__).parent)
 CLIP, IMAGE = np.zeros(20_000, np.float32), np.zeros((3, 64, 64))
 OPTIONS = {"auto_merge": SEED % 4 == 1, "audio_format": ["wav", "flac"][SEED % 2]}
 
+gpu = None
+if sys.argv[4] == "gpu":
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    from tests.support import devices
+
+    gpu = devices.start(simulated=True, queue=10**7)
+    ON_GPU = [torch.tensor(each, device=gpu.device) for each in (1.0, 2.0, CLIP, IMAGE)]
+    devices.check(gpu)
+
 writer, handler = tbmux.SummaryWriter(RUN, **OPTIONS), tbmux.LogHandler(RUN)
-numbers, begun, returned = itertools.count(), [], []
-interruptible = stopping = listed = False
+numbers, begun, returned, doomed = itertools.count(), [], [], []
+interruptible = stopping = listed = is_failing = False
 handlers_running, forking = 0, set()
 
 
 def log(dice, through=None):
     """Make one call that no other call equals."""
-    kind = dice.choices(["scalar", "clip", "image", "text", "line"], [12, 3, 1, 2, 2])[0]
+    kinds = ["scalar", "clip", "image", "text", "line", "timer"]
+    kind = dice.choices(kinds, [12, 3, 1, 2, 2, 1])[0]
     tag, step, target = f"{kind}-{os.getpid()}", next(numbers), through or writer
+    is_on_gpu = gpu and os.getpid() == PARENT and dice.random() < 0.5
+    value, weight, clip, image = ON_GPU if is_on_gpu else (1.0, 2.0, CLIP, IMAGE)
     begun.append((tag, step))
     if listed:  # asked after the append, so a call is either in the list or never made
         return
+    try:
+        call(
+            kind, target, tag, step, value, dice.choice([{}, {"weight": weight}]), clip, image, dice
+        )
+    except RuntimeError as error:
+        assert is_failing and is_on_gpu and "device-side assert" in str(error)  # noqa: PT017, PT018
+        return
+    touches_gpu = kind == "timer" or (is_on_gpu and kind not in ("text", "line"))
+    (doomed if is_failing and touches_gpu else returned).append((tag, step))
+
+
+def call(kind, target, tag, step, value, options, clip, image, dice):
     if kind == "scalar":
-        target.add_scalar(tag, 1.0, step, weight=dice.choice([1.0, 2.0]))
+        target.add_scalar(tag, value, step, **options)
     elif kind == "clip":
-        target.add_audio(tag, CLIP, step)
+        target.add_audio(tag, clip, step)
     elif kind == "image":
-        target.add_image(tag, IMAGE, step)
+        target.add_image(tag, image, step)
+    elif kind == "timer":
+        with target.timer(tag, step):
+            pass
     elif kind == "text":
         target.add_text(tag, "a" * dice.choice([1, 60_000]), step)
     else:
         line = {"msg": f"{tag} {step}", "levelno": logging.INFO, "name": "torture"}
         handler.handle(logging.makeLogRecord(line))
-    returned.append((tag, step))
 
 
 def act(dice):
@@ -75,7 +105,7 @@ def leave_calls(then):
     a collection that another thread has begun.
     """
     global listed  # noqa: PLW0603
-    calls = {"returned": [*returned]}
+    calls = {"returned": [*returned], "doomed": [*doomed]}
     then()
     listed = True
     calls["begun"] = [*begun]
@@ -96,6 +126,7 @@ def fork(dice):
     try:
         begun.clear()
         returned.clear()
+        doomed.clear()
         dice, file = random.Random(seed), io.BytesIO()
         soundfile.write(file, CLIP[:9], 8000, format="flac")
         for _ in range(3):
@@ -175,6 +206,22 @@ def in_the_main_thread(dice):
         time.sleep(dice.choice([0, 0, 0.002]))
 
 
+def trouble_the_gpu(dice):
+    global is_failing  # noqa: PLW0603
+    end = time.monotonic() + SECONDS * 0.8
+    while time.monotonic() < end:
+        gpu.kernel(dice.choices([0.001, 0.02, 0.9], [20, 10, 1])[0])
+        time.sleep(0.06)
+    is_failing = True
+    # A failure also costs the timers that have not been read yet. So read those that must be kept.
+    writer._outlet.open().leave_devices()
+    gpu.hang()
+    gpu.fail()
+    for _ in range(30):
+        log(dice)
+    gpu.resume()
+
+
 def bad_write(file, data, write=local.Appender.write, dice=random.Random(f"{SEED} disk")):  # noqa: B008
     time.sleep(dice.choices([0, 0.002, 0.1], [80, 18, 2])[0])
     # A flush does not outwait a failure, and the children rely on theirs.
@@ -199,6 +246,10 @@ def main():
     threads = [
         threading.Thread(target=in_a_thread, args=[random.Random(f"{SEED} {n}")]) for n in range(3)
     ]
+    if gpu:
+        threads.append(threading.Thread(target=trouble_the_gpu, args=[random.Random(SEED)]))
+        # Its longest kernels are hangs. What is logged meanwhile has to fit, or it is dropped.
+        limits.DEVICE_SECONDS, limits.MEDIA_BYTES = 0.6, 2**27
     for thread in threads:
         thread.start()
     signal.signal(signal.SIGALRM, on_alarm)

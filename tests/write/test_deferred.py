@@ -40,7 +40,7 @@ def defer(writer, tag, value, step):
 
 @pytest.fixture
 def writer(run, monkeypatch):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(limits, "DEVICE_SECONDS", 0.3)
     with tbmux.SummaryWriter(run, flush_secs=0.05) as writer:
         yield writer
 
@@ -110,7 +110,7 @@ def test_a_value_that_raises_costs_no_other(run, writer, caplog):
 
 
 def test_a_flush_waits_for_as_long_as_values_keep_arriving(run, writer, monkeypatch, caplog):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 1.0)
+    monkeypatch.setattr(limits, "DEVICE_SECONDS", 1.0)
     for step in range(4):
         value = defer(writer, "x", Value(step), step)
         threading.Timer(0.35 * (step + 1), setattr, [value, "is_here", True]).start()

@@ -26,13 +26,22 @@ EXPECTED = re.compile(
 )
 
 
+# What a GPU that hangs, and then fails, is expected to cause.
+EXPECTED_OF_A_GPU = re.compile(
+    "has not arrived|its device has failed|device-side assert|rank 0 dropped"
+)
+
+
 def stored_calls(run):
     calls = Counter()
     for payload in (
         payload for path in streams.rank_files(run) for payload in streams.records(path)
     ):
         event = event_pb2.Event.FromString(payload)
-        calls.update((v.tag.removesuffix("/text_summary"), event.step) for v in event.summary.value)
+        tags = (
+            v.tag.removesuffix("/text_summary").removeprefix("time/") for v in event.summary.value
+        )
+        calls.update((tag, event.step) for tag in tags)
         if not event.summary.value:
             lines = re.findall(rb'"(line-\d+) (\d+)"', payload)
             calls.update((tag.decode(), int(step)) for tag, step in lines)
@@ -41,9 +50,12 @@ def stored_calls(run):
 
 @pytest.mark.slow
 @pytest.mark.usual_gc
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("seed", range(ROUNDS))
-def test_torture(run, seed):
-    command = sys.executable, "-W", "ignore", JOBS / "torture.py", run, seed, ROUND_SECONDS
+def test_torture(run, seed, device, request):
+    if device == "gpu":
+        request.getfixturevalue("simulated_gpu")
+    command = sys.executable, "-W", "ignore", JOBS / "torture.py", run, seed, ROUND_SECONDS, device
     with open("output", "w") as output, background(*command, stderr=output) as job:
         try:
             job.wait(WATCHDOG_SECONDS)
@@ -52,16 +64,20 @@ def test_torture(run, seed):
             time.sleep(1)
     # A deadline that has passed would warn too, so no hang can hide behind one.
     said = [line for line in Path("output").read_text().splitlines() if not EXPECTED.search(line)]
+    if device == "gpu":
+        assert any("its device has failed" in line for line in said)
+        said = [line for line in said if not EXPECTED_OF_A_GPU.search(line)]
     assert (job.returncode, said) == (0, []), "\n".join(said)
 
     processes = [json.loads(path.read_text()) for path in Path().glob("calls-*.json")]
-    begun, returned = (
+    begun, returned, doomed = (
         {tuple(call) for calls in processes for call in calls[which]}
-        for which in ("begun", "returned")
+        for which in ("begun", "returned", "doomed")
     )
     stored = stored_calls(run)
     assert not returned - stored.keys(), "lost"
     assert not [call for call, count in stored.items() if count > 1], "stored twice"
     assert not stored.keys() - begun, "never logged"
+    assert bool(doomed - stored.keys()) == (device == "gpu"), "the failure has touched no call"
     assert len(begun) > len(returned) > 100, "the job has hardly run, or was never interrupted"
     print(f"{len(returned)} calls, {len(begun - returned)} cut short, {len(processes) - 1} forks")

@@ -59,7 +59,7 @@ class Losses:
     def slow_device(self) -> None:
         """Say that a wait for a device has reached its deadline."""
         self._once(
-            f"a logged tensor has not arrived from its device within {limits.STALL_SECONDS:g} s. "
+            f"a logged tensor has not arrived from its device within {limits.DEVICE_SECONDS:g} s. "
             "The device hangs, or is waiting for other ranks. The tensor and later points of its "
             "tag are stored when it arrives, and flush() and close() do not wait for that.",
             topic="slow device",
@@ -114,9 +114,11 @@ class Losses:
 
     def sum_up(self, rank: int, unsaved: int) -> None:
         """At a close, say how much is missing, if anything is."""
-        if unsaved or self.dropped:
-            self._once(
-                f"rank {rank} dropped {self.dropped:,} items, and {unsaved:,} more are not yet in "
-                f"{self._run}. Those are lost unless storage is back before this process ends.",
-                topic="lost",
+        message = f"rank {rank} dropped {self.dropped:,} items"
+        if unsaved:
+            message += (
+                f", and {unsaved:,} more are not yet in {self._run}. Those are lost unless storage "
+                "is back before this process ends"
             )
+        if unsaved or self.dropped:
+            self._once(f"{message}.", topic="lost")

@@ -204,13 +204,13 @@ class Recorder:
         if not (self._in_flight.entries and self._waiter.may_wait()) or threads.is_ours():
             return True
         self._waiter.wake()  # the other tags are stored meanwhile
-        if late := self._in_flight.wait(limits.STALL_SECONDS, is_final=is_closing):
+        if late := self._in_flight.wait(limits.DEVICE_SECONDS, is_final=is_closing):
             self.losses.slow_device()
         return not late
 
     def leave_devices(self) -> None:
         """At the exit, wait one last time, and then let go of what has not arrived."""
-        patience = limits.STALL_SECONDS if self.has_failed else limits.EXIT_SECONDS
+        patience = limits.DEVICE_SECONDS if self.has_failed else limits.EXIT_SECONDS
         if self._in_flight.entries and self._waiter.may_wait() and not threads.is_ours():
             self._waiter.wake()
             for entry in self._in_flight.wait(patience, is_final=True):
