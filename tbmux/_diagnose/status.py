@@ -32,7 +32,7 @@ def rank_to_json(rank: Attempt) -> dict[str, Any]:
         **{name: v._asdict() if isinstance(v, TagAtStep) else v for name, v in fields.items()},
         "error": error and {name: v for name, v in error.items() if name != "line"},
         "stack": health["stack"] if health and rank.state != FINISHED else None,
-        "machine": health and health["machine"],
+        "machine": health and {**health["machine"], "gpu": health["machine"].get("gpu")},
     }
 
 

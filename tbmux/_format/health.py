@@ -25,8 +25,24 @@ class Place(NamedTuple):
     wait: Wait = ""
 
 
-class Machine(TypedDict):
-    """What a rank's process uses."""
+class Gpu(TypedDict):
+    """What NVML has said of a rank's GPU in the last 15 s."""
+
+    name: str | None
+    uuid: str
+    utilization_percent: Count | None
+    temperature_celsius: Count | None
+    clock_mhz: Count | None
+    throttled: list[str] | None
+    ecc_errors: Count | None
+
+
+class _WithGpu(TypedDict, total=False):
+    gpu: Gpu
+
+
+class Machine(_WithGpu):
+    """What a rank's process uses. It has a `gpu` only if NVML knows that."""
 
     cpu_percent: Annotated[float, Meta(ge=0, le=1e9)] | None
     memory_bytes: Count | None

@@ -81,5 +81,5 @@ class Heartbeat:
         self._health_pause = min(max(2 * self._health_pause, 2), HEALTH_SECONDS)
         self._health_at = now + self._health_pause
         with forks.held_off():
-            health = self.sampler.health()
+            health = self.sampler.health(idle=now - self._logged_at)
         return {"health": health} if health else {}

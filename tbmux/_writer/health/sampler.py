@@ -12,11 +12,13 @@ from typing import NamedTuple
 import psutil
 
 from tbmux._format.health import FOR_ALL_RANKS, SAMPLE_SECONDS, Health, Machine, Place
-from tbmux._writer.health import loaders, stacks
+from tbmux._writer.health import gpus, loaders, stacks
+from tbmux._writer.health.gpu_watch import GpuWatch
 from tbmux._writer.health.stacks import Frame
 from tbmux._writer.process import threads
 
 _WINDOW, _MAX_PLACES = 600, 6
+_STANDING_SECONDS = 1.0
 
 
 class _Sample(NamedTuple):
@@ -47,6 +49,8 @@ class Sampler:
         self._dice = random.Random()  # a fixed period could fall into step with training
         self._process: psutil.Process | None = None
         self._cpu: tuple[float, float, float | None] = time.process_time(), time.monotonic(), None
+        self._device: gpus.Device | None = None
+        self._gpu = GpuWatch(lambda: bool(self.users))
         self.thread = threads.OnDemandThread("health", self._turn)
 
     def start(self, user: object) -> None:
@@ -62,8 +66,11 @@ class Sampler:
         """Return for how many seconds the main thread has not moved."""
         return time.monotonic() - latest.since if (latest := self._latest) else 0.0
 
-    def health(self) -> Health | None:
-        """Sum up the last minute, or return None before the first sample."""
+    def health(self, idle: float) -> Health | None:
+        """Sum up the last minute, given the seconds since anything was logged.
+
+        Returns None before the first sample.
+        """
         if (latest := self._latest) is None:
             return None
         samples = self._samples.copy()
@@ -74,10 +81,10 @@ class Sampler:
             "samples": len(samples),
             "places": Counter(sample.place for sample in samples).most_common(_MAX_PLACES),
             "waits": sorted(Counter(waits.values()).items()),
-            "machine": self._machine(),
+            "machine": self._machine(idle),
         }
 
-    def _machine(self) -> Machine:
+    def _machine(self, idle: float) -> Machine:
         used, now, (used_then, then, percent) = time.process_time(), time.monotonic(), self._cpu
         if now - then >= SAMPLE_SECONDS:
             percent = round(100 * (used - used_then) / (now - then), 1)
@@ -86,7 +93,27 @@ class Sampler:
         with contextlib.suppress(psutil.Error, OSError):
             self._process = self._process or psutil.Process()
             memory = self._process.memory_info().rss
-        return {"cpu_percent": percent, "memory_bytes": memory, "gpu_memory_bytes": None}
+        device = self._own_device(idle)
+        machine: Machine = {
+            "cpu_percent": percent,
+            "memory_bytes": memory,
+            "gpu_memory_bytes": device.memory_bytes if device else None,
+        }
+        if device and gpus.is_nvidias(device) and (gpu := self._gpu.report(device.number)):
+            machine["gpu"] = gpu
+        return machine
+
+    def _own_device(self, idle: float) -> gpus.Device | None:
+        """Ask torch, unless the rank stands still.
+
+        It may then hang inside the allocator, as `empty_cache` does behind a stuck collective. To
+        ask would stop all our threads just when their word is needed.
+        """
+        known = self._device
+        if known is None or min(idle, self.still()) < _STANDING_SECONDS:
+            emptied = known._replace(memory_bytes=0) if known and known.memory_bytes else known
+            self._device = gpus.device_in_use() or emptied
+        return self._device
 
     def _turn(self) -> float | None:
         if not self.users:
