@@ -10,6 +10,8 @@ ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 `format-2-archive` is a lone process whose rank files were deleted before it resumed.
 
 `format-2-history` is a lone process that records its command. It was killed, and then resumed.
+
+`format-2-gpu` is a lone process on a stand-in for a GPU, which in the second launch has no ECC.
 """
 
 import json
@@ -109,6 +111,25 @@ def test_format_2_with_faults_has_its_status(run):
     assert dead["error"]["traceback"].endswith("OSError: the disk is full\n")
     assert dead["stack"] == ["train.py:59 in <module>"]
     assert all(rank["machine"]["memory_bytes"] for rank in report["ranks"])
+    assert [rank["machine"]["gpu"] for rank in report["ranks"]] == [None] * 3
+
+
+@pytest.mark.parametrize(("launch", "ecc_errors"), [(1, 1), (2, None)])
+def test_format_2_with_a_gpu(run, launch, ecc_errors):
+    shutil.copytree(FAULTS.with_name("format-2-gpu"), run)
+    [rank] = json.loads(cli("status", run, "--json", "--launch", launch).stdout)["ranks"]
+    assert rank["machine"]["gpu_memory_bytes"] == 3 * 10**9
+    assert rank["machine"]["gpu"] == {
+        "name": "Card 1",
+        "uuid": "GPU-01010101-0101-0101-0101-010101010101",
+        "utilization_percent": 90,
+        "temperature_celsius": 61,
+        "clock_mhz": 1401,
+        "throttled": ["thermal"],
+        "ecc_errors": ecc_errors,
+    }
+    tbmux.merge(run)
+    assert streams.shown(run) == {"loss": curve(range(6))}
 
 
 @pytest.mark.parametrize("has_state", [True, False])
