@@ -4,6 +4,7 @@ from collections import Counter
 
 import click
 
+from tbmux._cli import gpu_text
 from tbmux._cli.text import aligned, counted, duration, one_line, short, shortened, wrapped
 from tbmux._diagnose.findings import Finding
 from tbmux._diagnose.findings.finding import capital, named
@@ -128,6 +129,8 @@ def render(run: str, status: Status) -> str:
     ]
     if 0 < len(shown) < len(status.ranks):
         lines.append(f"and {len(status.ranks) - len(shown):,} more; --json lists every rank")
+    if gpus := gpu_text.describe(status.ranks, is_large=len(status.ranks) > MAX_ROWS):
+        lines += ["", *gpus]
     if remarks := _remarks(status):
         lines += ["", *(wrapped(remark, "  ") for remark in remarks)]
     return "\n".join(lines + _earlier(status))

@@ -57,12 +57,13 @@ def wrapped(text: str, margin: str, first_margin: str = "") -> str:
 def aligned(rows: Sequence[Sequence[str]], sides: str, *, is_halted: bool = False) -> list[str]:
     """Pad cells on the `sides`, such as "<>>", and colour the states. A halted job has no green."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    state = next(at for at, heading in enumerate(rows[0]) if heading in ("state", "outcome"))
+    states = [at for at, heading in enumerate(rows[0]) if heading in ("state", "outcome")]
     colours = _COLOURS | ({RUNNING: "yellow"} if is_halted else {})
     lines = []
     for row in rows:
         padded = [f"{c:{side}{width}}" for c, side, width in zip(row, sides, widths, strict=True)]
-        if colour := colours.get(row[state].rpartition(" ")[2]):
-            padded[state] = padded[state].replace(row[state], click.style(row[state], fg=colour))
+        for at in states:
+            if colour := colours.get(row[at].rpartition(" ")[2]):
+                padded[at] = padded[at].replace(row[at], click.style(row[at], fg=colour))
         lines.append("  ".join(padded).rstrip())
     return lines
