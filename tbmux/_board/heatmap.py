@@ -31,9 +31,8 @@ class Rows(NamedTuple):
     """Row `i` has the ranks from place `edges[i]` up to `edges[i + 1]`."""
 
     @classmethod
-    def of(cls, query: Query, top: int, bottom: int, *, by_host: bool) -> "Rows":
+    def of(cls, host: dict[int, str], top: int, bottom: int, *, by_host: bool) -> "Rows":
         """Show the places from `top` to `bottom`. With `by_host`, no host is split needlessly."""
-        host = query.latest_hosts()
         ranks = sorted(host, key=lambda rank: (natural_key(host[rank]) if by_host else [], rank))
         hosts = [host[rank] for rank in ranks]
         top = min(top, len(ranks) - 1)

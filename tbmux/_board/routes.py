@@ -13,7 +13,7 @@ import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from tbmux._board import history, logs, media, overview, scalars, tags
+from tbmux._board import history, logs, machines, media, overview, scalars, tags
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
@@ -40,6 +40,7 @@ _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "tags": (tags.TagsQuestion, tags.tags),
     "heatmap": (scalars.MapQuestion, scalars.heat_map),
     "curve": (scalars.CurveQuestion, scalars.rank_curve),
+    "machines": (machines.MachinesQuestion, machines.machines),
     "media": (media.MediaQuestion, media.media),
     "file": (media.FileQuestion, media.media_file),
     "logs": (logs.LogsQuestion, logs.logs),

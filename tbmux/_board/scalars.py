@@ -44,7 +44,7 @@ def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
     """Return a tag's heat map, its reduced curve, and where launches resumed it."""
     with opened.lock:
         query = opened.select(SCALARS.name, asked.tag)
-        rows = Rows.of(query, asked.top, asked.bottom, by_host=asked.group == "host")
+        rows = Rows.of(query.latest_hosts(), asked.top, asked.bottom, by_host=asked.group == "host")
         columns = Columns.over(query, asked.first_step, asked.last_step)
         most = min(_FINE_CELLS // len(rows.ranks), _FINE_COLUMNS)
         fine = Columns.over(query, -MAX_STEP, MAX_STEP, most)

@@ -37,6 +37,8 @@ def values(tab, **query):
         ("overview", {"sort": "__class__"}, 400, "sort"),
         ("overview", {"ranks": "7-3"}, 400, "does not name ranks"),
         ("overview", {"run": "../run"}, 404, "no tbmux run '../run'"),
+        ("machines", {"since": "nan"}, 400, "since"),
+        ("machines", {"launch": 2}, 400, "has no launch 2"),
         ("logs", {"before": "soon"}, 400, "before"),
         ("media", {"kind": "scalars", "tag": "x"}, 400, "kind"),
         ("nothing", {}, 404, "has no api/nothing"),
@@ -67,6 +69,7 @@ def test_no_route_changes_a_file(run, tab, is_merged):
 
     before = files()
     tab.ask("overview"), tab.ask("logs"), tab.ask("media", kind="audio", tag="original")
+    tab.ask("machines")
     assert tab.ask("heatmap", tag="loss")["rows"]["ranks"] == ["0", "1"]
     assert files() == before
 

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import tbmux
 from tests.support.browser import PLAY
+from tests.support.gpu_jobs import HOT, gpu_job
 from tests.support.nights import ECC, bad_night
 from tests.support.processes import background, eventually, forking_torchrun, script
 from tests.support.quick import only_long
@@ -300,3 +301,24 @@ def test_the_timeline_leads_to_a_launchs_cause_ranks_and_lines(run, serve):
         expect(tab.frame.locator(".line .text")).to_have_text(["launch 2"] * 4)
         tab.open("Scalars")
         expect(tab.frame.locator(".shapelayer path")).to_have_count(5)
+
+
+def test_the_machines_view_shows_a_slow_gpu_and_leaves_a_silence_empty(run, serve):
+    gpu_job(run, 4, 1200, is_silent=lambda rank, second: rank == 3 and second > 600)
+    [server] = serve(run, ["rust"])
+    with ranks_tab(server) as tab:
+        tab.open("Machines")
+        expect(tab.frame.locator(".plot .heatmaplayer")).to_have_count(6)
+        tab.plot.scroll_into_view_if_needed()  # the last one, which is the clock's
+        assert tab.colour_at(900, 3) == (255, 255, 255)
+        assert tab.colour_at(900, HOT) != tab.colour_at(900, 0) == tab.colour_at(300, 3)
+        tab.point_at(910, HOT)
+        expect(tab.frame.locator(".hovertext")).to_contain_text(
+            re.compile("Rank 1 on n0.*1,100 MHz")
+        )
+        tab.page.mouse.down()
+        tab.point_at(1100, HOT)
+        tab.page.mouse.up()
+        expect(tab.plot.locator(".xtick text").first).to_have_text(re.compile("0:1[56]:"))
+        tab.field("Ranks").fill("3")
+        tab.says("Nothing was recorded then.")

@@ -17,7 +17,7 @@ _PIXEL_OF = """(plot, [step, place]) => {
 class RanksTab:
     def __init__(self, page):
         self.page, self.frame = page, page.frame_locator("iframe[src*=ranks]")
-        self.plot = self.frame.locator(".plot")
+        self.plot = self.frame.locator(".plot").last
 
     def field(self, label):
         return self.frame.get_by_label(label, exact=True)

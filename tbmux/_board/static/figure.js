@@ -9,6 +9,13 @@ export const RANK_COLOURS = [
   ...["#7cb342", "#e8710a", "#1a73e8", "#a1887f"],
 ];
 
+export const CONFIG = {
+  displayModeBar: false,
+  responsive: true,
+  doubleClick: false,
+  showTips: false,
+};
+
 const FONT = "Roboto, sans-serif";
 const CURVES_HEIGHT = 160;
 const GAP = 20;
@@ -68,14 +75,33 @@ function resumeMarks(resumes, [left, right]) {
   return { traces: shown.length ? [trace] : [], shapes };
 }
 
+/** Return the part of a layout that all figures have. */
+export function paper() {
+  return {
+    font: { family: FONT, size: 12, color: colour("quiet") },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    hovermode: "closest",
+    hoverlabel: {
+      bgcolor: "#212121",
+      bordercolor: "#757575",
+      font: { family: FONT, color: "#fff" },
+    },
+  };
+}
+
+/** No row is lower than three pixels, or a spike could fall between two of them. */
+export function mapHeight(rows, rowHeight) {
+  return Math.min(Math.max(rowHeight * rows.ranks.length, 112), 384);
+}
+
 /** Return Plotly's data and layout. `drawn` is a list of {rank, curve}. */
 export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
-  // No row is lower than three pixels, or a spike could fall between two of them.
-  const mapHeight = Math.min(Math.max(28 * map.rows.ranks.length, 112), 384);
-  const height = mapHeight + GAP + CURVES_HEIGHT;
+  const upper = mapHeight(map.rows, 28);
+  const height = upper + GAP + CURVES_HEIGHT;
   const edges = columnEdges(map.columns);
   const axis = { gridcolor: colour("border"), zeroline: false, automargin: true };
-  const bar = { y: 1, yanchor: "top", len: mapHeight / height, ypad: 4, x: 1, xpad: 8 };
+  const bar = { y: 1, yanchor: "top", len: upper / height, ypad: 4, x: 1, xpad: 8 };
   const curvesTop = CURVES_HEIGHT / height;
   const { traces, shapes } = resumeMarks(map.resumes, [edges[0], edges.at(-1)]);
   return {
@@ -84,15 +110,7 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
       shapes,
       height: height + MARGIN.t + MARGIN.b,
       margin: MARGIN,
-      font: { family: FONT, size: 12, color: colour("quiet") },
-      paper_bgcolor: colour("card"),
-      plot_bgcolor: colour("card"),
-      hovermode: "closest",
-      hoverlabel: {
-        bgcolor: "#212121",
-        bordercolor: "#757575",
-        font: { family: FONT, color: "#fff" },
-      },
+      ...paper(),
       legend: {
         y: curvesTop,
         yanchor: "top",
@@ -108,7 +126,7 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
         tickprefix: "step ",
         showtickprefix: "first",
       },
-      yaxis: { ...axis, ...rankAxis(map.rows, group), domain: [1 - mapHeight / height, 1] },
+      yaxis: { ...axis, ...rankAxis(map.rows, group), domain: [1 - upper / height, 1] },
       yaxis2: {
         ...axis,
         domain: [0, curvesTop],
@@ -119,6 +137,6 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
       },
       yaxis3: { overlaying: "y2", range: [0, 1], visible: false, fixedrange: true },
     },
-    config: { displayModeBar: false, responsive: true, doubleClick: false, showTips: false },
+    config: CONFIG,
   };
 }

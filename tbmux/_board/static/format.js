@@ -16,6 +16,11 @@ export function value(number) {
   return isPlain ? String(rounded) : rounded.toExponential();
 }
 
+/** 1.2 GB */
+export function gigabytes(bytes) {
+  return `${(bytes / 1e9).toFixed(1)} GB`;
+}
+
 /** 1:02:03 */
 export function duration(seconds) {
   const whole = Math.round(seconds);

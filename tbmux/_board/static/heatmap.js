@@ -1,8 +1,13 @@
-// The upper half of the Scalars figure: ranks by steps, with marks on what stands out.
+// Heat maps of ranks. That of the Scalars figure is by steps, with marks on what stands out.
 
 import { count, value } from "./format.js";
 import { escaped } from "./plotly.js";
 import { colour } from "./theme.js";
+
+export const ORDERS = [
+  ["rank", "By rank"],
+  ["host", "Grouped by host"],
+];
 
 const MAX_LABELS = 16;
 const NEAR = 5; // distances up to this have no colour
@@ -22,12 +27,16 @@ export function markedCells(map) {
   return bad.length ? [first, ...map.furthest] : map.furthest;
 }
 
+export function rankLabel({ rank, host }) {
+  return `<b>Rank ${rank}</b>${host ? ` on ${escaped(host)}` : ""}`;
+}
+
 function hoverText({ rank, host, step, value: own, distance }, { total }) {
   const side = distance > 0 ? "above" : "below";
   const size = Math.abs(distance);
   const far = size >= 1e6 ? "where the others agree" : `${value(size)} times the usual distance`;
   return [
-    `<b>Rank ${rank}</b>${host ? ` on ${escaped(host)}` : ""}`,
+    rankLabel({ rank, host }),
     `step ${count(step)}: <b>${value(own)}</b>`,
     ...(size >= NEAR && total > 1 ? [`${side} the others, ${far}`] : []),
   ].join("<br>");
@@ -78,26 +87,36 @@ export function columnEdges(centres) {
   return [2 * centres[0] - inner[0], ...inner, 2 * centres.at(-1) - inner.at(-1)];
 }
 
+/** Return what all maps' traces share, and a function that lays out something of each cell. */
+export function heatMap(rows, x, { row, column }, bar) {
+  const trace = { type: "heatmap", x, y: rows.edges, hoverinfo: "text", hoverongaps: false };
+  trace.ygap = rows.ranks.length <= 32 ? 1 : 0;
+  trace.colorbar = { ...bar, thickness: 10, outlinewidth: 0 };
+  const grid = (ofCell) => {
+    const made = rows.ranks.map(() => Array(x.length - 1).fill(null));
+    for (const index of row.keys()) made[row[index]][column[index]] = ofCell(index);
+    return made;
+  };
+  return { trace, grid };
+}
+
 /** Return the traces. Each point's `customdata` is its rank. */
 export function heatMapTraces(map, colourBy, bar) {
   const cells = map.cells.step.map((_, index) => cellAt(map, index));
   const { shadeOf, ...scale } = colourBy === "value" ? valueScale(cells) : distanceScale();
-  const grid = () => map.rows.ranks.map(() => map.columns.map(() => null));
-  const [shades, nonfinite, text, customdata] = [grid(), grid(), grid(), grid()];
-  cells.forEach((cell, index) => {
-    const [row, column] = [map.cells.row[index], map.cells.column[index]];
-    if (Number.isFinite(cell.value)) shades[row][column] = shadeOf(cell);
-    else nonfinite[row][column] = 1;
-    [text[row][column], customdata[row][column]] = [hoverText(cell, map.rows), cell.rank];
+  const { trace, grid } = heatMap(map.rows, columnEdges(map.columns), map.cells, {
+    ...scale.colorbar,
+    ...bar,
   });
-  const shared = { type: "heatmap", x: columnEdges(map.columns), y: map.rows.edges, text };
-  Object.assign(shared, { customdata, hoverinfo: "text", hoverongaps: false });
-  shared.ygap = map.rows.ranks.length <= 32 ? 1 : 0;
-  const colorbar = { ...scale.colorbar, ...bar, thickness: 10, outlinewidth: 0 };
+  const hasValue = (index) => Number.isFinite(cells[index].value);
+  const shades = grid((index) => (hasValue(index) ? shadeOf(cells[index]) : null));
+  const nonfinite = grid((index) => (hasValue(index) ? null : 1));
+  const text = grid((index) => hoverText(cells[index], map.rows));
+  const shared = { ...trace, text, customdata: grid((index) => cells[index].rank) };
   const bad = [0, 1].map((stop) => [stop, colour("nonfinite")]);
   const hasNonfinite = cells.some((cell) => !Number.isFinite(cell.value));
   return [
-    { ...shared, ...scale, colorbar, z: shades },
+    { ...scale, ...shared, z: shades },
     ...(hasNonfinite ? [{ ...shared, colorscale: bad, showscale: false, z: nonfinite }] : []),
     rings(map, cells, { width: 4, ink: "card" }), // so that they show on any colour
     rings(map, cells, { width: 1.5, ink: "text" }),

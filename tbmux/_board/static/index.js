@@ -1,8 +1,9 @@
-// The page: a run picker, the four views' tabs, and the timer that keeps the open view current.
+// The page: a run picker, the views' tabs, and the timer that keeps the open view current.
 
 import { ask } from "./api.js";
 import { div, element, field, notice, Region } from "./dom.js";
 import { logsView } from "./logs.js";
+import { machinesView } from "./machines.js";
 import { mediaView } from "./media.js";
 import { overviewView } from "./overview.js";
 import { loadPlotly } from "./plotly.js";
@@ -14,6 +15,7 @@ import { followTheme } from "./theme.js";
 const VIEWS = {
   overview: { title: "Overview", build: overviewView },
   scalars: { title: "Scalars", build: scalarsView },
+  machines: { title: "Machines", build: machinesView },
   media: { title: "Media", build: mediaView },
   logs: { title: "Logs", build: logsView },
 };

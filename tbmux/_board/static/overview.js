@@ -1,14 +1,13 @@
 // The Overview: the run's launches, and of one of them what is wrong and what each rank is doing.
 
 import { button, element, notice, pager, Region, ranksField } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, gigabytes } from "./format.js";
 import { lineRow } from "./logs.js";
 import { timeline } from "./timeline.js";
 
 const LAST_LINES = 12;
 const PATIENCE_MILLISECONDS = 300;
 const BARS = "▁▂▃▄▅▆▇█";
-const gigabytes = (bytes) => `${(bytes / 1e9).toFixed(1)} GB`;
 
 const COLUMNS = [
   { key: "rank", title: "Rank", isNumber: true },

@@ -3,7 +3,7 @@
 import { button, checkbox, div, dropdown, element, field, Region, textBox } from "./dom.js";
 import { figure, RANK_COLOURS } from "./figure.js";
 import { count, value } from "./format.js";
-import { cellAt, markedCells, wideRange } from "./heatmap.js";
+import { cellAt, markedCells, ORDERS, wideRange } from "./heatmap.js";
 import { loadPlotly } from "./plotly.js";
 import { TagPicker } from "./tags.js";
 
@@ -59,10 +59,6 @@ export function scalarsView(screen) {
   const colourBy = dropdown(colourings, settings.colourBy, (own) =>
     screen.change({ colourBy: own }),
   );
-  const orders = [
-    ["rank", "By rank"],
-    ["host", "Grouped by host"],
-  ];
   const regroup = (group) => screen.change({ group, top: null, bottom: null });
   const drawnBox = textBox(settings.drawn?.join(", "), "like 0-2, 17", (text) => {
     screen.change({ drawn: ranksIn(text ?? "") });
@@ -82,7 +78,7 @@ export function scalarsView(screen) {
     {},
     picker.element,
     field("Colour", colourBy),
-    field("Rows", dropdown(orders, settings.group, regroup)),
+    field("Rows", dropdown(ORDERS, settings.group, regroup)),
     field("Ranks to draw", drawnBox),
     div("pair", field("From step", stepBoxes[0]), field("To step", stepBoxes[1])),
     logarithmic,

@@ -8,6 +8,7 @@ export const state = {
   view: "overview",
   overview: {},
   scalars: {},
+  machines: {},
   media: {},
   logs: {},
   ...JSON.parse(sessionStorage.getItem(KEY)),
@@ -21,7 +22,7 @@ export function save() {
 export function pickRun(run) {
   if (run === state.run) return;
   const { scalars, media } = state;
-  Object.assign(state, { run, overview: {}, logs: {} });
+  Object.assign(state, { run, overview: {}, machines: {}, logs: {} });
   state.scalars = { tag: scalars.tag };
   state.media = { tag: media.tag, otherTag: media.otherTag };
 }

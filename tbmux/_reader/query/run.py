@@ -13,6 +13,7 @@ from tbmux._format.notes import Line, Program
 from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
 from tbmux._reader.files import discover
+from tbmux._reader.files.health import HealthLog
 from tbmux._reader.files.inventory import Inventory, StreamInventory
 from tbmux._reader.files.items import note_at
 from tbmux._reader.files.options import Options
@@ -157,6 +158,12 @@ class Run:
             ):
                 if at > after and "health" in note:
                     yield at, note["health"]
+
+    def health_logs(self, launch: Launch) -> dict[int, HealthLog]:
+        """Return each rank's notes on its health, to take samples of. Nothing is read yet."""
+        with self._lock:
+            mains = launches.main_sources(self._sources(launch))
+            return {rank: HealthLog(main) for rank, main in mains.items() if main.health_at >= 0}
 
     # What was logged.
 
