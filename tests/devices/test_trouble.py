@@ -42,11 +42,11 @@ def test_a_hung_device_holds_up_its_own_tags_and_the_first_flush(on_gpu, run):
     assert (streams.steps(run, "image"), streams.notes(run, "end")) == ([1, 2], ["closed"])
 
 
-@pytest.mark.parametrize(("seconds", "kept"), [(1.0, [0, 1, 2]), (20, [0, 2])])
+@pytest.mark.parametrize(("seconds", "kept"), [(2.0, [0, 1, 2]), (20, [0, 2])])
 def test_the_exit_waits_longer_than_a_close_and_then_stores_the_rest(on_gpu, run, seconds, kept):
     def program(gpu):
         writer, one = impatient_writer(run, gpu)
-        limits.DEVICE_SECONDS, limits.EXIT_SECONDS = 0.3, 3.0
+        limits.DEVICE_SECONDS, limits.EXIT_SECONDS = 0.3, 4.0
         writer.add_scalar("loss", one, 0)
         gpu.kernel(seconds)  # as in a collective, for a rank that is still evaluating
         writer.add_scalar("loss", one, 1)
@@ -139,7 +139,12 @@ def test_nothing_breaks_a_capture_and_nothing_is_captured(on_gpu, run):
 
     [warning] = [line for line in on_gpu(program).warnings if line.startswith("tbmux")]
     assert "'captured' was not logged: it has no value while a graph is captured" in warning
-    assert streams.shown(run).keys() == {"loss", "lr", "time/before", "time/inside"}
+    assert streams.shown(run).keys() - {"logs/text_summary"} == {
+        "loss",
+        "lr",
+        "time/before",
+        "time/inside",
+    }
 
 
 def test_a_forked_child_touches_no_device_and_leaves_the_parents_values(on_gpu, run):

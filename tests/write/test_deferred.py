@@ -33,8 +33,7 @@ class Value:
 
 
 def defer(writer, tag, value, step):
-    entry = Deferred((tag,), value, lambda number: (tag, number, step, time.time()))
-    writer._outlet.open().defer(entry)
+    writer._outlet.open().defer(Deferred.scalar(tag, value, step, time.time()))
     return value
 
 
@@ -47,7 +46,7 @@ def writer(run, monkeypatch):
 
 TAGS = st.sampled_from("abc")
 MOVES = st.one_of(
-    st.tuples(st.sampled_from(["late", "plain", "keyed"]), st.tuples(TAGS)),
+    st.tuples(st.sampled_from(["late", "cell", "plain", "keyed"]), st.tuples(TAGS)),
     st.tuples(st.just("event"), st.tuples(TAGS, TAGS)),
     st.tuples(st.just("arrive"), st.integers(0, 5)),
 )
@@ -55,7 +54,13 @@ MOVES = st.one_of(
 
 @given(st.lists(MOVES, max_size=40))
 def test_each_tag_keeps_its_order_and_waits_only_for_what_it_must(moves):
-    buffer, passed, calls, missing = ReorderBuffer(lambda entry: entry.finish(0)), [], [], {}
+    buffer, passed, calls, missing = (
+        ReorderBuffer(lambda entry: entry.finish(entry.arrival.collect())),
+        [],
+        [],
+        {},
+    )
+    buffer.is_needed = True
     for kind, tags in moves:
         number = len(calls)
         if kind == "arrive":
@@ -66,13 +71,14 @@ def test_each_tag_keeps_its_order_and_waits_only_for_what_it_must(moves):
             calls.append(set(tags))
             head = {"plain": tags[0], "keyed": Key(tags[0]), "event": Record(b"", tags=tags)}
             if kind == "late":
-                missing[number] = Value(0)
-                head[kind] = Deferred(tags, missing[number], lambda _, n=number: ("", n, 0, 0))
-            passed += buffer.admit([head[kind], number, 0, 0])
+                missing[number] = Value(number)
+                head[kind] = Deferred.scalar(tags[0], missing[number], 0, 0)
+            value = missing.setdefault(number, Value(number)) if kind == "cell" else float(number)
+            passed += buffer.admit([head.get(kind, tags[0]), value, 0, 0])
         blocked, free = set(), set()
         for number, its in enumerate(calls):
             blocked.update(its) if number in missing or its & blocked else free.add(number)
-        order = passed[1::FIELDS]
+        order = [*map(int, passed[1::FIELDS])]
         assert sorted(order) == sorted(free)
         for tag in "abc":
             own = [number for number in order if tag in calls[number]]
@@ -85,7 +91,8 @@ def test_each_tag_keeps_its_order_and_waits_only_for_what_it_must(moves):
 
 def test_a_close_that_is_held_lapses_when_logging_goes_on():
     buffer, value = ReorderBuffer(lambda entry: ("x", 0, 0, 0)), Value(0)
-    buffer.admit([Deferred("x", value, float), 0, None, None, Close(), 0, None, None, "x", 1, 1, 1])
+    buffer.is_needed = True
+    buffer.admit(["x", value, 0, 0, Close(), 0, None, None, "x", 1.0, 1, 1])
     value.is_here = True
     assert buffer.release()[::FIELDS] == ["x", "x"]
 

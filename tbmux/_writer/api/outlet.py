@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -179,7 +179,7 @@ class Outlet(WriterHandle):
 
     def _send(
         self,
-        tags: Collection[str],
+        tags: Sequence[str],
         make: Callable[[int], Item | None],
         step: Step,
         transfer: Transfer,

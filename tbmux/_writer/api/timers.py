@@ -33,5 +33,5 @@ def record_time(recorder: Recorder, name: str, step: int, seconds: float | Span)
     key, when = Key(TIMER_PREFIX + name, timer=True), time()
     if isinstance(seconds, float):
         recorder.add_scalar(key, seconds, step, when)
-    elif recorder.has_room() or recorder.make_room(0):
-        recorder.defer_timer(Deferred((key.tag,), seconds, lambda read: (key, read, step, when)))
+    elif recorder.make_room(0):
+        recorder.defer_timer(Deferred.scalar(key, seconds, step, when))

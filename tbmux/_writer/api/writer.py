@@ -26,7 +26,6 @@ from tbmux._writer.api.compiling import never_compiled
 from tbmux._writer.api.file_writer import RankFileWriter
 from tbmux._writer.api.outlet import Nowhere, Outlet, Step, WallTime
 from tbmux._writer.api.trackers import Trackers, is_wrapped
-from tbmux._writer.core.entries import Deferred, Item
 from tbmux._writer.devices import tallies, transfers
 from tbmux._writer.devices.transfers import Transfer
 from tbmux._writer.job.directories import default_directory
@@ -55,11 +54,6 @@ def _seen_by_trackers(method: Method) -> Method:
             method(self, *args, **kwargs)
 
     return cast("Method", call)
-
-
-def _finisher(tag: str, step: int, when: float) -> Callable[[float], Item]:
-    """Make this closure apart from `add_scalar`, whose every call it would otherwise slow down."""
-    return lambda value: (tag, value, step, when)
 
 
 @never_compiled
@@ -201,8 +195,8 @@ class SummaryWriter(TorchWriter):
                 recorder.add_scalar(tag, scalar_value, global_step, now())
                 return
             is_tensor = type(scalar_value) in _TENSORS
-            if is_tensor and recorder.has_room() and (cell := transfers.number(scalar_value)):
-                recorder.defer(Deferred((tag,), cell, _finisher(tag, global_step, now())))
+            if is_tensor and recorder.expect_arrival() and (cell := transfers.number(scalar_value)):
+                recorder.add_scalar(tag, cell, global_step, now())
                 return
         try:
             key = arguments.key(tag, reduce, accumulate=accumulate)

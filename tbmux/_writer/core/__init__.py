@@ -3,16 +3,18 @@
 ```
 caller ─► inbox ─► store thread: pack scalars and lines ─► sequencer ─► outbox ─► sink ─► file
    └────► encode thread: clips, images, histograms ───────────┘
+a GPU's values wait between the inbox and the packing, in the reorder buffer
 keep thread: sync the files, keep the merge's helper process running, make the last merge
 ```
 
 Promises
 --------
-1. A call that has returned is stored exactly once. The exceptions are a kill, and storage that
-   stays away; what that costs is counted and reported.
+1. A call that has returned is stored exactly once. The exceptions are a kill, storage that stays
+   away, and a device that hangs or fails; what those cost is counted and reported.
 2. Every wait has a deadline, and nothing that storage does raises in a caller.
 3. What waits in memory is bounded in bytes (`limits.py`).
 4. No fork inherits a lock that our threads hold, in any library (`_writer/process/forks.py`).
+5. A value that is not ready holds up nothing but the later points of its tag (`reorder.py`).
 
 The rule that keeps them
 ------------------------
@@ -52,6 +54,7 @@ No caller waits for a lock in order to hold it: a `Bell` is a lock that is slept
 | a caller | room in the queue, or its flush or close | 15 s without progress in storage |
 | | | (60 s to close on an object store), |
 | | | or 300 s for one item to be encoded |
+| a caller | a device, in a flush or close or for room | 15 s without an arrival; 60 s at the exit |
 | the last `close()` | the keep thread's merge | 60 s |
 | a constructor or first call | the run's directory; the launcher's store | 15 s; 10 s |
 | a caller | a thread to start; at the exit, to end | 1 s; 2 s |
@@ -66,6 +69,7 @@ A run's store, encode and keep threads never wait for each other. Storage can ha
 program: they are daemons. A lock in a library that we do not know can still close a cycle, which
 only the deadline ends: a signal handler interrupts its holder and flushes, and an encoder needs it.
 
-One case has no deadline. Late in Python's exit no thread can start, so a call made then takes the
-threads' turns itself, and touches storage directly.
+Two cases have no deadline. A call to a device blocks as any would, if its queue of work is full or
+it has to be waited for (`_writer/devices`). And late in Python's exit no thread can start, so a
+call made then takes the threads' turns itself, and touches storage directly.
 """

@@ -1,7 +1,7 @@
 """What a caller can put into a recorder's inbox, besides a scalar."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -33,7 +33,7 @@ class Record(InboxEntry):
     """Whether it has to stay behind the scalars that were logged before it."""
     logged: Logged | None = None
     """Its points, if a later one can hide them."""
-    tags: Collection[str] = ()
+    tags: Sequence[str] = ()
     """Those whose earlier points it has to stay behind."""
 
     @property
@@ -84,7 +84,7 @@ class Arrival(Protocol):
 class Deferred(InboxEntry):
     """A call whose data is still on a device. The store thread finishes it when that is here."""
 
-    tags: Collection[str]
+    tags: Sequence[str]
     arrival: Arrival
     finish: Callable[[Any], Item | None]
     """Takes what was collected."""
@@ -93,6 +93,12 @@ class Deferred(InboxEntry):
     loss: str = ""
     """Why it will never arrive."""
     awaited_since: float = 0.0
+
+    @classmethod
+    def scalar(cls, key: str | Key, value: Arrival, step: int, wall_time: float) -> "Deferred":
+        """Make one for a scalar of which only the value is missing."""
+        tag = key if isinstance(key, str) else key.tag
+        return cls((tag,), value, lambda number: (key, number, step, wall_time))
 
     def is_settled(self) -> bool:
         """Tell whether there is nothing left to wait for."""

@@ -9,21 +9,21 @@ from tbmux._writer.process import threads
 
 _POLL_SECONDS = 0.001
 _SUSPECT_SECONDS = 0.5
+_LAST_SECONDS = 1.0
 _TIMER_SECONDS = 0.005
 
 
 class InFlight:
-    """A recorder's deferred entries, from the call until the store thread has finished them.
+    """A recorder's deferred entries, for as long as the reorder buffer holds them.
 
     Asking a device breaks the capture of a CUDA graph in any other thread. So our threads never
     ask, and timers are read by the thread that does the timing, which knows when it captures.
     """
 
-    def __init__(self) -> None:
-        self.entries: dict[Deferred, None] = {}
-        """In the order of the calls. The store thread removes them."""
+    def __init__(self, entries: dict[Deferred, None]) -> None:
+        self._entries = entries
         self.timers: deque[Deferred] = deque()
-        """Those among them that arrive only once their device has been asked."""
+        """The entries that arrive only once their device has been asked."""
         self._timing_thread = 0
         self._read_at = 0.0
 
@@ -48,13 +48,14 @@ class InFlight:
         """Sleep until all that is here now is settled. If one takes too long, return the rest.
 
         Each entry gets `patience` once, however many calls wait for it: behind a device that hangs,
-        only the first flush is slow. Unless the wait `is_final`, it skips other threads' timers.
+        only the first flush is slow. A wait that `is_final` always gives the device another second,
+        and also takes in other threads' timers.
         """
         timers, began = set(self.timers.copy()), time.monotonic()
         may_read = is_final or self._is_timing_thread()
         entries = [
             entry
-            for entry in dict(self.entries)
+            for entry in dict(self._entries)
             if entry not in timers or (may_read and entry.arrival.may_ask())
         ]
         for entry in entries:
@@ -64,7 +65,7 @@ class InFlight:
                 # A copy that is late may be behind a failure, which only asking brings to light.
                 if (entry in timers or now - min(began, since) >= _SUSPECT_SECONDS) and entry.ask():
                     break
-                if now - since >= patience:
+                if now - since >= patience and (not is_final or now - began >= _LAST_SECONDS):
                     return [entry for entry in entries if not entry.is_settled()]
                 time.sleep(_POLL_SECONDS)
         return []

@@ -1,14 +1,14 @@
 """The list through which callers hand everything to the store thread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tbmux._format.notes import Line
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
-from tbmux._writer.core.entries import Barrier, Deferred, InboxEntry, Lines, Record
+from tbmux._writer.core.entries import Barrier, InboxEntry, Lines, Record
 from tbmux._writer.core.losses import Losses
-from tbmux._writer.core.reorder import ReorderBuffer, Slots
+from tbmux._writer.core.reorder import ReorderBuffer
 from tbmux._writer.process import masking
 
 _SLOT_BYTES = 32  # a pointer, and the float or int behind it
@@ -27,10 +27,8 @@ class Inbox:
         ["loss", 0.5, 7, 1798204106.1, Flush(), 512, None, None]
     """
 
-    def __init__(self, losses: Losses, finish: Callable[[Deferred], Slots]) -> None:
-        """`finish` is that of the `ReorderBuffer`."""
-        self._losses = losses
-        self.held = ReorderBuffer(finish)
+    def __init__(self, losses: Losses, held: ReorderBuffer) -> None:
+        self._losses, self.held = losses, held
         self.slots: list[Any] = []
         self._bytes_added = 0  # by callers
         self._bytes_taken = 0  # by the store thread
@@ -62,28 +60,23 @@ class Inbox:
         try:
             while taken < end:
                 chunk = self.slots[taken : min(taken + _CHUNK_SLOTS, end)]
-                entries = list(self._entries(chunk))
+                entries = list(self._pack(self.held.admit(chunk)))
                 taken += len(chunk)
                 yield entries
             self._bytes_taken = added
         finally:
             del self.slots[:taken]
 
-    def _entries(self, chunk: list[Any]) -> Iterator[InboxEntry]:
-        """Take the shortest way that the kinds of entry in a chunk allow."""
-        kinds = set(map(type, set(chunk[::FIELDS])))
-        if self.held or Deferred in kinds:
-            return self._pack(self.held.admit(chunk))
-        if any(issubclass(kind, InboxEntry) for kind in kinds):
-            return self._pack(chunk)
-        return self._records(chunk, [])
-
-    def _pack(self, chunk: Slots) -> Iterator[InboxEntry]:
+    def _pack(self, chunk: list[Any]) -> Iterator[InboxEntry]:
         """Pack as many scalars and lines together as their order with the rest allows."""
+        heads = chunk[::FIELDS]
+        if not any(isinstance(head, InboxEntry) for head in set(heads)):
+            yield from self._records(chunk, [])
+            return
         scalars: list[Any] = []
         lines: list[Line] = []
         line_bytes = 0
-        for number, head in enumerate(chunk[::FIELDS]):
+        for number, head in enumerate(heads):
             if not isinstance(head, InboxEntry):
                 scalars += chunk[number * FIELDS : (number + 1) * FIELDS]
             elif isinstance(head, Lines):

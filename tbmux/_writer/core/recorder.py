@@ -18,6 +18,7 @@ from tbmux._writer.core import limits, sinks
 from tbmux._writer.core.encoder import Encoder
 from tbmux._writer.core.entries import (
     ENTRY_BYTES,
+    Arrival,
     Close,
     Declaration,
     Deferred,
@@ -30,7 +31,7 @@ from tbmux._writer.core.entries import (
 )
 from tbmux._writer.core.in_flight import InFlight
 from tbmux._writer.core.losses import Losses
-from tbmux._writer.core.reorder import Slots
+from tbmux._writer.core.reorder import ReorderBuffer, Slots
 from tbmux._writer.core.storer import Storer
 from tbmux._writer.core.waiting import Waiter
 from tbmux._writer.core.writers import Writers
@@ -66,9 +67,8 @@ class Recorder:
         """Counts each tag's fingerprints that have come without a step."""
 
         interval = min(max(flush_secs, 0.05), self.sink.batch_seconds)
-        self._storer = Storer(
-            self.sink, self.losses, interval, on_open, self._on_taken, self._finish
-        )
+        self._held = held = ReorderBuffer(self._finish)
+        self._storer = Storer(self.sink, self.losses, interval, on_open, self._on_taken, held)
         self._pause = min(interval, _TURN_SECONDS)
         self._may_batch = self.sink.is_remote or not multiprocessing.current_process().daemon
         """A pool's or DataLoader's worker is killed even at a normal end, so it writes at once."""
@@ -76,7 +76,7 @@ class Recorder:
         self._turn_taken = threads.Bell()
         self._encoder = Encoder(self.losses, self._on_encoded)
         self._waiter = Waiter(self._storer, self._thread)
-        self._in_flight = InFlight()
+        self._in_flight = InFlight(held.in_flight)
 
         self.heartbeat = self._storer.heartbeat
         self.may_repeat = self._storer.hiding.excused
@@ -97,8 +97,14 @@ class Recorder:
 
     # Logging.
 
-    def add_scalar(self, key: str | Key, value: float, step: int, wall_time: float) -> None:
-        """Queue a scalar."""
+    def add_scalar(
+        self, key: str | Key, value: float | Arrival, step: int, wall_time: float
+    ) -> None:
+        """Queue a scalar.
+
+        After `expect_arrival`, a plain tag's value may be one. That is `defer` without its objects,
+        which would cost a GPU's scalar a third more, and make the garbage collector run.
+        """
         slots = self._slots
         if len(slots) < self._room or self._make_room_for_scalars():
             slots += (key, value, step, wall_time)
@@ -115,8 +121,9 @@ class Recorder:
                 self._encoder.submit(item)
             self._add(item, item.size)
 
-    def has_room(self) -> bool:
+    def expect_arrival(self) -> bool:
         """Tell at a glance whether a scalar fits. If not, it takes `make_room` to find out."""
+        self._held.is_needed = True
         return len(self._slots) < self._room
 
     def defer(self, entry: Deferred, size: int = 0) -> None:
@@ -124,7 +131,7 @@ class Recorder:
 
         Make room before the copy starts: from then on, the entry must not be turned away.
         """
-        self._in_flight.entries[entry] = None
+        self._held.is_needed = True
         self._add(entry, size + ENTRY_BYTES)
 
     def hurry(self) -> None:
@@ -201,20 +208,22 @@ class Recorder:
 
     def wait_for_devices(self, *, is_closing: bool = False) -> bool:
         """Wait until all that was logged has arrived. Return False if a device has stalled."""
-        if not (self._in_flight.entries and self._waiter.may_wait()) or threads.is_ours():
-            return True
-        self._waiter.wake()  # the other tags are stored meanwhile
-        if late := self._in_flight.wait(limits.DEVICE_SECONDS, is_final=is_closing):
+        if late := self._late_after(limits.DEVICE_SECONDS, is_closing=is_closing):
             self.losses.slow_device()
         return not late
 
     def leave_devices(self) -> None:
         """At the exit, wait one last time, and then let go of what has not arrived."""
         patience = limits.DEVICE_SECONDS if self.has_failed else limits.EXIT_SECONDS
-        if self._in_flight.entries and self._waiter.may_wait() and not threads.is_ours():
-            self._waiter.wake()
-            for entry in self._in_flight.wait(patience, is_final=True):
-                entry.give_up("the process ended before its device had delivered it")
+        for entry in self._late_after(patience, is_closing=True):
+            entry.give_up("the process ended before its device had delivered it")
+
+    def _late_after(self, patience: float, *, is_closing: bool) -> list[Deferred]:
+        if not (self._held.is_needed and self._waiter.may_wait()) or threads.is_ours():
+            return []
+        if self._slots:
+            self.flush()  # which stores the other tags first, and leaves what is late in the buffer
+        return self._in_flight.wait(patience, is_final=is_closing)
 
     def flush(self) -> bool:
         """Wait until all that has arrived is stored, or storage has failed or stalled.
@@ -340,8 +349,6 @@ class Recorder:
 
     def _finish(self, entry: Deferred) -> Slots:
         """Return the slots that take the place of a settled entry. A failure costs it alone."""
-        entry.is_done = True  # callers must not look at its room, once another value has that
-        self._in_flight.entries.pop(entry, None)
         if entry.loss:
             self.losses.never_arrived(next(iter(entry.tags), "graph"), entry.loss)
             return ()
@@ -378,6 +385,6 @@ class Recorder:
             and (self.identity.final or self.identity.rank.world_size is not None)
         )
         self._turn_taken.ring()
-        if self._storer.inbox.held and not self._may_batch:
+        if self._held and not self._may_batch:
             return _ARRIVAL_SECONDS
         return self._pause if self._storer.is_active() else None

@@ -1,11 +1,18 @@
 """Hold back the values that a device has not delivered yet, and whatever must stay behind them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tbmux._kinds.scalars import FIELDS, Key
-from tbmux._writer.core.entries import Close, Deferred, PendingMedia, Record
+from tbmux._writer.core.entries import (
+    ENTRY_BYTES,
+    Close,
+    Deferred,
+    InboxEntry,
+    PendingMedia,
+    Record,
+)
 
 Slots = Sequence[Any]
 """Entries in the inbox's flat form."""
@@ -25,6 +32,10 @@ class ReorderBuffer:
     def __init__(self, finish: Callable[[Deferred], Slots]) -> None:
         """`finish` returns what takes the place of an entry that is settled."""
         self._finish = finish
+        self.is_needed = False
+        """A caller sets this before it adds the first thing that is not ready."""
+        self.in_flight: dict[Deferred, None] = {}
+        """The deferred entries that are held, in their order."""
         self._held: list[Slots] = []
         self._blockers: list[Deferred] = []  # those that wait for nothing but their device
         self._blocked: set[str] = set()
@@ -35,7 +46,7 @@ class ReorderBuffer:
     def __len__(self) -> int:
         return len(self._held)
 
-    def release(self) -> Slots:
+    def release(self) -> list[Any]:
         """Return what was held and may now go on."""
         if not any(blocker.is_settled() for blocker in self._blockers):
             return []
@@ -46,15 +57,22 @@ class ReorderBuffer:
         self._close = close if self._held else None
         return [*passed, close, 0, None, None] if close and not self._held else passed
 
-    def admit(self, slots: Slots) -> Slots:
+    def admit(self, slots: list[Any]) -> list[Any]:
         """Return those of some new entries that may go on, and hold the others."""
-        return self._sort([slots[at : at + FIELDS] for at in range(0, len(slots), FIELDS)])
+        return self._sort(zip(*[iter(slots)] * FIELDS, strict=True)) if self.is_needed else slots
 
-    def _sort(self, entries: list[Slots]) -> list[Any]:
+    def _sort(self, entries: Iterable[Slots]) -> list[Any]:
         passed: list[Any] = []
         for entry in entries:
-            head = entry[0]
-            if self._blocked and not self._blocked.isdisjoint(_tags(head)):
+            head, value, step, wall_time = entry
+            is_free = not self._blocked or self._blocked.isdisjoint(_tags(head))
+            if type(head) is str and type(value) is not float:  # see `Recorder.add_scalar`
+                if is_free and value.has_arrived():
+                    passed += head, value.collect(), step, wall_time
+                    continue
+                head = Deferred.scalar(head, value, step, wall_time)
+                entry = head, ENTRY_BYTES, None, None  # noqa: PLW2901
+            if not is_free:
                 self._hold(entry)
             elif type(head) is not Deferred:
                 passed += entry
@@ -62,6 +80,8 @@ class ReorderBuffer:
                     # Its caller hears that all else is stored. The file ends after the last value.
                     self._close, head.ends_file = replace(head), False
             elif head.is_settled():
+                head.is_done = True  # callers must not look at its room once another value has it
+                self.in_flight.pop(head, None)
                 passed += self._finish(head)
             else:
                 self._blockers.append(head)
@@ -69,15 +89,20 @@ class ReorderBuffer:
         return passed
 
     def _hold(self, entry: Slots) -> None:
+        head, size, _, _ = entry
         self._held.append(entry)
-        self._blocked.update(_tags(entry[0]))
-        self.size += 0 if isinstance(entry[0], str | Key) else entry[1]
+        self._blocked.update(_tags(head))
+        if isinstance(head, InboxEntry):
+            self.size += size
+        if type(head) is Deferred:
+            self.in_flight[head] = None
         self._close = None  # logging has begun again
 
 
-def _tags(head: object) -> Collection[str]:
-    if isinstance(head, Deferred | Record):
-        return head.tags
-    if isinstance(head, Key | PendingMedia):
+def _tags(head: Any) -> Collection[str]:
+    kind = type(head)
+    if kind is Deferred or kind is Record:
+        return cast("Collection[str]", head.tags)
+    if kind is Key or kind is PendingMedia:
         return (head.tag,)
-    return (head,) if isinstance(head, str) else ()
+    return (head,) if kind is str else ()

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from tbmux._format import events
 from tbmux._format.notes import Note
 from tbmux._writer.core import limits
-from tbmux._writer.core.entries import Close, Declaration, Deferred, Flush, InboxEntry, Record
+from tbmux._writer.core.entries import Close, Declaration, Flush, InboxEntry, Record
 from tbmux._writer.core.heartbeat import Heartbeat
 from tbmux._writer.core.hiding import Hiding
 from tbmux._writer.core.inbox import Inbox
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.core.outbox import Outbox
-from tbmux._writer.core.reorder import Slots
+from tbmux._writer.core.reorder import ReorderBuffer
 from tbmux._writer.core.sequencer import Sequencer
 from tbmux._writer.core.sinks import Sink
 from tbmux._writer.job.identity import Identity
@@ -29,14 +29,13 @@ class Storer:
         interval: float,
         on_open: Callable[[], None],
         on_taken: Callable[[], None],
-        finish: Callable[[Deferred], Slots],
+        held: ReorderBuffer,
     ) -> None:
         """`interval` is the longest that data waits to be written.
 
-        `on_taken` is called each time that the inbox has been emptied, before any write. `finish`
-        returns what takes the place of a value that a device has delivered.
+        `on_taken` is called each time that the inbox has been emptied, before any write.
         """
-        self.inbox = Inbox(losses, finish)
+        self.inbox = Inbox(losses, held)
         self.sequencer, self.outbox = Sequencer(), Outbox(sink)
         self.heartbeat, self.hiding = Heartbeat(), Hiding(losses.hidden)
         self.is_open = False

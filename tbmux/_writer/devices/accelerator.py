@@ -1,6 +1,7 @@
 """Torch's device-neutral interface, which is the same for CUDA, ROCm, XPU and others."""
 
 import ctypes
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -23,12 +24,10 @@ class Accelerator:
         if not hasattr(torch, "accelerator"):
             raise NotImplementedError(f"that takes torch 2.6, and this is {torch.__version__}")
         torch.accelerator.current_stream(device)
-        self.device, self._index = device, device.index
-        self.is_capturing = capture_test(device)
-
-    def stream(self) -> torch.Stream:
+        self.device = device
+        self.stream = functools.partial(torch.accelerator.current_stream, device.index)
         """Return the stream that work is added to."""
-        return torch.accelerator.current_stream(self._index)
+        self.is_capturing = capture_test(device)
 
     def new_event(self) -> torch.Event:
         """Make an event that notes when a stream reaches it."""

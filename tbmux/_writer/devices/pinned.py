@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
 
 from tbmux._writer.devices import accelerator
@@ -55,10 +54,18 @@ class Cell:
 
     __slots__ = ("_at", "_bits", "_blank", "_numbers", "_pool", "_source", "_stream", "_tensor")
 
-    def __init__(self, tensor: torch.Tensor, at: int, slab: np.ndarray, pool: "Pool[Cell]") -> None:
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        at: int,
+        numbers: memoryview,
+        bits: memoryview,
+        pool: "Pool[Cell]",
+    ) -> None:
+        """It is at `at` in a slab, which is given as numbers and as their bits."""
         self._tensor, self._at, self._pool, self._blank = tensor, at, pool, _BLANKS[tensor.dtype]
-        self._numbers, self._bits = slab.data, slab.view(f"i{slab.itemsize}").data
-        self._bits[at] = self._blank
+        self._numbers, self._bits = numbers, bits
+        bits[at] = self._blank
 
     def fetch(self, number: torch.Tensor, source: accelerator.Accelerator) -> "Cell":
         """Begin to copy a tensor of this cell's dtype, which has no dimensions and no gradient."""
@@ -97,8 +104,8 @@ class Page:
 
 def _new_cells(dtype: torch.dtype, pool: Pool[Cell]) -> list[Cell]:
     slab = accelerator.pinned(_CELLS_AT_ONCE, dtype)
-    array = slab.numpy()
-    return [Cell(tensor, at, array, pool) for at, tensor in enumerate(slab.unbind())]
+    numbers, bits = slab.numpy().data, slab.numpy().view(f"i{slab.itemsize}").data
+    return [Cell(tensor, at, numbers, bits, pool) for at, tensor in enumerate(slab.unbind())]
 
 
 def _new_pages(size: int, pool: Pool[Page]) -> list[Page]:
