@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     ageing,
     defaults,
+    devices,
     findings,
     following,
     history,
@@ -27,6 +28,7 @@ GROUPS = {
     "images": writing.images,
     "histograms": writing.histograms,
     "training": writing.training,
+    "gpu": devices.training,
     "sweep": defaults.sweep,
     "first-chart": defaults.first_chart,
     "merge": merging.scalars,
