@@ -18,7 +18,6 @@ from tbmux._warnings import warn_once
 from tbmux._writer.api import arguments, hparams, writer
 from tbmux._writer.api.compiling import never_compiled
 from tbmux._writer.api.outlet import Step, WallTime
-from tbmux._writer.devices.transfers import Transfer
 from tbmux.integrations import _tensorboardx as dialect
 
 __all__ = ["SummaryWriter"]
@@ -121,20 +120,15 @@ class SummaryWriter(writer.SummaryWriter):
         self, key: Key, value: Any, step: Step, walltime: WallTime, weight: Any
     ) -> None:
         """Log a number, and put it in `scalar_dict`. A GPU's is None there until it arrives."""
-        transfer, when = Transfer(), arguments.wall_time(walltime)
-        number, share = (arguments.scalar_to_come(each, transfer) for each in (value, weight))
-        arguments.weight(share)
-        row: list[Any] = [when, None, None]
-        has_step = step is not None
+        row: list[Any] = [arguments.wall_time(walltime), None, None]
+        has_step = step is not None  # `keep` must not hold on to a GPU's tensor
 
-        def read(at: int) -> tuple[Key, float]:
-            row[1:] = at if has_step else None, float(number)
-            return key._replace(weight=arguments.weight(share)), float(number)
+        def keep(at: int, number: float) -> None:
+            row[1:] = at if has_step else None, number
 
-        self._outlet.add_computed(key.tag, read, step, walltime, transfer)
+        self._outlet.add_scalar(key, value, step, walltime, weight=weight, on_read=keep)
         if not self._write_to_disk:
-            transfer.complete_now()
-            read(arguments.step(step))
+            keep(arguments.step(step), arguments.scalar(value))
         self.scalar_dict.setdefault(os.path.join(self.logdir, key.run), []).append(row)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:

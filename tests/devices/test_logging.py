@@ -270,3 +270,29 @@ def test_a_tracker_gets_the_value_in_the_call(on_gpu, run):
 
     assert on_gpu(program).warnings == []
     assert streams.shown(run)["x"] == [(1, 0.5)]
+
+
+def test_scalars_with_options_take_no_more_room_than_plain_ones(on_gpu, run):
+    def program(gpu):
+        one = torch.ones(1, device=gpu.device)
+        with tbmux.SummaryWriter(run) as writer, devices.hanging(gpu):
+            for step in range(1100):
+                writer.add_scalar("x", one, step, weight=one, reduce="sum")
+        assert gpu.pinned_bytes() < 5 * 2**20
+
+    assert on_gpu(program, simulated=True).warnings == []
+    assert streams.shown(run)["x"] == [(step, 1) for step in range(1100)]
+
+
+def test_a_scalar_can_be_logged_inside_a_function_transform(on_gpu, run):
+    def program(gpu):
+        def loss(weights):
+            writer.add_scalar("loss", (total := weights.sum()).detach(), next(steps))
+            return total
+
+        with tbmux.SummaryWriter(run) as writer:
+            weights, steps = torch.ones(3, device=gpu.device), iter(range(3))
+            torch.func.grad(loss)(weights), loss(weights), torch.func.grad(loss)(weights)
+
+    assert on_gpu(program).warnings == []
+    assert streams.shown(run)["loss"] == [(0, 3), (1, 3), (2, 3)]

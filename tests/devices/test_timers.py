@@ -1,5 +1,6 @@
 """A timer has the longer of the host's time and the device's. The bounds here are wide."""
 
+import threading
 import time
 
 import torch
@@ -68,3 +69,27 @@ def test_without_events_a_timer_has_the_hosts_time_and_says_so_once(on_gpu, run)
     [warning] = on_gpu(program).warnings
     assert "timers count the host's time alone" in warning
     assert [seconds >= 0.01 for _, seconds in streams.shown(run)["time/forward"]] == [True] * 2
+
+
+def test_only_the_thread_that_trains_times_the_device(on_gpu, run):
+    def in_a_thread(work):
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+
+    def program(gpu):
+        def time_a_kernel(writer, name):
+            with writer.timer(name, 1):
+                gpu.kernel(1.0)
+
+        def train():  # as under Ray Train
+            with tbmux.SummaryWriter(run) as writer:
+                in_a_thread(lambda: time_a_kernel(writer, "prefetch"))
+                time_a_kernel(writer, "forward")
+
+        weights = torch.ones(9, device=gpu.device)
+        in_a_thread(train)
+        return len(weights)
+
+    assert on_gpu(program).warnings == []
+    shown = streams.shown(run)
+    assert shown["time/prefetch"][0][1] < 0.9 < shown["time/forward"][0][1]

@@ -20,6 +20,8 @@ from tbmux._kinds.scalars import Key
 from tbmux._writer.api import dtensors
 from tbmux._writer.devices.transfers import Transfer
 
+PLAIN_TENSORS = {torch.Tensor, torch.nn.Parameter}
+
 
 @contextlib.contextmanager
 def naming(method: str, tag: object) -> Iterator[None]:
@@ -53,8 +55,7 @@ def step(value: Any) -> int:
 
 def step_to_come(value: Any, transfer: Transfer) -> Any:
     """Check a step, and return something for `step` to read later."""
-    if isinstance(value, torch.Tensor) and transfer.can_bring(whole := dtensors.whole(value)):
-        step(later := transfer.bring(whole))
+    if isinstance(value, torch.Tensor) and (later := transfer.bring_number(dtensors.whole(value))):
         return later
     return step(value)
 
@@ -89,7 +90,7 @@ def array(value: Any, transfer: Transfer | None = None, *, allow_empty: bool = F
 
 def stacked(value: Any) -> Any:
     """Join a list of like tensors on their device. Anything else stays as it is."""
-    if isinstance(value, list | tuple) and all(type(each) is torch.Tensor for each in value):
+    if isinstance(value, list | tuple) and all(type(each) in PLAIN_TENSORS for each in value):
         is_alike = len({(each.device, each.shape, each.layout) for each in value}) == 1
         if is_alike and Transfer.can_bring(value[0]):
             return torch.stack([each.detach() for each in value])
@@ -127,6 +128,12 @@ def scalar_to_come(value: Any, transfer: Transfer | None) -> SupportsFloat:
         raise TypeError(f"expected one number, not a {type(value).__name__}")
     if isinstance(value, complex) or "complex" in str(getattr(value, "dtype", "")):
         raise TypeError("expected a real number, not a complex one; log its .abs() or its .real")
+    if isinstance(value, torch.Tensor) and transfer is not None:
+        if later := transfer.bring_number(value := dtensors.whole(value)):
+            return later
+        if type(value) is torch.Tensor and value.numel() == 1 and not value.is_meta:
+            with contextlib.suppress(NotImplementedError):  # as from a sparse one
+                return float(value.item())
     values = array(value, transfer)
     if values.size != 1:
         raise ValueError(f"expected one number, not shape {values.shape}; reduce it with .mean()")

@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import functools
+import threading
 import zlib
 from collections.abc import Callable, Sequence
+from time import time
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -50,6 +52,7 @@ class Outlet(WriterHandle):
         """Start with no recorder and none of the trackers' files, as in each new process."""
         super().forget_recorder()
         self.trackers.forget()
+        self._made_in = threading.get_ident()
 
     def add_scalar(
         self,
@@ -60,13 +63,23 @@ class Outlet(WriterHandle):
         *,
         weight: Any = 1.0,
         is_exact: bool = False,
+        on_read: Callable[[int, float], None] | None = None,
     ) -> None:
-        """Log a number."""
+        """Log a number. `on_read` gets its step and value, once they are known."""
+        is_plain = type(value) is float and type(weight) in (float, int) and type(step) is int
+        has_time = walltime is not None or self.default_time is not None
+        if is_plain and not (has_time or is_exact or on_read or self.trackers.are_listening()):
+            key = key if weight == 1 else key._replace(weight=arguments.weight(weight))
+            step = arguments.step(step)
+            self.open().add_scalar(key, value, step, time())
+            return
         transfer = Transfer()
-        number, share = (arguments.scalar_to_come(each, transfer) for each in (value, weight))
-        arguments.weight(share)
+        number = arguments.scalar_to_come(value, transfer)
+        arguments.weight(share := arguments.scalar_to_come(weight, transfer))
 
-        def read(_: int) -> tuple[Key, float]:
+        def read(step: int) -> tuple[Key, float]:
+            if on_read:
+                on_read(step, float(number))
             exact = float(number) if is_exact else None
             return key._replace(weight=arguments.weight(share), exact=exact), float(number)
 
@@ -219,8 +232,9 @@ class Outlet(WriterHandle):
         self.trackers.close()
 
     def timer(self, name: str, step: int) -> contextlib.AbstractContextManager[None]:
-        """Time a block."""
-        return Timer(self.open(), name, step)
+        """Time a block. Another thread, such as a prefetcher, would count training's kernels."""
+        is_training = threading.get_ident() in (self._made_in, threading.main_thread().ident)
+        return Timer(self.open(), name, step, times_the_device=is_training)
 
     def rank_file(self) -> str:
         """Return the path of this rank's latest file, after beginning one if there is none."""
@@ -252,7 +266,7 @@ class Nowhere(Outlet):
     def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    _send = add_event = add_fingerprint = flush = close = _ignore
+    _send = add_scalar = add_event = add_fingerprint = flush = close = _ignore
     declare = expect_repeats = trouble = _ignore
 
     def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:

@@ -14,9 +14,9 @@ from tbmux._writer.devices.stopwatch import Span, Stopwatch
 class Timer:
     """Times one block."""
 
-    def __init__(self, recorder: Recorder, name: str, step: int) -> None:
+    def __init__(self, recorder: Recorder, name: str, step: int, *, times_the_device: bool) -> None:
         self._recorder, self._name, self._step = recorder, name, step
-        self._stopwatch = Stopwatch()
+        self._stopwatch = Stopwatch(times_the_device=times_the_device)
 
     def __enter__(self) -> None:
         self._recorder.heartbeat.open_timers[self] = self._name, monotonic()

@@ -31,7 +31,7 @@ from tbmux._writer.devices.transfers import Transfer
 from tbmux._writer.job.directories import default_directory
 from tbmux._writer.process import switches
 
-_TENSORS, _NUMPY = {torch.Tensor, torch.nn.Parameter}, {np.float32, np.float64}
+_TENSORS, _NUMPY = arguments.PLAIN_TENSORS, {np.float32, np.float64}
 _ONE_NUMBER = _TENSORS | _NUMPY
 UNWEIGHTED = 1.0
 _OWN_KEYWORDS = {"reduce", "weight", "accumulate"}

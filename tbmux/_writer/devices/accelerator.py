@@ -1,5 +1,6 @@
 """Torch's device-neutral interface, which is the same for CUDA, ROCm, XPU and others."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,6 +16,9 @@ T = TypeVar("T")
 
 _LOOK_AGAIN_SECONDS = 10.0
 
+is_transforming: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", bool)  # noqa: SLF001
+"""Whether this is inside `torch.func.grad` or the like, which forbid a copy into our memory."""
+
 
 class Accelerator:
     """One device. All methods concern the calling thread's current stream, and none waits."""
@@ -28,6 +32,11 @@ class Accelerator:
         self.stream = functools.partial(torch.accelerator.current_stream, device.index)
         """Return the stream that work is added to."""
         self.is_capturing = capture_test(device)
+
+    def made_current(self) -> contextlib.AbstractContextManager[Any]:
+        """Use events only in this. They go back to the current device, and make a context there."""
+        guard = getattr(getattr(torch, self.device.type), "device", contextlib.nullcontext)
+        return guard(self.device)
 
     def new_event(self) -> torch.Event:
         """Make an event that notes when a stream reaches it."""

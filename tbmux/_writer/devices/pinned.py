@@ -71,7 +71,7 @@ class Cell:
         """Begin to copy a tensor of this cell's dtype, which has no dimensions and no gradient."""
         self._source, self._stream = source, source.stream()
         number.record_stream(self._stream)  # if it is another stream's, that must not reuse it yet
-        self._tensor.copy_(number, True)
+        copy(number, self._tensor)
         return self
 
     def has_arrived(self) -> bool:
@@ -100,6 +100,15 @@ class Page:
     def __init__(self, tensor: torch.Tensor, pool: "Pool[Page]") -> None:
         self.tensor, self.array = tensor, tensor.numpy()
         self.give_back = functools.partial(pool.give_back, self)
+
+
+def copy(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Add a copy to the stream. The device writes later, and so outside any inference mode."""
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            target.copy_(source, True)
+    else:
+        target.copy_(source, True)
 
 
 def _new_cells(dtype: torch.dtype, pool: Pool[Cell]) -> list[Cell]:

@@ -23,7 +23,8 @@ class _Clock:
             event = self.free.pop()
         except IndexError:
             event = self.accelerator.new_event()
-        event.record(stream)
+        with self.accelerator.made_current():
+            event.record(stream)
         return event
 
 
@@ -63,9 +64,10 @@ class Span:
     def ask(self) -> bool:
         """Read the device's time, if it has reached the block's end."""
         begin, end = self._events
-        if not end.query():
-            return False
-        self._seconds = max(self._seconds, begin.elapsed_time(end) / 1000)
+        with self._clock.accelerator.made_current():
+            if not end.query():
+                return False
+            self._seconds = max(self._seconds, begin.elapsed_time(end) / 1000)
         return True
 
     def collect(self) -> float:
@@ -81,8 +83,8 @@ class Stopwatch:
     with a second of work in the queue, and adds 10 ms of its own, has taken 10 ms.
     """
 
-    def __init__(self) -> None:
-        self.began = monotonic()
+    def __init__(self, *, times_the_device: bool = True) -> None:
+        self.began, self._times_the_device = monotonic(), times_the_device
         self._on_device: tuple[_Clock, torch.Stream, torch.Event] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,7 +95,7 @@ class Stopwatch:
         if unfinished := self._on_device:
             self._on_device = None
             unfinished[0].free.append(unfinished[2])
-        device = accelerator.device_in_use()
+        device = self._times_the_device and accelerator.device_in_use()
         if device and (clock := _clock_of(device)) and not clock.accelerator.is_capturing():
             try:
                 stream = clock.accelerator.stream()

@@ -262,10 +262,7 @@ static Tensor copy(const Tensor& from, const Tensor& to, bool non_blocking) {
   if (!to.numel()) return to;
   if (!in_an_operator && to.is_cpu()) copied_bytes += to.nbytes();
   if (!in_an_operator && non_blocking && to.is_cpu() && hooks.isPinnedPtr(to.storage().data())) {
-    launch([value = on_host(from).clone(), place = on_host(to)] {
-      InferenceMode mode;  // the caller may be in it, and then so are these tensors
-      place.copy_(value);
-    });
+    launch([value = on_host(from).clone(), place = on_host(to)] { place.copy_(value); });
     return to;
   }
   bool blocks = to.is_cpu() || (from.is_cpu() && !non_blocking);
