@@ -114,6 +114,7 @@ def test_scalars_of_every_type_with_their_weights_and_steps(on_gpu):
             log.add_scalar("shaped", torch.tensor([[number]]), step)
             log.add_scalar("mixed", torch.tensor(number) if step % 2 else float(number), step)
             log.add_scalar("exact", torch.tensor(number).double() / 3, step, double_precision=True)
+            log.add_scalar("summed", torch.tensor(number), step, reduce="sum", weight=2)
             log.add_scalar("stepped", 0.5, torch.tensor(step * 10))
             for part in 1, 3:
                 value, weight = torch.tensor(step + part), torch.tensor(float(part))

@@ -74,7 +74,8 @@ def test_each_tag_keeps_its_order_and_waits_only_for_what_it_must(moves):
                 missing[number] = Value(number)
                 head[kind] = Deferred.scalar(tags[0], missing[number], 0, 0)
             value = missing.setdefault(number, Value(number)) if kind == "cell" else float(number)
-            passed += buffer.admit([head.get(kind, tags[0]), value, 0, 0])
+            step = None if kind in ("late", "event") else 0
+            passed += buffer.admit([head.get(kind, tags[0]), value, step, 0])
         blocked, free = set(), set()
         for number, its in enumerate(calls):
             blocked.update(its) if number in missing or its & blocked else free.add(number)

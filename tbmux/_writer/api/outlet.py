@@ -23,6 +23,7 @@ from tbmux._writer.api.timers import Timer
 from tbmux._writer.api.trackers import Trackers
 from tbmux._writer.core.entries import Deferred, Item, PendingMedia, Record
 from tbmux._writer.core.handle import WriterHandle
+from tbmux._writer.devices import transfers
 from tbmux._writer.devices.pinned import PinnedMemoryFullError
 from tbmux._writer.devices.transfers import Transfer
 
@@ -66,13 +67,19 @@ class Outlet(WriterHandle):
         on_read: Callable[[int, float], None] | None = None,
     ) -> None:
         """Log a number. `on_read` gets its step and value, once they are known."""
-        is_plain = type(value) is float and type(weight) in (float, int) and type(step) is int
+        is_plain = type(weight) in (float, int) and type(step) is int
         has_time = walltime is not None or self.default_time is not None
         if is_plain and not (has_time or is_exact or on_read or self.trackers.are_listening()):
-            key = key if weight == 1 else key._replace(weight=arguments.weight(weight))
-            step = arguments.step(step)
-            self.open().add_scalar(key, value, step, time())
-            return
+            at = arguments.step(step)
+            weighted = key if weight == 1 else key._replace(weight=arguments.weight(weight))
+            if type(value) is float:
+                self.open().add_scalar(weighted, value, at, time())
+                return
+            is_on_a_device = type(value) in arguments.PLAIN_TENSORS and not value.is_cpu
+            recorder = self.recorder if is_on_a_device else None
+            if recorder and recorder.expect_arrival() and (cell := transfers.number(value)):
+                recorder.add_scalar(weighted, cell, at, time())
+                return
         transfer = Transfer()
         number = arguments.scalar_to_come(value, transfer)
         arguments.weight(share := arguments.scalar_to_come(weight, transfer))

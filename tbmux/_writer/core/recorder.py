@@ -102,7 +102,7 @@ class Recorder:
     ) -> None:
         """Queue a scalar.
 
-        After `expect_arrival`, a plain tag's value may be one. That is `defer` without its objects,
+        After `expect_arrival`, the value may be one. That is `defer` without its objects,
         which would cost a GPU's scalar a third more, and make the garbage collector run.
         """
         slots = self._slots

@@ -66,7 +66,7 @@ class ReorderBuffer:
         for entry in entries:
             head, value, step, wall_time = entry
             is_free = not self._blocked or self._blocked.isdisjoint(_tags(head))
-            if type(head) is str and type(value) is not float:  # see `Recorder.add_scalar`
+            if step is not None and type(value) is not float:  # see `Recorder.add_scalar`
                 if is_free and value.has_arrived():
                     passed += head, value.collect(), step, wall_time
                     continue
