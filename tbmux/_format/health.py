@@ -12,6 +12,14 @@ The `wait()` of an asynchronous collective counts as that too."""
 
 SAMPLE_SECONDS = 0.1
 
+_MEGATRONS = {
+    "DATA_PARALLEL_GROUP": "dp",
+    "TENSOR_MODEL_PARALLEL_GROUP": "tp",
+    "PIPELINE_MODEL_PARALLEL_GROUP": "pp",
+    "CONTEXT_PARALLEL_GROUP": "cp",
+    "EXPERT_MODEL_PARALLEL_GROUP": "ep",
+}
+
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -49,7 +57,37 @@ class Machine(_WithGpu):
     gpu_memory_bytes: Count | None
 
 
-class Health(TypedDict):
+class Group(NamedTuple):
+    """A process group, as one of its members sees it."""
+
+    name: str
+    """Torch's, which all members share."""
+    first: Count
+    """Its lowest rank."""
+    description: str
+    """Such as "default_pg" or "mesh_tp"."""
+    size: Count
+    place: Count
+    """This rank's number within it."""
+    issued: Count | None
+    """How many collectives this rank has issued there."""
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """What tells it from the job's other groups."""
+        return self.name, self.first
+
+
+def dimension_of(description: str) -> str | None:
+    """Return "tp" for a group of that dimension, as DeviceMesh or Megatron describes it."""
+    return description[5:] if description.startswith("mesh_") else _MEGATRONS.get(description)
+
+
+class _WithGroups(TypedDict, total=False):
+    groups: list[Group]
+
+
+class Health(_WithGroups):
     """The main thread now, and in the samples of the last minute."""
 
     stack: list[str]
