@@ -41,8 +41,6 @@ def stages(ranks: Sequence[Attempt]) -> list[list[int]]:
     keys: dict[int, object] = {rank.rank: _stage(rank) for rank in ranks}
     if all(key is None for key in keys.values()):
         keys = {rank.rank: _exchanges(rank) for rank in ranks}
-        if sum(map(bool, keys.values())) < 2:
-            keys = dict.fromkeys(keys)
     members: dict[object, list[int]] = defaultdict(list)
     for number, key in keys.items():
         members[key].append(number)

@@ -9,6 +9,7 @@ Wait = Literal["", "collective", "device", "exchange", "loader"]
 FOR_ALL_RANKS = "collective", "device"
 """NCCL's collectives return at once, so a rank waits for the others when it waits for its GPU.
 The `wait()` of an asynchronous collective counts as that too."""
+FOR_OTHER_RANKS = (*FOR_ALL_RANKS, "exchange")
 
 SAMPLE_SECONDS = 0.1
 
@@ -83,21 +84,17 @@ def dimension_of(description: str) -> str | None:
     return description[5:] if description.startswith("mesh_") else _MEGATRONS.get(description)
 
 
-class _WithGroups(TypedDict, total=False):
-    groups: list[Group]
+class Collective(NamedTuple):
+    """One entry of torch's flight recorder."""
 
-
-class Health(_WithGroups):
-    """The main thread now, and in the samples of the last minute."""
-
-    stack: list[str]
-    place: Place
-    samples: Count
-    places: list[tuple[Place, Count]]
-    """The most frequent, with their numbers of samples."""
-    waits: list[tuple[Count, Count]]
-    """How many samples one wait in a collective has lasted, and how many waits have."""
-    machine: Machine
+    group: str
+    """The group's name."""
+    number: Count
+    """It counts from 1 in its group. A send or a receive has 0."""
+    operation: str
+    sizes: str
+    state: Literal["queued", "started", "done"]
+    """Only NCCL tells that one has started, and only under TORCH_NCCL_ENABLE_TIMING=1."""
 
 
 class Error(TypedDict):
@@ -107,6 +104,33 @@ class Error(TypedDict):
     message: str
     traceback: str
     line: str
+
+
+class _Sometimes(TypedDict, total=False):
+    groups: list[Group]
+    paused: Count
+    """How many of the samples lie in gaps between collectives that are far longer than usual."""
+    busy: list[Count]
+    """Only on a GPU. For each of `places`: in how many samples it was known to be at work."""
+    # The rest is for a rank that stands still.
+    collectives: list[Collective]
+    survived: Count
+    """The seconds of the longest standstill that it has come through in this function."""
+    handling: Error
+    """The exception whose `except` or `finally` it is in."""
+
+
+class Health(_Sometimes):
+    """The main thread now, and in the samples of the last minute."""
+
+    stack: list[str]
+    place: Place
+    samples: Count
+    places: list[tuple[Place, Count]]
+    """The most frequent, with their numbers of samples."""
+    waits: list[tuple[Count, Count]]
+    """How many samples one wait for other ranks has lasted, and how many waits have."""
+    machine: Machine
 
 
 class Fingerprint(TypedDict):

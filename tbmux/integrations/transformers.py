@@ -75,6 +75,7 @@ class TensorBoardCallback(integration_utils.TensorBoardCallback):
         """Log the configuration on rank 0, and begin to take this rank's losses."""
         writer = self._writer(args, state.trial_name if state.is_hyper_param_search else None)
         outlet_of(writer).declare({"total_steps": int(state.max_steps)})
+        outlet_of(writer).watch()
         if state.is_world_process_zero:
             writer.add_text("args", args.to_json_string())
             config = getattr(kwargs.get("model"), "config", None)

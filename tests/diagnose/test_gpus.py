@@ -37,7 +37,10 @@ def test_a_small_job_has_a_row_for_each_gpu(run):
         *REMARKS,
     ]
     report = json.loads(cli("status", run, "--json").stdout)
-    assert (report["ranks"][1]["machine"], report["findings"]) == (machine(1, 316), [])
+    assert report["ranks"][1]["machine"] == machine(1, 316)
+    assert [(finding["kind"], finding["ranks"]) for finding in report["findings"]] == [
+        ("slow", [1])
+    ]
 
 
 def test_a_large_job_has_the_range_of_each_figure(run):

@@ -22,7 +22,7 @@ def running(count):
 
 
 def at(place, seconds):
-    return {"health": {"place": place, "places": [], "samples": 0}, "still": seconds}
+    return {"health": {"place": place, "places": [], "samples": 0, "machine": {}}, "still": seconds}
 
 
 def died(kind, message, traceback="Traceback"):

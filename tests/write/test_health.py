@@ -1,6 +1,7 @@
 """How a rank ends, as status tells it, and that recording this disturbs nothing."""
 
 import json
+import sys
 import textwrap
 
 import pytest
@@ -174,17 +175,25 @@ def test_no_frame_is_kept_alive():
     assert ending(source, status=0)[0]["state"] == "finished"
 
 
-def test_a_line_that_waits_for_the_gpu_counts_only_once_cuda_is_in_use(monkeypatch):
-    import sys
+def test_a_line_that_waits_for_the_gpu_counts_only_once_one_is_in_use():
+    class Value:
+        def __bool__(self):
+            found.append(stacks.hidden_wait_in(sys._getframe(1), has_a_device=has_a_device))
+            return True
 
-    import torch
+        item = look = None
 
-    def ask():
-        return torch.ones(()).item() and stacks.hidden_wait_in(sys._getframe())
+    def train(value):
+        if value:
+            Value.__bool__(value), value.item
+        Value.__bool__(value), float
+        Value.__bool__(value), value.look
 
-    assert ask() is None
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    assert (ask(), stacks.hidden_wait_in(sys._getframe())) == (("device", "item"), None)
+    for has_a_device in False, True:
+        found = []
+        train(Value())
+        waits = [("device", "train"), ("device", "item"), ("device", "float"), None]
+        assert found == (waits if has_a_device else [None] * 4)
 
 
 def test_a_signal_handler_that_raises_meanwhile_does_not_cost_an_error_its_text():

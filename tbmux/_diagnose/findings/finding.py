@@ -1,6 +1,7 @@
 """A finding, and the words that its messages share."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tbmux._format.health import Place
@@ -28,6 +29,14 @@ class Finding(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
         return {name: getattr(self, name) for name in ("kind", "ranks", "tag", "step", "message")}
+
+
+def classes(ranks: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> list[list[Attempt]]:
+    """Group ranks by something, the largest group first."""
+    groups: dict[Hashable, list[Attempt]] = defaultdict(list)
+    for rank in ranks:
+        groups[key(rank)].append(rank)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def named(ranks: Iterable[int]) -> str:
@@ -59,8 +68,8 @@ def verb(subjects: Sequence[object], one: str, several: str) -> str:
 def where(place: Place) -> str:
     """Write "in __getitem__ (data.py:14)"."""
     text = f"in {place.function} ({place.line})"
-    is_a_workers = place.wait == "loader" and place.function != "the DataLoader"
-    return text + ", in a DataLoader's worker," * is_a_workers
+    is_fetching = place.wait == "loader" and place.function != "the DataLoader"
+    return text + ", under the DataLoader," * is_fetching
 
 
 def sentence(text: str) -> str:

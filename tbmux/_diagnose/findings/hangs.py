@@ -1,109 +1,156 @@
-"""Find the ranks for which the others are waiting, from where each main thread is.
+"""Find the ranks for which the others are waiting, and say from their stacks why.
 
-One rank that hangs stops them all. The others sit in one call of a collective, and the culprit is
-somewhere else. A rank that is often in a collective, but each time in a new call, is not waiting.
+One rank that hangs stops them all. `waits.py` follows the collectives to it. If all ranks wait,
+`deadlocks.py` says why.
+
+A rank that is often in a collective, but each time in a new one, is not waiting. Nor is it a hang
+if the launch has come through such a wait there before, as for a checkpoint.
 """
 
-import statistics
-from collections import defaultdict
-
-from tbmux._diagnose.findings import errors
-from tbmux._diagnose.findings.finding import Finding, lasting, named, sentence, subject, verb, where
+from tbmux._diagnose.findings import deadlocks, errors
+from tbmux._diagnose.findings.deadlocks import Verdict
+from tbmux._diagnose.findings.finding import (
+    Finding,
+    capital,
+    classes,
+    lasting,
+    named,
+    sentence,
+    subject,
+    verb,
+    where,
+)
+from tbmux._diagnose.findings.waits import (
+    WAITING_SECONDS,
+    Wait,
+    Waits,
+    is_on_a_device,
+    is_waiting,
+    place_of,
+)
 from tbmux._diagnose.snapshot import Snapshot
-from tbmux._format.health import FOR_ALL_RANKS, Place
+from tbmux._format.health import FOR_ALL_RANKS, FOR_OTHER_RANKS
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
+
+__all__ = ["describe_waiting", "find", "is_waiting", "may_have_hung", "suspects"]
 
 STUCK_SECONDS = 30.0
 
-_WAITING_SECONDS = 17.0  # longer than health takes to be recorded, so that the place is current
 _SILENT_SECONDS = 20.0
-_STOPPED_FIRST_SECONDS = 2.0
 _MAX_GROUPS = 3
 
 
-def _place(rank: Attempt) -> Place:
-    return rank.health["place"] if rank.health else Place("", "")
+def describe_waiting(ranks: list[Attempt], waits: dict[int, Wait] | None = None) -> str:
+    """Write "63 ranks wait in backward (train.py:91), for all_reduce 9 of the default group."."""
 
+    def what(rank: Attempt) -> str:
+        wait = str((waits or {}).get(rank.rank, ""))
+        return where(place_of(rank)).rstrip(",") + f", for {wait}" * bool(wait)
 
-def is_waiting(rank: Attempt) -> bool:
-    """Tell whether a rank has been in one call of a collective for some time."""
-    _, function, wait = _place(rank)
-    is_in_c_code = wait == "device" or function == "wait"
-    idle = rank.still if rank.idle_seconds is None else rank.idle_seconds
-    if is_in_c_code and idle < _WAITING_SECONDS:
-        return False  # one such call cannot be told from the next, but the rank logs
-    return wait not in ("", "loader") and rank.still >= _WAITING_SECONDS
-
-
-def _by_place(ranks: list[Attempt]) -> list[list[Attempt]]:
-    """Group ranks by where they are, the largest group first."""
-    groups: dict[Place, list[Attempt]] = defaultdict(list)
-    for rank in ranks:
-        groups[_place(rank)].append(rank)
-    return sorted(groups.values(), key=len, reverse=True)
-
-
-def describe_waiting(ranks: list[Attempt]) -> str:
-    """Write "63 ranks wait in backward (train.py:91)."."""
+    sides = classes(ranks, what)
     parts = [
-        f"{len(group):,} {verb(group, 'rank waits', 'ranks wait')} {where(_place(group[0]))}"
-        for group in _by_place(ranks)[:_MAX_GROUPS]
+        f"{len(group):,} {verb(group, 'rank waits', 'ranks wait')} {what(group[0])}"
+        for group in sides[:_MAX_GROUPS]
     ]
-    return sentence(", and ".join(parts))
+    rest = sum(map(len, sides[_MAX_GROUPS:]))
+    return sentence("; ".join(parts) + f"; {rest:,} more elsewhere" * bool(rest))
 
 
-def _is_frozen(rank: Attempt, everyone: list[Attempt]) -> bool:
+def _is_frozen(rank: Attempt, freshest: float) -> bool:
     """Tell whether a rank's heartbeat stopped well before the others' did, if theirs has."""
-    freshest = min(other.silence for other in everyone)
     return not rank.has_said_goodbye and rank.silence - freshest >= _SILENT_SECONDS
 
 
-def _what_it_does(ranks: list[Attempt], waiting: list[Attempt]) -> str:
-    rank, has = ranks[0], verb(ranks, "has", "have")
+def _what_it_does(ranks: list[Attempt], freshest: float) -> str:
+    rank, has, place = ranks[0], verb(ranks, "has", "have"), place_of(ranks[0])
     if rank.state == MISSING:
         return f"{has} written nothing."
     if rank.state == FINISHED:
         return f"{has} stopped logging and will not join them."
-    seen = (
-        f" Some seconds before that, it was {sentence(where(_place(rank)))}" if rank.health else ""
-    )
-    if _is_frozen(rank, waiting):
+    if _is_frozen(rank, freshest):
         otherwise = "is suspended, or its host is down" if rank.is_elsewhere else "or is suspended"
+        seen = f" Some seconds before that, it was {sentence(where(place))}" if rank.health else ""
         return (
             f"{has} been silent for {lasting(rank.silence)}: "
             f"it hangs with the GIL held, {otherwise}.{seen}"
         )
     if rank.health is None:
         return f"{has} not joined them."
-    if rank.still >= _WAITING_SECONDS:
-        return f"{has} been {where(_place(rank))} for {lasting(rank.still)}."
-    places = (place for place, _ in rank.health["places"] if place.wait not in FOR_ALL_RANKS)
-    busiest = next(places, _place(rank))
-    return sentence(
-        f"{has} not joined them, and {verb(ranks, 'is', 'are')} mostly {where(busiest)}"
-    )
+    if rank.still >= WAITING_SECONDS:
+        return f"{has} been {where(place)} for {lasting(rank.still)}."
+    places = (place for place, _ in rank.health["places"] if place.wait not in FOR_OTHER_RANKS)
+    busiest = where(next(places, place))
+    return sentence(f"{has} not joined them, and {verb(ranks, 'is', 'are')} mostly {busiest}")
 
 
-def _sides(ranks: list[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
-    """Return the ranks that wait, and the ranks that they wait for."""
+def _held_up_by(culprits: list[Attempt], freshest: float) -> Verdict:
+    sides = classes(culprits, place_of)[:_MAX_GROUPS]
+    return Verdict(culprits, " ".join(f"{subject(c)} {_what_it_does(c, freshest)}" for c in sides))
+
+
+def _may_wait_for_their_devices(roots: list[Attempt], waiting: list[Attempt], waits: Waits) -> bool:
+    """Tell whether ranks that are behind may only be blocked by their GPUs, as the others are.
+
+    That needs guessing only where there is no flight recorder.
+    """
+    if any(waits.of[rank.rank].collective for rank in waiting):
+        return False
+    places = {place_of(rank) for rank in waiting}
+    doubtful = [
+        rank
+        for rank in roots
+        if is_on_a_device(rank) and rank.still >= WAITING_SECONDS and not place_of(rank).wait
+    ]
+    is_alike = any(place_of(rank) in places for rank in doubtful)
+    return len(doubtful) == len(roots) and (is_alike or len(doubtful) > len(waiting))
+
+
+def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verdict] | None:
+    """Return the ranks that wait, what they wait for, and why."""
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
-    freshest = [min(present, key=lambda rank: rank.silence)] if present else []
-    waiting = [rank for rank in present if is_waiting(rank) and not _is_frozen(rank, freshest)]
+    if not any(rank.still >= STUCK_SECONDS for rank in present):
+        return None
+    freshest, waits = min(rank.silence for rank in present), Waits(present)
+    waiting = [r for r in present if r.rank in waits.of and not _is_frozen(r, freshest)]
     if not any(rank.still >= STUCK_SECONDS for rank in waiting):
-        return [], []
-    numbers = {rank.rank for rank in waiting}
-    if others := [rank for rank in present if rank.rank not in numbers]:
-        # One that has died on this host, while the others live, has crashed and does not hang.
-        is_over = all(rank.state == DEAD for rank in waiting)
-        gone = [r for r in others if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
-        has_crashed = gone and (not is_over or any(_is_frozen(r, freshest) for r in gone))
-        return ([], []) if has_crashed else (waiting, others)
-    most, *rest = _by_place(waiting)
-    odd = [rank for group in rest for rank in group]
-    if odd and len(odd) < len(most) and all(_place(r).wait != "exchange" for r in waiting):
-        return most, odd  # they have called different collectives
+        return None
+    # One that has died on this host, while the others live, has crashed and does not hang.
+    gone = [r for r in present if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
+    gone = [rank for rank in gone if rank.rank not in waits.of or _is_frozen(rank, freshest)]
+    is_over = all(rank.state == DEAD for rank in waiting)
+    if gone and (not is_over or any(_is_frozen(rank, freshest) for rank in gone)):
+        return None
+    frozen = [rank for rank in present if _is_frozen(rank, freshest)]
+    roots = frozen or waits.roots(waiting)
+    if roots and not frozen and _may_wait_for_their_devices(roots, waiting, waits):
+        waiting, roots = sorted([*waiting, *roots], key=lambda rank: rank.rank), []
+        waits.of.update({rank.rank: Wait() for rank in waiting if rank.rank not in waits.of})
     absent = [rank for rank in ranks if rank.state in (MISSING, FINISHED)]
-    return (waiting, absent) if len(absent) <= len(waiting) else ([], [])
+    verdict = _held_up_by(roots, freshest) if roots else deadlocks.mismatch(waiting, waits)
+    if verdict is None and absent:  # they may only have no writer, or have closed it
+        verdict = _held_up_by(absent, freshest) if len(absent) <= len(waiting) else None
+    elif verdict is None:
+        verdict = deadlocks.hung_device(waiting, waits)
+    if verdict is None or (not is_over and _is_usual(roots or waiting, waiting)):
+        return None
+    return waiting, waits.of, verdict
+
+
+def _is_usual(causes: list[Attempt], waiting: list[Attempt]) -> bool:
+    longest = max(rank.still for rank in waiting)
+    return all(r.health and longest < 2 * r.health.get("survived", 0) for r in causes)
+
+
+def _errors_in_flight(ranks: list[Attempt]) -> list[str]:
+    """Word the exceptions that only some ranks are handling, as in a `finally` that hangs."""
+    handled = {r.rank: e for r in ranks if r.health and (e := r.health.get("handling"))}
+    own = [r for r in ranks if r.rank in handled and not errors.is_a_victims(handled[r.rank])]
+    sides = classes(own, lambda rank: errors.words(handled[rank.rank]))[:_MAX_GROUPS]
+    return [
+        f"{capital(named(r.rank for r in group))} {verb(group, 'is', 'are')} still handling "
+        f"{errors.words(handled[group[0].rank])}."
+        for group in sides
+    ]
 
 
 def _has_timed_out(rank: Attempt) -> bool:
@@ -111,25 +158,29 @@ def _has_timed_out(rank: Attempt) -> bool:
 
 
 def may_have_hung(ranks: list[Attempt]) -> bool:
-    """Tell whether it is worth looking at the ranks' stacks."""
-    return any(rank.still >= _WAITING_SECONDS or _has_timed_out(rank) for rank in ranks)
+    """Tell whether it is worth looking at the ranks' health."""
+    return any(rank.still >= WAITING_SECONDS or _has_timed_out(rank) for rank in ranks)
 
 
 def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
-    """A short time-out ends a hang before the stacks show it. Those who waited then say so."""
+    """A time-out ends a wait, perhaps before the ranks' health shows it. They then say so."""
     timed_out = next((rank.error for rank in ranks if _has_timed_out(rank)), None)
     waited = {r.rank for r in ranks if r.error and errors.has_lost_a_peer(r.error)}
     # The launcher may have stopped some of those who waited before they could say so.
     others = [r for r in ranks if r.rank not in waited]
-    others = [r for r in others if not (r.still and _place(r).wait in FOR_ALL_RANKS)] or others
+    others = [r for r in others if not (r.still and place_of(r).wait in FOR_ALL_RANKS)] or others
     if not (timed_out and others):
         return []
     line = f" ({timed_out['line']})" if timed_out["line"] else ""
     count = f"{len(waited):,} {verb([*waited], 'rank', 'ranks')}"
     message = f"{count} gave up waiting in a collective{line}."
     if len(others) == 1:
-        message += f" {subject(others)} did not join it."
-        return [Finding("stuck", [others[0].rank], message, step=others[0].step)]
+        [culprit] = others
+        what = where(place_of(culprit)) if culprit.still >= WAITING_SECONDS else ""
+        message += sentence(
+            f" {subject(others)} did not join it" + f", and was {what}" * bool(what)
+        )
+        return [Finding("stuck", [culprit.rank], message, step=culprit.step, what=what)]
     are_missing = all(rank.state == MISSING for rank in others)
     advice = (
         "`tbmux run` records every rank." if are_missing else "A time-out of a minute would tell."
@@ -142,48 +193,25 @@ def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
 
 def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
-    waiting, culprits = _sides(snapshot.ranks)
-    if not culprits:
-        return _from_time_outs(snapshot.ranks)
-    sentences = [describe_waiting(waiting)] + [
-        f"{subject(group)} {_what_it_does(group, waiting)}"
-        for group in _by_place(culprits)[:_MAX_GROUPS]
-    ]
+    if (found := _verdict(snapshot.ranks)) is None or any(map(_has_timed_out, snapshot.ranks)):
+        from_errors = _from_time_outs(snapshot.ranks)
+        if found is None or (from_errors and from_errors[0].ranks):
+            return from_errors
+    waiting, waits, (culprits, text) = found
+    numbers = sorted(rank.rank for rank in culprits)
+    victims = [rank for rank in waiting if rank.rank not in set(numbers)]
+    sentences = describe_waiting(victims, waits), text, *_errors_in_flight(snapshot.ranks)
     step = min((rank.step for rank in culprits if rank.step is not None), default=None)
-    what = where(_place(culprits[0])) if culprits[0].health else ""
-    return [Finding("stuck", [r.rank for r in culprits], " ".join(sentences), step=step, what=what)]
+    what = where(place_of(culprits[0])) if culprits and culprits[0].health else ""
+    return [Finding("stuck", numbers, " ".join(sentences), step=step, what=what)]
 
 
 def suspects(snapshot: Snapshot) -> dict[int, str]:
-    """Return the stalled ranks that hold the others up, each with the reason.
-
-    The stacks decide. If they do not tell, the few ranks that differ in timer or step are named.
-    That is too weak for a finding.
-    """
-    stalled = [rank for rank in snapshot.ranks if rank.state == STALLED]
-    if culprits := {rank.rank for rank in _sides(snapshot.ranks)[1]}:
-        return {
-            r.rank: "the others wait for it in a collective" for r in stalled if r.rank in culprits
-        }
-    if len(stalled) < 2 or any(rank.state == DEAD for rank in snapshot.ranks):
-        return {}
-    timers = [rank.open_timer for rank in stalled]
-    usual = statistics.mode([None, *timers] if 2 * timers.count(None) >= len(timers) else timers)
-    is_usual = usual is None or 2 * timers.count(usual) > len(timers)
-    lowest = min((rank.furthest for rank in stalled), key=lambda step: (step is not None, step))
-    longest = max(rank.idle_seconds or 0.0 for rank in stalled) - _STOPPED_FIRST_SECONDS
-    clues = [
-        {
-            rank.rank: f"it sits in the timer {rank.open_timer!r}"
-            for rank in stalled
-            if is_usual and rank.open_timer not in (usual, None)
-        },
-        {rank.rank: "it stopped first" for rank in stalled if rank.furthest == lowest},
-        {
-            r.rank: f"the others sit in the timer {usual!r}"
-            for r in stalled
-            if usual and not r.open_timer
-        },
-        {rank.rank: "it stopped first" for rank in stalled if (rank.idle_seconds or 0) > longest},
-    ]
-    return next((clue for clue in clues if 0 < 2 * len(clue) <= len(stalled)), {})
+    """Return the stalled ranks that the finding names, each with the reason."""
+    stalled = {rank.rank for rank in snapshot.ranks if rank.state == STALLED}
+    named_ranks = (
+        rank for finding in (find(snapshot) if stalled else []) for rank in finding.ranks
+    )
+    return {
+        rank: "the others wait for it in a collective" for rank in named_ranks if rank in stalled
+    }

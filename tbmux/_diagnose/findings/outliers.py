@@ -12,7 +12,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._diagnose.findings.finding import Finding, named
-from tbmux._diagnose.findings.slowness import is_a_pipeline
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.arrays import Array, medians
 from tbmux._reader.model.scalars import Grid
@@ -144,7 +143,5 @@ def _drift(grid: Grid) -> Finding | None:
 
 def find_drifts(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each tag in which a minority of the ranks is far from the rest."""
-    if is_a_pipeline(snapshot.ranks):
-        return []
     with np.errstate(all="ignore"):
         return [finding for grid in snapshot.recent if (finding := _drift(grid))]

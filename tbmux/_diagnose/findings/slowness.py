@@ -2,21 +2,24 @@
 
 All ranks take equally long for a step, but the slow one spends the least of it in collectives. A
 checkpoint or an uneven validation makes the others wait too, but once and for long, so waits far
-longer than the usual one are left out. The stages of a pipeline are meant to differ.
+longer than the usual one are left out. The stages of a pipeline are meant to differ, so each is
+judged on its own. On a GPU, waits tell less: see `overlap.py`.
 """
 
-import functools
 import math
-import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from tbmux._diagnose import layout
+from tbmux._diagnose.findings import overlap
+from tbmux._diagnose.findings.excess import Excess, Peers
 from tbmux._diagnose.findings.finding import Finding, sentence, subject, verb, where
 from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
+from tbmux._diagnose.findings.waits import is_on_a_device
 from tbmux._diagnose.snapshot import Snapshot
-from tbmux._format.health import FOR_ALL_RANKS, Health, Place
+from tbmux._format.health import Health, Place
 from tbmux._format.names import TIMER_PREFIX
 from tbmux._reader.model.launches import Attempt
 
@@ -25,7 +28,8 @@ _MIN_SHARE = 0.25
 """The others have to wait for this much more of their time."""
 _SIGMAS = 4.0
 _LONG_WAIT = 5
-_PIPELINE_SHARE = 0.01
+_EXPLAINED = 1 / 3
+"""A place is the cause only if it has this much of the time that the others lose."""
 
 
 class _Waiting(NamedTuple):
@@ -60,60 +64,47 @@ class _Waiting(NamedTuple):
         return less >= max(_MIN_SHARE, _SIGMAS * math.sqrt(2 * common * (1 - common) / size))
 
 
-def _shares(health: Health) -> dict[Place, float]:
-    return {place: count / max(health["samples"], 1) for place, count in health["places"]}
-
-
-def is_a_pipeline(ranks: list[Attempt]) -> bool:
-    """Tell whether ranks spend their time sending to and receiving from each other."""
-    return any(
-        sum(share for place, share in _shares(rank.health).items() if place.wait == "exchange")
-        >= _PIPELINE_SHARE
-        for rank in ranks
-        if rank.health
-    )
-
-
-def _from_samples(ranks: list[Attempt]) -> list[Finding]:
-    healths = {r.rank: r.health for r in ranks if r.health and r.health["samples"] >= _MIN_SAMPLES}
-    waiting = {rank: _Waiting.of_rank(health) for rank, health in healths.items()}
-    typical = sorted(waiting.values())[len(waiting) // 2] if waiting else None
-    if typical is None or typical.waits < _MIN_WAITS:
+def _waiting_less(peers: Peers) -> list[Excess]:
+    waiting = {r.rank: _Waiting.of_rank(r.health) for r in peers.ranks if r.health}
+    typical = sorted(waiting.values())[len(waiting) // 2]
+    if typical.waits < _MIN_WAITS:
         return []
-    slow = {rank for rank, own in waiting.items() if own.is_well_below(typical)}
-    others = (
-        [_shares(health) for rank, health in healths.items() if rank not in slow] if slow else []
-    )
-
-    @functools.cache
-    def usual(place: Place) -> float:
-        return statistics.median(shares.get(place, 0.0) for shares in others)
-
-    by_place: dict[Place, list[Attempt]] = defaultdict(list)
-    for rank in (rank for rank in ranks if rank.rank in slow):
-        own = {p: s for p, s in _shares(healths[rank.rank]).items() if p.wait not in FOR_ALL_RANKS}
-        if own:
-            by_place[max(own, key=lambda place: own[place] - usual(place))].append(rank)
+    slow = [rank for rank in peers.ranks if waiting[rank.rank].is_well_below(typical)]
+    numbers = {rank.rank for rank in slow}
+    others = Peers([rank for rank in peers.ranks if rank.rank not in numbers]) if slow else peers
     return [
-        Finding(
-            "slow",
-            [rank.rank for rank in group],
-            sentence(
-                f"{subject(group)} {verb(group, 'keeps', 'keep')} the others waiting: "
-                f"{_shares(healths[group[0].rank])[place]:.0%} of "
-                f"{verb(group, 'its', 'their')} time is {where(place).rstrip(',')}, against "
-                f"{usual(place):.0%} of the others'"
-            ),
-        )
-        for place, group in by_place.items()
+        excess
+        for rank in slow
+        if (excess := others.excess_of(rank))
+        and excess.share >= _EXPLAINED * (typical.share - waiting[rank.rank].share)
     ]
 
 
-def find(snapshot: Snapshot) -> list[Finding]:
-    """Return one finding for each line or timer that costs the time."""
-    if is_a_pipeline(ranks := snapshot.ranks):
+def _from_samples(ranks: list[Attempt]) -> list[Finding]:
+    sampled = [rank for rank in ranks if rank.health and rank.health["samples"] >= _MIN_SAMPLES]
+    if not sampled:
         return []
-    found, states = _from_samples(ranks), {rank.rank: rank for rank in ranks}
+    search = overlap.starving if any(map(is_on_a_device, sampled)) else _waiting_less
+    by_place: dict[Place, list[Excess]] = defaultdict(list)
+    for excess in search(Peers(sampled)):
+        by_place[excess.place].append(excess)
+    found = []
+    for place, group in by_place.items():
+        who, first = [excess.rank for excess in group], group[0]
+        message = sentence(
+            f"{subject(who)} {verb(who, 'keeps', 'keep')} the others waiting: {first.own:.0%} of "
+            f"{verb(who, 'its', 'their')} time is {where(place).rstrip(',')}, against "
+            f"{first.usual:.0%} of the others'"
+        )
+        found.append(Finding("slow", [rank.rank for rank in who], message))
+    return found
+
+
+def find(snapshot: Snapshot) -> list[Finding]:
+    """Return one finding for each line, timer or throttled GPU that costs the time."""
+    states = {rank.rank: rank for rank in snapshot.ranks}
+    stages = [[states[number] for number in stage] for stage in layout.stages(snapshot.ranks)]
+    found = [f for stage in stages for f in (*overlap.throttled(stage), *_from_samples(stage))]
     by_timer: dict[str, list[Straggler]] = defaultdict(list)
     known = {rank: at for at, finding in enumerate(found) for rank in finding.ranks}
     for straggler in find_stragglers(snapshot):  # the worst first
@@ -126,7 +117,7 @@ def find(snapshot: Snapshot) -> list[Finding]:
     for timer, group in by_timer.items():
         who = [states.get(each.rank, Attempt(each.rank)) for each in group]
         are = verb(who, "is a straggler", "are stragglers")
-        message = f"{subject(who)} {are}. {_timer_words(group[0])}."
+        message = f"{subject(who)} {are}. {_timer_words(group[0])}.{overlap.throttling(who[0])}"
         found.append(Finding("slow", sorted(s.rank for s in group), message, TIMER_PREFIX + timer))
     return found
 

@@ -274,7 +274,7 @@ class Nowhere(Outlet):
         pass
 
     _send = add_scalar = add_event = add_fingerprint = flush = close = _ignore
-    declare = expect_repeats = trouble = _ignore
+    declare = watch = expect_repeats = trouble = _ignore
 
     def timer(self, *_: Any) -> contextlib.AbstractContextManager[None]:
         """Time nothing."""

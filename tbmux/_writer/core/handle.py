@@ -11,7 +11,7 @@ from tbmux._format.notes import Note
 from tbmux._storage import local, remote
 from tbmux._writer.core import automerge, lifetime, limits
 from tbmux._writer.core.recorder import Recorder
-from tbmux._writer.job import family
+from tbmux._writer.job import family, ranks
 from tbmux._writer.job.identity import Hints, identify
 from tbmux._writer.process import switches
 from tbmux._writer.process.threads import within
@@ -34,7 +34,8 @@ class Handle:
             remote.connect(self.path)
         self.forget_recorder()
         lifetime.register(self, self.path)
-        identify(self._hints)  # sign up for this launch now, even if this rank never writes
+        # This signs up for the launch now, even if this rank never writes.
+        self._is_a_worker = identify(self._hints).worker
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if "recorder" not in name}
@@ -101,6 +102,13 @@ class WriterHandle(Handle):
                 within(limits.STALL_SECONDS, lambda: local.make_directories(self.path))
             except OSError as error:
                 self.find_recorder().losses.cannot_write(error)
+        if not self._is_a_worker and ranks.detect(None, None, self._hints.parent()).distributed:
+            self.watch()
+
+    def watch(self) -> None:
+        """Record health from now on. A rank can fail or hang long before it first logs."""
+        if switches.records_health():
+            self.open().begin()
 
     def forget_recorder(self) -> None:
         """Start with no recorder, as in each new process."""

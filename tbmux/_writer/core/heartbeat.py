@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable
+from threading import get_ident
 
 from tbmux._format.notes import HEARTBEAT_SECONDS, Note
 from tbmux._writer.health.sampler import Sampler, sampler_of
@@ -14,13 +16,15 @@ _LONG_TIMER_SECONDS = 1.0
 
 
 class Heartbeat:
-    """Belongs to the store thread, except for `open_timers` and `collectives_are_activity`."""
+    """Belongs to the store thread, except for its public fields and `has_a_caller`."""
 
     def __init__(self) -> None:
         self.open_timers: dict[object, tuple[str, float]] = {}
         """Each running timer adds its name and start here, and removes them when it ends."""
         self.collectives_are_activity = False
         """Whether a rank that logs nothing is still not idle, as long as it joins collectives."""
+        self.is_device_busy: Callable[[], bool] = bool
+        """Tells the sampler whether a value that was logged is still on its way."""
         self._logged_at = self._beat_at = time.monotonic()
         self._reported_timers: list[str] = []
         self.sampler: Sampler | None = None
@@ -45,6 +49,11 @@ class Heartbeat:
             return {}
         self._ended_at = self._health_at = now
         return self._health_if_due(now)
+
+    def has_a_caller(self) -> None:
+        """Take note that the calling thread logs scalars, and so may be the one that trains."""
+        if sampler := self.sampler:
+            sampler.logging_thread = get_ident()
 
     def has_logged(self) -> None:
         """Take note that the rank is making progress."""

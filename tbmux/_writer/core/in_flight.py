@@ -3,13 +3,16 @@
 import time
 from collections import deque
 from threading import get_ident
+from typing import Any
 
+from tbmux._kinds.scalars import FIELDS
 from tbmux._writer.core.entries import Deferred
 from tbmux._writer.process import threads
 
 _POLL_SECONDS = 0.001
 _SUSPECT_SECONDS = 0.5
 _LAST_SECONDS = 1.0
+_LATEST = 32
 _TIMER_SECONDS = 0.005
 
 
@@ -43,6 +46,16 @@ class InFlight:
                     self.timers.appendleft(entry)
         except IndexError:
             pass
+
+    def is_device_busy(self, slots: list[Any]) -> bool:
+        """Tell whether any of the latest copies has yet to arrive. `slots` are the inbox's."""
+        latest, timers = slots[-_LATEST * FIELDS :], set(self.timers.copy())
+        cells = zip(latest[1::FIELDS], latest[2::FIELDS], strict=True)
+        if any(not (step is None or type(v) is float or v.has_arrived()) for v, step in cells):
+            return True
+        entries = *latest[::FIELDS], *[*dict(self._entries)][-_LATEST:]
+        copies = (e for e in entries if type(e) is Deferred and e not in timers)
+        return not all(entry.is_settled() for entry in copies)
 
     def wait(self, patience: float, *, is_final: bool = False) -> list[Deferred]:
         """Sleep until all that is here now is settled. If one takes too long, return the rest.

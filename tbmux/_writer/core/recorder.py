@@ -79,6 +79,7 @@ class Recorder:
         self._in_flight = InFlight(held.in_flight)
 
         self.heartbeat = self._storer.heartbeat
+        self.heartbeat.is_device_busy = lambda: self._in_flight.is_device_busy(self._slots)
         self.may_repeat = self._storer.hiding.excused
         """The tags whose hidden points are nothing to warn of."""
         self._slots = self._storer.inbox.slots
@@ -122,9 +123,11 @@ class Recorder:
             self._add(item, item.size)
 
     def expect_arrival(self) -> bool:
-        """Tell at a glance whether a scalar fits. If not, it takes `make_room` to find out."""
+        """Tell whether a scalar fits at once. If not, it takes `make_room` to find out."""
         self._held.is_needed = True
-        return len(self._slots) < self._room
+        if len(self._slots) < self._room:
+            return True
+        return self._storer.size() < limits.MEDIA_BYTES and self._make_room_for_scalars()
 
     def defer(self, entry: Deferred, size: int = 0) -> None:
         """Queue a call whose data is still on a device. It holds `size` bytes on the host.
@@ -305,6 +308,7 @@ class Recorder:
 
     def _make_room_for_scalars(self) -> bool:
         """Check the memory bound, and set `_room` so that the next many scalars need no check."""
+        self.heartbeat.has_a_caller()
         if len(self._slots) >= _BURST_SLOTS and self._room and self._waiter.may_wait():
             # Beside a loop that only logs, the store thread would wait 5 ms for the GIL after
             # each of numpy's calls. Stand back for as long as it needs to pack.
@@ -373,7 +377,7 @@ class Recorder:
         if self.writers.have_been_collected():
             self._storer.inbox.add(Close(), ENTRY_BYTES)
         self._storer.turn(self.revise_identity())
-        self._room = _BURST_SLOTS if self._storer.size() < limits.MEDIA_BYTES else 0
+        self._room = 0  # so the next scalar checks the memory, and shows which thread logs
         # This comes before the look at the inbox, and a caller looks at this after its addition.
         # So either the thread sees that addition, or the caller sees that it has to wake it.
         self._needs_no_waking = (

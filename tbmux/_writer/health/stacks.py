@@ -25,11 +25,16 @@ _PYTHON = (
     f"{_PACKAGE}/",
 )
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+_COMPILED = re.compile("/torchinductor_|^<eval_with_key>")
 _IN_TORCH = re.compile(r".*/torch/(.*)\.py")
 
 _EXCHANGES = {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list", "P2POp"}
-_COLLECTIVES = re.compile("all_|broadcast|reduce|gather|scatter|(monitored_)?barrier")
+_COLLECTIVES = re.compile(
+    "all_|broadcast|reduce|gather|scatter|(monitored_)?barrier|init_process_group|new_group"
+)
 _SYNCS_WITH_THE_GPU = {"item", "tolist", "cpu", "cuda", "to", "synchronize"}
+_CONVERSIONS = {"float", "int", "bool", "print"}
+_TESTS = re.compile("TO_BOOL|UNARY_NOT|FORMAT_|(POP_)?JUMP(_FORWARD)?_IF_(TRUE|FALSE)")
 
 
 class Frame(NamedTuple):
@@ -49,7 +54,12 @@ class Frame(NamedTuple):
 
 
 def main_frames() -> list[FrameType]:
-    """Return the frames that the main thread is in, the outermost first.
+    """Return the frames that the main thread is in, the outermost first."""
+    return frames_of(threading.main_thread().ident or 0)
+
+
+def frames_of(thread: int) -> list[FrameType]:
+    """Return the frames that a thread is in. Without a GIL there are none: reading can crash.
 
     The whole stack is returned because another thread cannot safely follow `f_back` later. Python
     3.11 makes a frame's object on demand, which can start a garbage collection. If a finaliser
@@ -57,12 +67,14 @@ def main_frames() -> list[FrameType]:
     process crashes. Before 3.11.9, a collection inside `_current_frames` can also deadlock. So
     the collector is off until all the objects are made.
     """
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return []
     guard = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if guard:
         gc.disable()
     try:
         # The dictionary gets no name: it holds this function's frame, which would make a cycle.
-        return _frames_to(sys._current_frames().get(threading.main_thread().ident or 0))  # noqa: SLF001
+        return _frames_to(sys._current_frames().get(thread))  # noqa: SLF001
     finally:
         if guard:
             gc.enable()
@@ -89,6 +101,8 @@ def stack_of(frame: FrameType | None) -> list[Frame]:
 @functools.lru_cache(4096)
 def _ownership(file: str) -> int:
     """Return 2 for the user's own code, 1 for a library, and 0 for Python, torch and tbmux."""
+    if _COMPILED.search(file):
+        return 0
     if _INSTALLED.search(file):
         return int(not (_in_torch(file) or file.startswith(_PYTHON[1:])))
     return 0 if file.startswith(_PYTHON) or file == "<string>" or _in_torch(file) else 2
@@ -109,6 +123,12 @@ def _in_torch(file: str) -> str:
 def innermost_own(stack: Sequence[Frame]) -> int:
     """Return the index of the user's innermost call or, failing that, of a library's."""
     return max(range(len(stack)), key=lambda at: (_ownership(stack[at].file), at))
+
+
+def is_idle(stack: Sequence[Frame]) -> bool:
+    """Tell whether a thread is neither in the user's own code nor in torch, as in `join()`."""
+    is_own = bool(stack) and _ownership(stack[-1].file) == 2
+    return not (is_own or any(_in_torch(frame.file) for frame in stack))
 
 
 def _wait_in(frame: Frame, *, is_innermost: bool) -> tuple[Wait, str] | None:
@@ -136,22 +156,27 @@ def place_of(stack: Sequence[Frame]) -> Place:
     for at in range(own + 1, len(stack)):
         if found := _wait_in(stack[at], is_innermost=at == len(stack) - 1):
             return Place(stack[own].line, found[1][:_MAX_NAME], found[0])
-    return Place(stack[own].line, stack[own].function[:_MAX_NAME])
+    is_fetching = any(_in_torch(frame.file) == "utils/data/_utils/fetch" for frame in stack)
+    return Place(stack[own].line, stack[own].function[:_MAX_NAME], "loader" if is_fetching else "")
 
 
-def hidden_wait_in(frame: FrameType) -> tuple[Wait, str] | None:
+def hidden_wait_in(frame: FrameType, *, has_a_device: bool) -> tuple[Wait, str] | None:
     """Tell whether a frame's line calls C code that waits for other ranks, and name the call.
 
-    That is `item` and its like once CUDA is in use, and the `wait` of an asynchronous operation.
+    That is the `wait` of an asynchronous operation, and on a GPU whatever needs a tensor's value.
     """
     methods = _methods_of(frame.f_code).get(frame.f_lineno, set())
     if "wait" in methods and _is_initialized("torch.distributed"):
         names = frame.f_code.co_names
         is_collective = any(map(_COLLECTIVES.match, names)) and _EXCHANGES.isdisjoint(names)
         return "device" if is_collective else "exchange", "wait"
-    if (syncs := methods & _SYNCS_WITH_THE_GPU) and _is_initialized("torch.cuda"):
+    if not has_a_device:
+        return None
+    if syncs := methods & (_SYNCS_WITH_THE_GPU | _CONVERSIONS):
         return "device", min(syncs)
-    return None
+    # A thread is sampled only where it has let go of the GIL. At an `if`, only a tensor does that.
+    is_testing = _TESTS.match(dis.opname[frame.f_code.co_code[frame.f_lasti]])
+    return ("device", frame.f_code.co_name[:_MAX_NAME]) if is_testing else None
 
 
 def _is_initialized(module: str) -> bool:
@@ -161,11 +186,13 @@ def _is_initialized(module: str) -> bool:
 
 @functools.lru_cache(1024)
 def _methods_of(code: CodeType) -> dict[int | None, set[str]]:
-    """Return the attributes that each line looks up."""
+    """Return the attributes, and the conversions such as `float`, that each line looks up."""
     starts, line, methods = dict(dis.findlinestarts(code)), None, defaultdict(set)
     for instruction in dis.get_instructions(code):
         line = starts.get(instruction.offset, line)
-        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        is_an_attribute = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        is_a_name = instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        if (is_an_attribute or is_a_name) and is_a_name == (instruction.argval in _CONVERSIONS):
             methods[line].add(instruction.argval)
     return dict(methods)
 

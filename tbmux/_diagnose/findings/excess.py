@@ -1,0 +1,58 @@
+"""Where one rank spends more of its time than its peers do."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tbmux._format.health import FOR_OTHER_RANKS, Place
+from tbmux._reader.model.launches import Attempt
+
+
+class Excess(NamedTuple):
+    """A place, and the share of the samples that a rank and its peers have there."""
+
+    rank: Attempt
+    place: Place
+    own: float
+    usual: float
+
+    @property
+    def share(self) -> float:
+        """How much more of its time it is."""
+        return self.own - self.usual
+
+
+def _shares(rank: Attempt) -> dict[Place, float]:
+    if rank.health is None:
+        return {}
+    return {place: count / max(rank.health["samples"], 1) for place, count in rank.health["places"]}
+
+
+class Peers:
+    """Ranks that do like work."""
+
+    def __init__(self, ranks: Sequence[Attempt]) -> None:
+        self.ranks = ranks
+        self._sorted: dict[Place, list[float]] = {}
+
+    @cached_property
+    def _shares(self) -> dict[int, dict[Place, float]]:
+        return {rank.rank: _shares(rank) for rank in self.ranks}
+
+    def _usual(self, place: Place, without: Attempt) -> float:
+        """Return the others' median. Of two middle ones it is the higher, which accuses less."""
+        if place not in self._sorted:
+            self._sorted[place] = sorted(shares.get(place, 0.0) for shares in self._shares.values())
+        shares = self._sorted[place]
+        if without.rank not in self._shares:
+            return shares[len(shares) // 2]
+        middle, own = (len(shares) - 1) // 2, self._shares[without.rank].get(place, 0.0)
+        if own > shares[middle]:
+            return shares[middle]
+        return shares[middle + 1] if len(shares) > 1 else own
+
+    def excess_of(self, rank: Attempt) -> Excess | None:
+        """Return the place, other than a wait for the others, at which it leads them the most."""
+        own = ((p, share) for p, share in _shares(rank).items() if p.wait not in FOR_OTHER_RANKS)
+        found = (Excess(rank, place, share, self._usual(place, rank)) for place, share in own)
+        return max(found, key=lambda excess: excess.share, default=None)
