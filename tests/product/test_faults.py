@@ -4,14 +4,17 @@ import contextlib
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from tbmux._cli import status_text
+from tbmux._diagnose import layout
 from tbmux._diagnose.status import take_status
 from tbmux._errors import TbmuxError
 from tbmux._reader.query.run import Run
+from tests.support import streams
 from tests.support.processes import (
     JOBS,
     TRAINING,
@@ -25,15 +28,16 @@ from tests.support.processes import (
     side_by_side,
 )
 from tests.support.quick import only_long
+from tests.support.versions import needs_fsdp2
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 JOB = JOBS / "faulty_job.py"
 
 
-def line(name):
-    lines = JOB.read_text().splitlines()
-    return f"(faulty_job.py:{1 + [f'planted: {name}' in text for text in lines].index(True)})"
+def line(name, job=JOB):
+    lines = job.read_text().splitlines()
+    return f"({job.name}:{1 + [f'planted: {name}' in text for text in lines].index(True)})"
 
 
 class Job:
@@ -49,6 +53,15 @@ class Job:
             return take_status(Run(self.home / "run"))
         except TbmuxError as error:
             raise AssertionError((self.home / "output").read_text()) from error
+
+    def train_healthily(self):
+        def has_trained():
+            status = self.status()
+            if status.findings:
+                raise RuntimeError(status.findings)
+            return all(rank.health and rank.health["samples"] > 120 for rank in status.ranks)
+
+        eventually(has_trained, 150, pause=1)
 
     def finding(self, kind, ranks, *words):
         """Wait for a finding. At no time may one of its kind name another rank."""
@@ -113,14 +126,7 @@ def test_each_kind_of_fault(launcher, workers, culprit):
 @pytest.mark.parametrize(("culprit", "fault"), [(1, "freeze"), (2, "kill")])
 def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held(culprit, fault):
     with running("torchrun", culprit % 2, culprit, "") as job:
-
-        def has_trained():
-            status = job.status()
-            if status.findings:
-                raise RuntimeError(status.findings)
-            return all(rank.health and rank.health["samples"] > 120 for rank in status.ranks)
-
-        eventually(has_trained, 150, pause=1)
+        job.train_healthily()
         job.plant(fault)
         if fault == "freeze":
             job.finding("stuck", [culprit], "GIL held", "it was in ", "faulty_job.py:")
@@ -131,6 +137,80 @@ def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held(culprit, faul
         victims = [rank.rank for rank in job.status().ranks if rank.error]
         assert finding.ranks == sorted({0, 1, 2} - {*victims})
         assert (culprit in finding.ranks, "killed" in finding.message) == (True, True)
+
+
+@needs_fsdp2
+@pytest.mark.parametrize(("split", "culprit"), [("pp", 2), only_long("tp", 3), only_long("pp", 1)])
+def test_a_model_that_is_split_over_two_ranks(split, culprit):
+    source, home = JOBS / "parallel_job.py", Path.cwd()
+    Path("fault").touch()
+    start = forking_torchrun(
+        4, imports=["torch.distributed.pipelining", "torch.distributed.tensor"]
+    )
+    with open("output", "w") as log, background(*start, source, split, culprit, stderr=log) as it:
+        job = Job(home, it)
+        job.train_healthily()
+        assert layout.coordinates(job.status().ranks[2]) == {"dp": 1, split: 0}
+        job.plant("slow")
+        job.finding("slow", [culprit], "prepare", line("slow", source))
+        job.plant("hang")
+        job.finding("stuck", [culprit], "of the group mesh_dp", line("hang", source))
+
+
+BEFORE_THE_FIRST_WRITE = """
+import sys, time, torch, torch.distributed as dist, tbmux
+
+dist.init_process_group("gloo")
+writer, rank, tensor = tbmux.SummaryWriter("run"), dist.get_rank(), torch.ones(1)
+other = dist.new_group()
+
+def other_group():
+    dist.all_reduce(tensor, group=other if rank == 1 else None)
+
+def finally_():
+    try:
+        if rank == 1:
+            raise ValueError("label out of range")
+        dist.all_reduce(tensor)
+    finally:
+        dist.barrier(other)
+
+def checkpoints():
+    for seconds in 36, 36, 10**4:
+        if rank == 1:
+            time.sleep(seconds)
+        dist.all_reduce(tensor)
+        writer.add_scalar("saved", 1, int(time.time()))
+
+globals()[sys.argv[1]]()
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        only_long("other_group", "in different groups: rank 1 in the group 1"),
+        ("finally_", "Rank 1 is still handling ValueError: label out of range"),
+    ],
+)
+def test_a_hang_before_the_first_write(fault, words):
+    command = *forking_torchrun(3), script(BEFORE_THE_FIRST_WRITE)[1], fault
+    with open("output", "w") as log, background(*command, stderr=log) as process:
+        Job(Path.cwd(), process).finding("stuck", [1], words)
+
+
+@pytest.mark.long
+def test_a_long_checkpoint_is_a_hang_only_the_first_time_or_if_it_takes_far_longer():
+    command = *forking_torchrun(2), script(BEFORE_THE_FIRST_WRITE)[1], "checkpoints"
+    with open("output", "w") as log, background(*command, stderr=log) as process:
+        job = Job(Path.cwd(), process)
+        job.finding("stuck", [1], "checkpoints")
+        eventually(lambda: streams.logged_tags("run").count("saved") == 2)
+        time.sleep(8)  # for the next heartbeats
+        while streams.logged_tags("run").count("saved") < 4:
+            assert job.status().findings == []
+            time.sleep(1)
+        job.finding("stuck", [1], "checkpoints")
 
 
 UNEQUAL = """

@@ -216,3 +216,34 @@ def test_a_rank_that_fails_before_its_first_write_is_recorded(source):
     [launch] = json.loads(cli("history", "run", "--json").stdout)["launches"]
     assert (launch["outcome"], launch["first_step"]) == ("crashed", None)
     assert "KeyError: 'lost'" in launch["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(("main", "watched"), [("thread.join()", "train"), ("work()", "work")])
+def test_a_thread_that_logs_is_watched_if_the_main_thread_is_idle(main, watched):
+    source = f"""
+        def train():
+            writer = tbmux.SummaryWriter("run", auto_merge=False)
+            for step in range(40):
+                writer.add_scalar("loss", 1.0, step)
+                time.sleep(0.1)
+            os.kill(os.getpid(), 9)
+        def work():
+            time.sleep(60)
+        (thread := threading.Thread(target=train)).start()
+        {main}
+    """
+    assert ending(source, status=-9)[0]["stack"][-1].endswith(f" in {watched}")
+
+
+def test_without_a_gil_no_other_threads_frames_are_read():
+    source = """
+        sys._is_gil_enabled, sys._current_frames = lambda: False, lambda: os.abort()
+        begin()
+        time.sleep(1)
+        fail()
+    """
+    rank, _, _ = ending(source, status=1)
+    assert (rank["stack"], rank["machine"]["memory_bytes"] > 0) == (
+        ["?:0 in an unknown function"],
+        True,
+    )

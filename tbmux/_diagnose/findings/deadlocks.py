@@ -115,7 +115,7 @@ def _by_counters(waiting: list[Attempt], waits: Waits) -> Verdict:
         issued = waits.issued(group)
         members = [rank for rank in waiting if rank.rank in issued]
         what = f"They have issued unequally many collectives in {name_of(group)}"
-        if found := _differing(members, lambda rank: f"{issued[rank.rank]:,}", what):
+        if found := _differing(members, lambda rank: f"got to {issued[rank.rank]:,}", what):
             is_clear = found.culprits and len(classes(waiting, place_of)) == 1
             return found if is_clear else Verdict([], f"{found.text} {_LEARN_MORE}")
     return Verdict([], f"A GPU hangs, or their collectives do not match. {_LEARN_MORE}")

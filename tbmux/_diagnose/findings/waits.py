@@ -79,11 +79,10 @@ class Waits:
         if rank.still < WAITING_SECONDS or rank.health is None:
             return None
         groups, traced = groups_of(rank), rank.health.get("collectives")
-        # On the CPU, a collective that a rank has left behind keeps it from nothing.
-        if is_on_a_device(rank) or is_waiting(rank):
-            for pending in (each for each in traced or () if each.state != "done"):
-                group = next((group for group in groups if group.name == pending.group), None)
-                return Wait(group, pending.number, pending)
+        # Its line does not tell: on the CPU too, a DTensor waits wherever its value is first used.
+        for pending in (each for each in traced or () if each.state != "done"):
+            group = next((group for group in groups if group.name == pending.group), None)
+            return Wait(group, pending.number, pending)
         if traced == [] and place_of(rank).wait != "exchange":
             return None  # NCCL has nothing pending, so whatever it waits for is its own
         if is_on_a_device(rank):
