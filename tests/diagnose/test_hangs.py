@@ -39,7 +39,9 @@ def pending(place, group, *others, gpu=False, **how):
 
 
 def finding(*ranks, state="running"):
-    attempts = [Attempt(n, state, f"n{n}", **facts) for n, facts in enumerate(ranks)]
+    attempts = [
+        Attempt(n, host=f"n{n}", **{"state": state, **facts}) for n, facts in enumerate(ranks)
+    ]
     found = findings.find(Snapshot(attempts))
     assert [each.kind for each in found] in ([], ["stuck"])
     return found[0] if found else None
@@ -123,6 +125,21 @@ CASES = {
     ),
     "a rank that is busy elsewhere, and that nobody waits for": (
         [pending(BACKWARD, pair("tp", 0, 9)), rank(LOADING, pair("tp", 0, 8)), rank(SAVING, W8)],
+        [1],
+        "Rank 1",
+    ),
+    "a wait through two groups for a rank that has left": (
+        [
+            pending(BACKWARD, pair("dp", 0, 5), pair("tp", 0, 20)),
+            pending(BACKWARD, pair("dp", 1, 5), pair("tp", 0, 20)),
+            pending(BACKWARD, pair("tp", 2, 19), pair("dp", 0, 4)),
+            {"state": "finished"},
+        ],
+        [3],
+        "will not join them",
+    ),
+    "a compiled victim keeps the GIL": (
+        [gpu(ITEM, W9), gpu(LOADING, W8), {**gpu(FORWARD, world(7), seconds=0), "silence": 40}],
         [1],
         "Rank 1",
     ),

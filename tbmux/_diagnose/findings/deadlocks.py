@@ -75,7 +75,9 @@ def mismatch(waiting: list[Attempt], waits: Waits) -> Verdict | None:
     if found := next(filter(None, (each.mismatch() for each in stuck)), None):
         return found
     groups = {r.rank: name_of(group) for r in waiting if (group := waits.of[r.rank].group)}
-    if stuck and not any(waits.have_all_joined(each.group, each.number) for each in stuck):
+    # That is a cycle only if all who are waited for are here, and wait themselves.
+    is_closed = all(sum(r in groups for r in waits.issued(s.group)) == s.group.size for s in stuck)
+    if stuck and is_closed and not any(waits.have_all_joined(s.group, s.number) for s in stuck):
         ranks = [rank for rank in waiting if rank.rank in groups]
         what = "They wait for each other, in different groups"
         return _differing(ranks, lambda r: f"in {groups[r.rank]}", what)

@@ -120,8 +120,11 @@ def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verd
     is_over = all(rank.state == DEAD for rank in waiting)
     if gone and (not is_over or any(_is_frozen(rank, freshest) for rank in gone)):
         return None
-    frozen = [rank for rank in present if _is_frozen(rank, freshest)]
-    roots = frozen or waits.roots(waiting)
+    frozen = {rank.rank: rank for rank in present if _is_frozen(rank, freshest)}
+    # One that has given up waiting has moved on since, and so only looks as if it did not wait.
+    roots = [r for r in waits.roots(waiting) if not (_has_given_up(r) or r.rank in frozen)]
+    # Compiled code keeps the GIL while it waits for its GPU, so a victim can fall silent too.
+    roots += [rank for rank in frozen.values() if not (roots and is_on_a_device(rank))]
     if roots and not frozen and _may_wait_for_their_devices(roots, waiting, waits):
         waiting, roots = sorted([*waiting, *roots], key=lambda rank: rank.rank), []
         waits.of.update({rank.rank: Wait() for rank in waiting if rank.rank not in waits.of})
@@ -153,6 +156,10 @@ def _errors_in_flight(ranks: list[Attempt]) -> list[str]:
     ]
 
 
+def _has_given_up(rank: Attempt) -> bool:
+    return bool(rank.error and errors.has_lost_a_peer(rank.error))
+
+
 def _has_timed_out(rank: Attempt) -> bool:
     return bool(rank.error and errors.is_a_time_out(rank.error))
 
@@ -165,11 +172,11 @@ def may_have_hung(ranks: list[Attempt]) -> bool:
 def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
     """A time-out ends a wait, perhaps before the ranks' health shows it. They then say so."""
     timed_out = next((rank.error for rank in ranks if _has_timed_out(rank)), None)
-    waited = {r.rank for r in ranks if r.error and errors.has_lost_a_peer(r.error)}
+    waited = {rank.rank for rank in ranks if _has_given_up(rank)}
     # The launcher may have stopped some of those who waited before they could say so.
-    others = [r for r in ranks if r.rank not in waited]
-    others = [r for r in others if not (r.still and place_of(r).wait in FOR_ALL_RANKS)] or others
-    if not (timed_out and others):
+    silent = [rank for rank in ranks if rank.rank not in waited]
+    others = [r for r in silent if not (r.still and place_of(r).wait in FOR_ALL_RANKS)]
+    if not (timed_out and silent):
         return []
     line = f" ({timed_out['line']})" if timed_out["line"] else ""
     count = f"{len(waited):,} {verb([*waited], 'rank', 'ranks')}"
@@ -181,6 +188,8 @@ def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
             f" {subject(others)} did not join it" + f", and was {what}" * bool(what)
         )
         return [Finding("stuck", [culprit.rank], message, step=culprit.step, what=what)]
+    if not others:
+        return [Finding("stuck", [], f"{message} {describe_waiting(silent)}")]
     are_missing = all(rank.state == MISSING for rank in others)
     advice = (
         "`tbmux run` records every rank." if are_missing else "A time-out of a minute would tell."
@@ -193,10 +202,8 @@ def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
 
 def find(snapshot: Snapshot) -> list[Finding]:
     """Return the finding, if there is one."""
-    if (found := _verdict(snapshot.ranks)) is None or any(map(_has_timed_out, snapshot.ranks)):
-        from_errors = _from_time_outs(snapshot.ranks)
-        if found is None or (from_errors and from_errors[0].ranks):
-            return from_errors
+    if (found := _verdict(snapshot.ranks)) is None:
+        return _from_time_outs(snapshot.ranks)
     waiting, waits, (culprits, text) = found
     numbers = sorted(rank.rank for rank in culprits)
     victims = [rank for rank in waiting if rank.rank not in set(numbers)]
