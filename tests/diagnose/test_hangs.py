@@ -143,6 +143,11 @@ CASES = {
         [1],
         "Rank 1",
     ),
+    "the culprit keeps the GIL": (
+        [gpu(OPTIMIZER, W9), gpu(FORWARD, W9), {**gpu(FORWARD, W8, seconds=0), "silence": 40}],
+        [2],
+        "GIL held",
+    ),
     "a stage waits to receive": (
         [rank(RECEIVING, world(7, 2)), rank(SAVING, world(9, 2))],
         [1],

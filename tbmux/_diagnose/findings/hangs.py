@@ -110,17 +110,22 @@ def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verd
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
     if not any(rank.still >= STUCK_SECONDS for rank in present):
         return None
-    freshest, waits = min(rank.silence for rank in present), Waits(present)
-    waiting = [r for r in present if r.rank in waits.of and not _is_frozen(r, freshest)]
+    freshest = min(rank.silence for rank in present)
+    frozen = {rank.rank: rank for rank in present if _is_frozen(rank, freshest)}
+    lively = [rank for rank in present if rank.rank not in frozen]
+    waits = Waits(lively)
+    # The counters of a silent rank are old, so they count only if nobody else is behind.
+    if frozen and not any(wait.group for wait in waits.of.values()):
+        waits = Waits(present)
+    waiting = [rank for rank in lively if rank.rank in waits.of]
     if not any(rank.still >= STUCK_SECONDS for rank in waiting):
         return None
     # One that has died on this host, while the others live, has crashed and does not hang.
     gone = [r for r in present if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
-    gone = [rank for rank in gone if rank.rank not in waits.of or _is_frozen(rank, freshest)]
+    gone = [rank for rank in gone if rank.rank not in waits.of or rank.rank in frozen]
     is_over = all(rank.state == DEAD for rank in waiting)
-    if gone and (not is_over or any(_is_frozen(rank, freshest) for rank in gone)):
+    if gone and (not is_over or any(rank.rank in frozen for rank in gone)):
         return None
-    frozen = {rank.rank: rank for rank in present if _is_frozen(rank, freshest)}
     # One that has given up waiting has moved on since, and so only looks as if it did not wait.
     roots = [r for r in waits.roots(waiting) if not (_has_given_up(r) or r.rank in frozen)]
     # Compiled code keeps the GIL while it waits for its GPU, so a victim can fall silent too.
