@@ -12,6 +12,8 @@ ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 `format-2-history` is a lone process that records its command. It was killed, and then resumed.
 
 `format-2-gpu` is a lone process on a stand-in for a GPU, which in the second launch has no ECC.
+
+`format-2-hang` is one launch of a 2 x 2 mesh, never merged. Rank 3 hangs in a `finally`.
 """
 
 import json
@@ -219,3 +221,13 @@ def test_each_has_a_history(run, fixture, launches, command):
     assert [(own["world_size"], own["first_step"], own["outcome"]) for own in found] == launches
     assert [own["command"] for own in found] == [command] * 2
     assert "2 launches." in cli("history", run).stdout
+
+
+def test_format_2_with_a_hang_has_its_groups_and_collectives(run):
+    shutil.copytree(FAULTS.with_name("format-2-hang"), run, copy_function=shutil.copy)
+    [finding] = json.loads(cli("status", run, "--json").stdout)["findings"]
+    assert (finding["kind"], finding["ranks"]) == ("stuck", [3])
+    assert "for all_reduce 6 of the group mesh_tp" in finding["message"]
+    assert "still handling ValueError: shard 7 is unreadable" in finding["message"]
+    tbmux.merge(run)
+    assert streams.steps(run, "loss") == [*range(5)]
