@@ -19,6 +19,7 @@ from benchmarks import (
     object_store,
     ranks_tab,
     reading,
+    real_faults,
     writing,
 )
 
@@ -47,6 +48,7 @@ GROUPS = {
     "follow": following.many_ranks,
     "latency": following.latency,
     "findings": findings.accuracy,
+    "real-faults": real_faults.accuracy,
     "health": findings.costs,
     "history": history.many_launches,
     "tab": ranks_tab.heat_maps,
