@@ -1,5 +1,6 @@
 """The forms in which a query returns scalars, besides plain `Points`."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +39,22 @@ class Grid(NamedTuple):
         marks: Array = np.fmin.reduce(self.values, axis=1) < np.fmax.reduce(self.values, axis=1)
         return marks
 
+    def of_columns(self, columns: Array) -> "Grid":
+        """Keep some ranks, given by their rising columns, and the steps that any of them has."""
+        if len(columns) == len(self.ranks):
+            return self
+        values, is_nonfinite = self.values[:, columns], self.is_nonfinite[:, columns]
+        rows = (is_nonfinite | ~np.isnan(values)).any(axis=1)
+        return Grid(
+            self.tag, self.steps[rows], self.ranks[columns], values[rows], is_nonfinite[rows]
+        )
+
 
 class Peak(NamedTuple):
     """The greatest magnitude that any rank's scalar has had, after its first few points."""
 
     lead: float
-    """How many times the next rank's greatest it is."""
+    """How many times it is the greatest of any rank outside that one's group."""
     tag: str
     step: int
 
@@ -56,3 +67,7 @@ class Onset(NamedTuple):
     ranks: list[int]
     behind: list[int]
     """The ranks whose points stop short of that step."""
+    spared: Sequence[int] = ()
+    """The other ranks that log the scalar, unless with weight 0."""
+    times: Mapping[int, float] = {}
+    """When each rank logged that step, by its own clock."""
