@@ -49,9 +49,8 @@ def onsets(selection: Selection) -> list[Onset]:
     segments, is_bad = selection.segments, _ends_in_one(selection)
     if not is_bad.any():
         return []
-    count = len(selection.series)
-    first = least_by(segments.series[is_bad], segments.nonfinite_step[is_bad], count, NEVER)
-    earliest = np.argsort(first, kind="stable")[:_MAX_SERIES]
+    by_time = np.lexsort((segments.nonfinite_step[is_bad], segments.nonfinite_time[is_bad]))
+    earliest = [*dict.fromkeys(segments.series[is_bad][by_time].tolist())][:_MAX_SERIES]
     bad = selection.take(is_bad & np.isin(segments.series, earliest))
     since = np.full(len(bad), NEVER)
     for points in bad.batches(bad.segments.nonfinite_step):
@@ -60,14 +59,18 @@ def onsets(selection: Selection) -> list[Onset]:
         since[fine_at != ALWAYS] = NEVER
         later = points.step > fine_at[points.segment]
         np.minimum.at(since, points.segment[later], points.step[later])
-    found = []
-    for series in np.unique(bad.segments.series[since != NEVER]).tolist():
-        own, everyone = bad.segments.series == series, segments.series == series
-        step = int(since[own].min())
-        ranks = np.unique(bad.rank[own & (since == step)])
-        there = selection.rank[everyone & (segments.last_step >= step)]
-        behind = np.setdiff1d(selection.rank[everyone], there)
-        found.append(
-            Onset(selection.series[series].full_tag, step, ranks.tolist(), behind.tolist())
-        )
+    began = least_by(bad.segments.series, since, len(selection.series), NEVER)
+    everyone = selection.take(began[segments.series] != NEVER)
+    series, steps = everyone.segments.series, began[everyone.segments.series]
+    points, found = everyone.points(steps, steps), []
+    for number in np.unique(series).tolist():
+        step, then = int(began[number]), points.take(series[points.segment] == number)
+        ranks = np.unique(bad.rank[(bad.segments.series == number) & (since == step)])
+        there = everyone.rank[(series == number) & (everyone.segments.last_step >= step)]
+        behind = np.setdiff1d(everyone.rank[series == number], there)
+        loggers = everyone.rank[then.segment]
+        spared = np.setdiff1d(there, np.append(ranks, loggers[then.weight == 0]))
+        times = dict(zip(loggers.tolist(), then.wall_time.tolist(), strict=True))
+        tag = selection.series[number].full_tag
+        found.append(Onset(tag, step, ranks.tolist(), behind.tolist(), spared.tolist(), times))
     return found
