@@ -9,7 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tbmux._diagnose import layout
 from tbmux._diagnose.findings import divergence, fingerprints, hangs
+from tbmux._diagnose.findings.peers import Peers
 from tbmux._diagnose.snapshot import Digests, Fingerprints, Parting, Snapshot, Timings
 from tbmux._format.arrays import groups, order_by
 from tbmux._format.names import TIMER_PREFIX
@@ -64,36 +66,52 @@ def take_snapshot(run: Run, launch: Launch, stall_after: float = STALL_SECONDS) 
     steps = np.clip(_GRID_POINTS // max(len(curves.rank), 1), _MIN_STEPS, _MAX_STEPS)
     recent = list(curves.grids(curves.tail(int(steps))))
     prints = run.select(lambda logged: logged.kind is FINGERPRINTS, launch=launch).comparable(1)
+    ranks = run.attempts(launch, stall_after)
+    peers = Peers(ranks)
     return Snapshot(
-        ranks=run.attempts(launch, stall_after),
+        ranks=ranks,
         onsets=run.select(_is_scalar, launch=launch).nonfinite_onsets(),
         recent=recent,
-        old_peaks=list(_around_old_peaks(curves, recent)),
-        partings=dict(_partings(curves, recent)),
+        old_peaks=list(_around_old_peaks(curves, recent, layout.stages(ranks), peers)),
+        partings=dict(_partings(curves, recent, peers)),
         timers=_timers(run.select(_is_timer, launch=launch).comparable(1)),
-        fingerprints=list(_fingerprints(prints)),
+        fingerprints=list(_fingerprints(prints, peers)),
     )
 
 
-def _around_old_peaks(curves: Query, recent: list[Grid]) -> Iterator[Grid]:
+def _around_old_peaks(
+    curves: Query, recent: list[Grid], stages: list[list[int]], peers: Peers
+) -> Iterator[Grid]:
     steps = {grid.tag: grid.steps for grid in recent}
-    peaks = (p for p in curves.peaks() if p.lead >= _OLD_PEAK_LEAD and p.tag in steps)
+    each = (curves.of_ranks(stage).peaks(peers.tensor_group) for stage in stages if len(stage) > 1)
+    peaks = (p for own in each for p in own if p.lead >= _OLD_PEAK_LEAD and p.tag in steps)
     old = sorted((peak for peak in peaks if peak.step < steps[peak.tag][0]), reverse=True)
     for _, tag, step in old[:_MAX_OLD_PEAKS]:
         own, half = curves.of_tags([tag]), (int(steps[tag][-1]) - int(steps[tag][0])) // 2
         yield from own.grids(own.points(step - half, step + half))
 
 
-def _partings(curves: Query, recent: list[Grid]) -> Iterator[tuple[str, Parting]]:
-    """Most scalars differ from the start. One short read of two ranks rules all those out."""
-    apart = {grid.tag: grid for grid in recent if divergence.ends_apart(grid)}
-    pairs = curves.of_tags(apart).of_ranks({int(r) for g in apart.values() for r in g.ranks[:2]})
-    heads = pairs.grids(pairs.head(divergence.EQUAL_STEPS))
-    alike = [head.tag for head in heads if not head.ranks_differ()[: divergence.EQUAL_STEPS].any()]
-    for tag in alike[:_MAX_PARTINGS]:
-        minority, peer = divergence.sides(divergence.latest_values(apart[tag]))
-        if parting := _parting(curves.of_tags([tag]).of_ranks([minority[0], peer])):
-            yield tag, parting
+def _partings(curves: Query, recent: list[Grid], peers: Peers) -> Iterator[tuple[str, Parting]]:
+    """Most scalars differ from the start. One short read of two ranks rules all those out.
+
+    They are the first and the last, since neighbours may be of one tensor-parallel group.
+    """
+    apart = divergence.ending_apart(recent, peers)
+    ends = {name: grid.ranks[[0, -1]] for name, grid in apart.items()}
+    pairs = curves.of_tags({grid.tag for grid in apart.values()})
+    pairs = pairs.of_ranks({int(rank) for pair in ends.values() for rank in pair})
+    heads = {head.tag: head for head in pairs.grids(pairs.head(divergence.EQUAL_STEPS))}
+
+    def began_alike(name: str) -> bool:
+        head = heads.get(apart[name].tag)
+        if head is None or len(columns := np.flatnonzero(np.isin(head.ranks, ends[name]))) < 2:
+            return False
+        return not head.of_columns(columns).ranks_differ()[: divergence.EQUAL_STEPS].any()
+
+    for name in [*filter(began_alike, apart)][:_MAX_PARTINGS]:
+        minority, peer = divergence.sides(divergence.latest_values(apart[name]))
+        if parting := _parting(curves.of_tags([apart[name].tag]).of_ranks([minority[0], peer])):
+            yield name, parting
 
 
 def _parting(pair: Query) -> Parting | None:
@@ -134,16 +152,17 @@ def _digests(query: Query, places: list[tuple[int, int]]) -> Digests:
     return {int(query.rank[at[0]]): query.item(*at).note["fingerprint"]["parts"] for at in places}
 
 
-def _fingerprints(query: Query) -> Iterator[Fingerprints]:
+def _fingerprints(query: Query, peers: Peers) -> Iterator[Fingerprints]:
     ranks = max(len(query.rank) // max(len(query.series), 1), 1)
     points = query.tail(max(_FINGERPRINTS // ranks, fingerprints.SAME_STEPS))
     for index, series in enumerate(query.series):
         if places := _by_step(points.take(query.series_index[points.segment] == index)):
-            yield _with_its_beginning(query, _latest_fingerprints(query, series.full_tag, places))
+            latest = _latest_fingerprints(query, series.full_tag, places, peers)
+            yield _with_its_beginning(query, latest, peers)
 
 
 def _latest_fingerprints(
-    query: Query, tag: str, places: dict[int, list[tuple[int, int]]]
+    query: Query, tag: str, places: dict[int, list[tuple[int, int]]], peers: Peers
 ) -> Fingerprints:
     """Each takes a read, so take only as many steps as can change the finding."""
     latest, *earlier = fingerprints.fullest_first(places)
@@ -152,17 +171,18 @@ def _latest_fingerprints(
     if expect == "same":
         count = max(_FINGERPRINTS // len(places[latest]), 1)
     else:
-        count = fingerprints.SAME_STEPS if fingerprints.is_broken(found, found.steps[latest]) else 1
+        is_broken = fingerprints.is_broken(found, found.steps[latest], peers)
+        count = fingerprints.SAME_STEPS if is_broken else 1
     steps = {step: _digests(query, places[step]) for step in earlier[: count - 1]}
     return found._replace(steps={**steps, **found.steps})
 
 
-def _with_its_beginning(query: Query, found: Fingerprints) -> Fingerprints:
-    if (breach := fingerprints.latest_breach(found)) is None:
+def _with_its_beginning(query: Query, found: Fingerprints, peers: Peers) -> Fingerprints:
+    if (breach := fingerprints.latest_breach(found, peers)) is None:
         return found
     pair = query.of_ranks(breach.pair).of_tags([found.tag])
     past = [item for item in _by_step(pair.points()).items() if item[0] <= breach.step]
     at = bisect.bisect_left(
-        past, True, key=lambda item: fingerprints.is_broken(found, _digests(pair, item[1]))
+        past, True, key=lambda item: fingerprints.is_broken(found, _digests(pair, item[1]), peers)
     )
     return found._replace(broken_since=past[at][0])

@@ -4,14 +4,20 @@ Losses have heavy tails, and among a million values some are huge. So a spike is
 the largest values of the other ranks: it has to lie further beyond them than their own tail makes
 believable. Ranks may also differ for good reasons, as with fixed validation shards. So a rank is
 far from the rest only if it has moved there, or if the rest cannot be told apart.
+
+Each column of a grid is a *voice* here: a rank, or those of a tensor-parallel group that agree.
 """
 
 import math
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._diagnose.findings.finding import Finding, named
+from tbmux._diagnose.findings.peers import Peers
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.arrays import Array, medians
 from tbmux._reader.model.scalars import Grid
@@ -26,6 +32,25 @@ _FIRST_STEPS = 3  # in which a running mean has not settled
 
 _MIN_DRIFT_STEPS, _MAX_DRIFT_STEPS = 10, 50
 _MIN_DRIFT, _DRIFT_NOISES, _DRIFT_GAP = 0.25, 2.5, 5.0
+_SLIGHT_DRIFT, _SLIGHT_NOISES, _SLIGHT_VOICES = 0.1, 20.0, 8
+"""A smaller drift counts if it is this far beyond the noise of at least this many."""
+_OF_THE_MACHINE = re.compile(
+    r"mem|alloc|reserved|rss|[gm]i?b\b|time|sec|speed|throughput|[ft]ps|flop|mfu|util|temp|power|clock",
+    re.IGNORECASE,
+)
+"""But not in such scalars. Rank 0 has more to do, and no two GPUs are alike."""
+_LEAP = 10.0
+"""With no majority, a half has to rise to this many times the level that the other has kept."""
+
+
+class _Outlier(NamedTuple):
+    """Some columns of a grid, and what to say of their ranks."""
+
+    columns: list[int]
+    step: int
+    words: str
+    height: float = 0.0
+    """That of a spike."""
 
 
 def _smoothed(values: Array) -> Array:
@@ -71,7 +96,7 @@ def _stands_out(ratio: float, others: Array) -> bool:
     return bool(math.log(ratio) - tail[-1] >= max(_TAIL_GAPS * usual_gap, math.log(_MIN_SPIKE)))
 
 
-def _spikes(grid: Grid) -> list[tuple[float, Finding]]:
+def _spikes(grid: Grid) -> list[_Outlier]:
     if _counts_events(grid.values):
         return []
     ratios, center = _ratios(grid.values)
@@ -84,43 +109,41 @@ def _spikes(grid: Grid) -> list[tuple[float, Finding]]:
             least, ratios[:, order[count:]]
         ):
             return [
-                (peaks[at], _spike(grid, at, ratios[:, at], center))
+                _spike(grid, at, ratios[:, at], center)
                 for at in order[:count]
                 if peaks[at] >= _MIN_SPIKE * np.median(ratios[:, at])  # or it is always that high
             ]
     return []
 
 
-def _spike(grid: Grid, column: int, ratios: Array, center: Array) -> Finding:
-    row, rank = ratios.argmax(), int(grid.ranks[column])
+def _spike(grid: Grid, column: int, ratios: Array, center: Array) -> _Outlier:
+    row = ratios.argmax()
     step = int(grid.steps[row])
-    message = (
-        f"{grid.tag!r} spiked on rank {rank} at step {step:,}: {grid.values[row, column]:.4g}, "
-        f"where {center[row]:.4g} is usual."
-    )
-    return Finding("outlier", [rank], message, grid.tag, step)
+    words = f"at step {step:,}: {grid.values[row, column]:.4g}, where {center[row]:.4g} is usual"
+    return _Outlier([column], step, words, ratios[row])
 
 
-def find_spikes(snapshot: Snapshot) -> list[Finding]:
-    """Return a finding for each rank and tag with a spike, the highest first."""
-    with np.errstate(all="ignore"):
-        found = [spike for g in (*snapshot.recent, *snapshot.old_peaks) for spike in _spikes(g)]
-    return [finding for _, finding in sorted(found, key=lambda spike: -spike[0])]
+def _drifts(grid: Grid) -> list[_Outlier]:
+    if (span := min(len(grid.steps) // 2, _MAX_DRIFT_STEPS)) < _MIN_DRIFT_STEPS:
+        return []
+    found = _minority(grid, span) or _half(grid)
+    return [found] if found and not _counts_events(grid.values[-span:]) else []
 
 
-def _drift(grid: Grid) -> Finding | None:
-    steps, ranks = grid.values.shape
-    if (span := min(steps // 2, _MAX_DRIFT_STEPS)) < _MIN_DRIFT_STEPS or ranks < 3:
-        return None
+def _minority(grid: Grid, span: int) -> _Outlier | None:
+    """Find a few voices that are far from the rest."""
+    steps, voices = grid.values.shape
     center = medians(grid.values)
     distance = grid.values - center[:, None]
     parts = distance[:_MIN_DRIFT_STEPS], distance[:span], distance[-span:]
     at_first, before, now = (np.nan_to_num(medians(part.T)) for part in parts)
     usual, order = float(medians(center[None, -span:])[0]), np.argsort(-np.abs(now))
     offsets = np.abs(now[order])
-    is_gap = (offsets[:-1] >= _DRIFT_GAP * offsets[1:]) & (offsets[:-1] >= _MIN_DRIFT * abs(usual))
-    gaps = np.flatnonzero(is_gap[: (ranks - 1) // 2])
-    if not len(gaps) or not usual or _counts_events(grid.values[-span:]):
+    is_gap = (offsets[:-1] >= _DRIFT_GAP * offsets[1:]) & (
+        offsets[:-1] >= _SLIGHT_DRIFT * abs(usual)
+    )
+    gaps = np.flatnonzero(is_gap[: (voices - 1) // 2])
+    if not len(gaps) or not usual:
         return None
     far, rest = order[: gaps[0] + 1], order[gaps[0] + 1 :]
     recent = np.nan_to_num(distance[-max(span, steps // 2) :, rest])
@@ -130,18 +153,61 @@ def _drift(grid: Grid) -> Finding | None:
     rest_are_alike &= least >= abs(usual) / (len(rest) - 1)  # a few may be alike by chance
     if least < _DRIFT_NOISES * noise or not (has_moved or rest_are_alike):
         return None
+    is_clear = voices >= _SLIGHT_VOICES and 0 < _SLIGHT_NOISES * noise <= least
+    if least < _MIN_DRIFT * abs(usual) and (not is_clear or _OF_THE_MACHINE.search(grid.tag)):
+        return None
     is_near = np.abs(_smoothed(distance[:, far[0]])) < max(noise, least / 4)
-    since = int(grid.steps[min(np.flatnonzero(is_near).max(initial=-1) + 1, steps - 1)])
-    numbers = sorted(grid.ranks[far].tolist())
-    message = (
-        f"{grid.tag!r} has been far from the others on {named(numbers)} since step {since:,}"
-        f"{'' if is_near.any() else ' or before'}: "
-        f"about {usual + now[far[0]]:.4g}, against {usual:.4g}."
+    return _drift(grid, far, is_near, usual + now[far[0]], usual)
+
+
+def _half(grid: Grid) -> _Outlier | None:
+    """Find that one half of the voices has leapt from where all began, and the other has not."""
+    sizes, now = np.abs(grid.values), medians(grid.values[-_MIN_DRIFT_STEPS:].T)
+    if len(now) % 2 or np.isnan(now).any():
+        return None
+    rest, far = np.split(np.argsort(np.abs(now)), 2)
+    level = np.fmax.reduce(np.append(sizes[:_MIN_DRIFT_STEPS], sizes[-_MIN_DRIFT_STEPS:, rest]))
+    if (sizes[-_MIN_DRIFT_STEPS:, far] <= _LEAP * level).any():
+        return None
+    is_near = _smoothed(sizes[:, far[0]]) < 2 * level
+    return _drift(grid, far, is_near, now[far[0]], float(np.median(now[rest])))
+
+
+def _drift(grid: Grid, far: Array, is_near: Array, value: float, usual: float) -> _Outlier:
+    since = int(grid.steps[min(np.flatnonzero(is_near).max(initial=-1) + 1, len(grid.steps) - 1)])
+    words = (
+        f"since step {since:,}{'' if is_near.any() else ' or before'}: "
+        f"about {value:.4g}, against {usual:.4g}"
     )
-    return Finding("outlier", numbers, message, grid.tag, since)
+    return _Outlier(far.tolist(), since, words)
+
+
+def _find(
+    snapshot: Snapshot, grids: Iterable[Grid], search: Callable[[Grid], list[_Outlier]], how: str
+) -> list[Finding]:
+    """Search among peers. The shards of one group share a finding, if they share a spike's step."""
+    peers = Peers(snapshot.ranks)
+    found: dict[tuple[str, int, int | None], tuple[_Outlier, set[int]]] = {}
+    with np.errstate(all="ignore"):
+        for grid, members in map(peers.voices, peers.comparable(grids)):
+            for outlier in search(grid) if len(members) > 1 else ():
+                ranks = {rank for column in outlier.columns for rank in members[column]}
+                group = peers.tensor_group.get(min(ranks), min(ranks))
+                key = grid.tag, group, outlier.step if outlier.height else None
+                found.setdefault(key, (outlier, ranks))[1].update(ranks)
+    return [
+        Finding(
+            "outlier", sorted(ranks), f"{tag!r} {how} on {named(ranks)} {o.words}.", tag, o.step
+        )
+        for (tag, *_), (o, ranks) in sorted(found.items(), key=lambda item: -item[1][0].height)
+    ]
+
+
+def find_spikes(snapshot: Snapshot) -> list[Finding]:
+    """Return a finding for each voice and tag with a spike, the highest first."""
+    return _find(snapshot, (*snapshot.recent, *snapshot.old_peaks), _spikes, "spiked")
 
 
 def find_drifts(snapshot: Snapshot) -> list[Finding]:
-    """Return a finding for each tag in which a minority of the ranks is far from the rest."""
-    with np.errstate(all="ignore"):
-        return [finding for grid in snapshot.recent if (finding := _drift(grid))]
+    """Return a finding for each tag in which some ranks are far from their peers."""
+    return _find(snapshot, snapshot.recent, _drifts, "has been far from the others")

@@ -1,7 +1,7 @@
 """`Query`: some series on some ranks, and the ways to read their points."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -188,12 +188,14 @@ class Query:
                 tag = self.series[series[own[0]]].full_tag
                 yield Grid(tag, step[begins][full], ranks, values[full], is_nonfinite[full])
 
-    def peaks(self) -> Iterator[Peak]:
-        """Yield each series' peak, without reading any. All need several segments."""
+    def peaks(self, group_of: Mapping[int, int]) -> Iterator[Peak]:
+        """Yield each series' peak, without reading any. Ranks of one group may share a peak."""
         peak, order = self._segments.peak, np.lexsort((self._segments.peak, self.series_index))
+        group = np.array([group_of.get(rank, rank) for rank in self.rank.tolist()])
         for series, own in zip(self.series, groups(order, self.series_index[order]), strict=True):
+            others = own[group[own] != group[own[-1]]]
             with np.errstate(all="ignore"):
-                lead = float(peak[own[-1]] / peak[own[-2]])
+                lead = float(peak[own[-1]] / peak[others[-1] if len(others) else own[-1]])
             yield Peak(lead, series.full_tag, int(self._segments.peak_step[own[-1]]))
 
     def nonfinite_onsets(self) -> list[Onset]:
