@@ -1,5 +1,6 @@
 """Each example first shows the stock behaviour, and then ours."""
 
+import json
 import signal
 import sys
 from pathlib import Path
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import tbmux
-from tests.support.processes import EXAMPLES, cli, eventually, execute, forking_torchrun
+from tests.support.processes import EXAMPLES, TRAINING, cli, eventually, execute, forking_torchrun
+from tests.support.quick import only_long
+from tests.support.versions import is_before
 
 
 def example(name, *arguments, **options):
@@ -77,3 +80,30 @@ def test_four_epoch_times_show_their_mean(run, serve):
             writer.add_scalar("time/epoch", seconds, 0)
     for server in serve(run):
         eventually(lambda: server.scalars("time/epoch") == [(0, float(np.float32(np.mean(times))))])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(is_before("torch", 2, 6), reason="a PipelineStage needs example inputs")
+@pytest.mark.parametrize(
+    ("flags", "loss_by", "tokens_by"), [([], 1, 1), only_long(["--stock"], 0.5, 4)]
+)
+def test_a_loss_and_tokens_in_a_pipeline_of_tensor_parallel_stages(run, flags, loss_by, tokens_by):
+    imports = [*TRAINING, "torch.distributed.pipelining", "torch.distributed.tensor.parallel"]
+    job = execute(*forking_torchrun(4, imports=imports), EXAMPLES / "parallel_loss.py", run, *flags)
+    printed = [line.split() for line in job.stdout.splitlines()]
+    assert len(printed) == 30
+    curves = tbmux.read_scalars(run, reduced=True).groupby("tag").value.agg(list)
+    assert curves["loss"] == pytest.approx([float(row[3]) * loss_by for row in printed], rel=1e-5)
+    assert curves["tokens"] == [int(row[5]) * tokens_by for row in printed]
+    assert json.loads(cli("status", run, "--json", "--check").stdout)["findings"] == []
+
+
+def test_a_loss_and_tokens_of_replicas_whose_batches_differ_in_length(run):
+    for rank, (pp, dp, tp) in enumerate(np.ndindex(2, 2, 2)):
+        has_loss, loss, tokens = pp == 1, [2.0, 6.0][dp], [300, 100][dp]
+        with tbmux.SummaryWriter(run, rank=rank, world_size=8) as writer:
+            writer.add_scalar("loss", loss if has_loss else 0.0, 0, weight=tokens * has_loss)
+            writer.add_scalar("tokens", tokens, 0, reduce="sum", weight=int(has_loss and tp == 0))
+    curves = tbmux.read_scalars(run, reduced=True).set_index("tag")
+    assert curves.value.to_dict() == {"loss": 3, "tokens": 400}
+    assert curves["min"]["loss"] == 2
