@@ -193,6 +193,14 @@ def test_an_outlier_within_a_stage_that_another_dwarfs(run, steps):
     assert found(run, mesh(run, pp=2, dp=4), norm=norm) == [("outlier", [1])]
 
 
+@pytest.mark.parametrize(("elsewhere", "expected"), [(1, [("outlier", [0])]), (4, [])])
+def test_a_spike_has_to_top_the_other_stages_too(run, elsewhere, expected):
+    norm = noise(6)
+    norm[50, 0] = 5
+    norm[10::9, 3] = norm[11::9, 4] = norm[12::9, 5] = elsewhere
+    assert found(run, mesh(run, pp=2, dp=3), norm=norm) == expected
+
+
 def test_stages_and_shards_may_differ_and_move_apart(run):
     pp, dp, tp = np.array([*np.ndindex(3, 2, 4)]).T
     time = np.arange(STEPS)[:, None]

@@ -11,6 +11,7 @@ Each column of a grid is a *voice* here: a rank, or those of a tensor-parallel g
 import math
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -96,9 +97,10 @@ def _stands_out(ratio: float, others: Array) -> bool:
     return bool(math.log(ratio) - tail[-1] >= max(_TAIL_GAPS * usual_gap, math.log(_MIN_SPIKE)))
 
 
-def _spikes(grid: Grid) -> list[_Outlier]:
+def _candidates(grid: Grid) -> tuple[list[_Outlier], Array]:
+    """Return the spikes among some peers, and the ratios of those that have none."""
     if _counts_events(grid.values):
-        return []
+        return [], np.ones((0, 0))
     ratios, center = _ratios(grid.values)
     peaks = ratios[_FIRST_STEPS:].max(axis=0, initial=1)
     ratios[:_FIRST_STEPS] = np.minimum(ratios[:_FIRST_STEPS], peaks)
@@ -108,12 +110,28 @@ def _spikes(grid: Grid) -> list[_Outlier]:
         if least >= _MIN_SPIKE * peaks[order[count]] and _stands_out(
             least, ratios[:, order[count:]]
         ):
-            return [
-                _spike(grid, at, ratios[:, at], center)
-                for at in order[:count]
-                if peaks[at] >= _MIN_SPIKE * np.median(ratios[:, at])  # or it is always that high
-            ]
-    return []
+            return (
+                [
+                    _spike(grid, at, ratios[:, at], center)
+                    for at in order[:count]
+                    if peaks[at]
+                    >= _MIN_SPIKE * np.median(ratios[:, at])  # or it is always that high
+                ],
+                ratios[:, order[count:]],
+            )
+    return [], ratios
+
+
+def _spikes(parts: list[Grid]) -> list[list[_Outlier]]:
+    """Among many small sets of peers one has a spike by chance, so it has to top them all."""
+    found = [_candidates(part) for part in parts]
+    if not any(spikes for spikes, _ in found):
+        return [[] for _ in parts]
+    steps = max(len(rest) for _, rest in found)
+    others = np.hstack(
+        [np.pad(r, ((0, steps - len(r)), (0, 0)), constant_values=1) for _, r in found]
+    )
+    return [[s for s in spikes if _stands_out(s.height, others)] for spikes, _ in found]
 
 
 def _spike(grid: Grid, column: int, ratios: Array, center: Array) -> _Outlier:
@@ -183,18 +201,23 @@ def _drift(grid: Grid, far: Array, is_near: Array, value: float, usual: float) -
 
 
 def _find(
-    snapshot: Snapshot, grids: Iterable[Grid], search: Callable[[Grid], list[_Outlier]], how: str
+    snapshot: Snapshot,
+    grids: Iterable[Grid],
+    search: Callable[[list[Grid]], Iterable[list[_Outlier]]],
+    how: str,
 ) -> list[Finding]:
     """Search among peers. The shards of one group share a finding, if they share a spike's step."""
     peers = Peers(snapshot.ranks)
     found: dict[tuple[str, int, int | None], tuple[_Outlier, set[int]]] = {}
     with np.errstate(all="ignore"):
-        for grid, members in map(peers.voices, peers.comparable(grids)):
-            for outlier in search(grid) if len(members) > 1 else ():
-                ranks = {rank for column in outlier.columns for rank in members[column]}
-                group = peers.tensor_group.get(min(ranks), min(ranks))
-                key = grid.tag, group, outlier.step if outlier.height else None
-                found.setdefault(key, (outlier, ranks))[1].update(ranks)
+        for grid in grids:
+            voices = [v for v in map(peers.voices, peers.comparable([grid])) if len(v.ranks) > 1]
+            for own, outliers in zip(voices, search([v.grid for v in voices]), strict=True):
+                for outlier in outliers:
+                    ranks = {rank for column in outlier.columns for rank in own.ranks[column]}
+                    group = peers.tensor_group.get(min(ranks), min(ranks))
+                    key = grid.tag, group, outlier.step if outlier.height else None
+                    found.setdefault(key, (outlier, ranks))[1].update(ranks)
     return [
         Finding(
             "outlier", sorted(ranks), f"{tag!r} {how} on {named(ranks)} {o.words}.", tag, o.step
@@ -210,4 +233,4 @@ def find_spikes(snapshot: Snapshot) -> list[Finding]:
 
 def find_drifts(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each tag in which some ranks are far from their peers."""
-    return _find(snapshot, snapshot.recent, _drifts, "has been far from the others")
+    return _find(snapshot, snapshot.recent, partial(map, _drifts), "has been far from the others")

@@ -7,6 +7,7 @@ that has neither, or whose groups are unknown, every rank is the peer of every o
 
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _TENSOR = r"tp|mp|tensor.*|model.*"
 _SPLITS_WEIGHTS = rf"{_TENSOR}|ep|etp|expert.*"
 _SHARES_A_BATCH = rf"{_TENSOR}|cp|sp|context.*|sequence.*"
 _ROUNDING = 1e-4
+
+
+class Voices(NamedTuple):
+    """A grid in which one column may stand for several ranks."""
+
+    grid: Grid
+    ranks: list[list[int]]
+    """Those of each column."""
 
 
 class Peers:
@@ -59,12 +68,12 @@ class Peers:
             is_shared = (self._speakers(stage) != np.arange(len(stage.ranks))).any()
             yield from [stage] if is_shared else _split(stage, self._shard)
 
-    def voices(self, grid: Grid) -> tuple[Grid, list[list[int]]]:
-        """Keep one column for a tensor-parallel group's ranks that agree. Say whose each is."""
+    def voices(self, grid: Grid) -> Voices:
+        """Keep one column for the ranks of a tensor-parallel group that agree."""
         speakers = self._speakers(grid)
         order = order_by(speakers)
         members = [own.tolist() for own in groups(grid.ranks[order], speakers[order])]
-        return grid.of_columns(np.unique(speakers)), members
+        return Voices(grid.of_columns(np.unique(speakers)), members)
 
     def _speakers(self, grid: Grid) -> Array:
         """Return for each column the first of its group that has the same values."""
