@@ -52,7 +52,7 @@ class Snapshot:
     old_peaks: Sequence[Grid] = ()
     """The steps around a few peaks that stand out, and are older than that."""
     partings: Mapping[str, Parting] = field(default_factory=dict)
-    """By tag, for a few of those scalars that began equal and now differ."""
+    """For scalars that began equal and now differ, as `divergence.ending_apart` names them."""
     timers: Mapping[str, Mapping[int, Timings]] = field(default_factory=dict)
     """By name, in the order in which a step runs them, and by rank."""
     fingerprints: Sequence[Fingerprints] = ()

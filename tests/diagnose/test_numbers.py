@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from tbmux._cli import status_text
 from tbmux._diagnose import observe
 from tbmux._diagnose.status import take_status
 from tbmux._format import events
@@ -115,6 +116,13 @@ def test_overflows_are_counted_within_a_stage(run, ranks, expected):
     loss = noise(6) * np.repeat([0, 1], 3)
     loss[5::9, ranks] = math.inf
     assert found(run, mesh(run, pp=2, dp=3), loss=loss) == expected
+
+
+def test_overflows_that_have_passed_are_told_for_each_axis(run):
+    for file, tag, step in zip(plain(run, 3), ["val", "loss", "loss"], [2, 131, 130], strict=True):
+        file.scalars({tag: math.inf}, step).scalars({tag: 1.0}, step + 1).close()
+    text = " ".join(status_text.render("run", take_status(Run(run))).split())
+    assert "NaN or inf: 'loss' on rank 2 at step 130; 'val' on rank 0 at step 2." in text
 
 
 # Spikes and drift

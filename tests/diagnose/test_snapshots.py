@@ -53,7 +53,7 @@ APART = [grid([1, 1, 2], [3, 3, 4], [5, 5, 6])]
     ("evidence", "expected"),
     [
         ({}, []),
-        ({"onsets": [Onset("a", 9, [0, 1], []), Onset("b", 8, [2], [])]}, [("nonfinite", [2])]),
+        ({"onsets": [Onset("a", 9, [0], [1]), Onset("b", 8, [2], [], [1])]}, [("nonfinite", [2])]),
         ({"recent": APART, "partings": {"norm": Parting(50, 50, {7, 8, 9})}}, [("diverged", [2])]),
         ({"recent": APART, "partings": {"norm": Parting(50, 50, {0})}}, []),
         ({"recent": APART, "partings": {"norm": Parting(3, 3, {7, 8, 9})}}, []),
