@@ -62,6 +62,11 @@ def rank_file(rank: int, source_id: str, part: int) -> str:
     return f"{rank_directory(rank)}/rank{rank}-{source_id}{f'-{part}' if part else ''}{RANK_SUFFIX}"
 
 
+def signal_file(rank_file: str) -> str:
+    """Return where a signal that ends a rank file's writer leaves its stack."""
+    return f"{rank_file.removesuffix(RANK_SUFFIX)}.signal"
+
+
 def uploaded_file(rank: int, source_id: str, part: int) -> str:
     """Return the path of a rank file in an object store, where each upload is a part.
 

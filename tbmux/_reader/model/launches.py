@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from tbmux._format.arrays import Array
 from tbmux._format.health import Error, Health
+from tbmux._format.tracebacks import Signal
 
 State = Literal["running", "finished", "stalled", "dead", "missing"]
 RUNNING: State = "running"
@@ -84,3 +85,10 @@ class Attempt:
     """Whether its file has an `end` note, even that of a crash. A killed rank leaves none."""
     is_elsewhere: bool = False
     """Whether its process is out of sight, so that only its silence says that it is dead."""
+    signal: Signal | None = None
+    """What has ended it, and where it was then. A fatal signal is its `error` too."""
+    shows_sigterm: bool = False
+    shows_fatal_signals: bool = False
+    """Whether `signal` would tell of those. SIGKILL never leaves a trace."""
+    has_closed_early: bool = False
+    """Whether it has finished short of `total_steps`, with its `health` from that moment."""

@@ -1,10 +1,13 @@
 """What each rank of a launch is doing, or how it has ended."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
+from tbmux import _storage as storage
+from tbmux._format import names, tracebacks
 from tbmux._format.notes import HEARTBEAT_SECONDS, MAX_WORLD_SIZE
 from tbmux._reader.files.items import note_at
 from tbmux._reader.files.sources import Source, file_time
@@ -17,6 +20,7 @@ from tbmux._storage import processes
 
 _HALTED_SECONDS, _HALTED_POINTS = 30.0, 10
 """A rank has no rate once it has logged nothing for this long, and missed this many points."""
+_MAX_SIGNAL_BYTES = 2**20
 
 
 def attempts_of(
@@ -34,6 +38,7 @@ def attempts_of(
         attempt.silence, attempt.has_said_goodbye = now - main.files[-1].mtime, bool(main.end)
         attempt.health = note_at(main, main.health_at).get("health") if with_health else None
         if main.has_finished:
+            attempt.has_closed_early = main.health_at == main.last_note  # see `add_progress`
             continue
         attempt.state, attempt.error = DEAD, note_at(main, main.error_at).get("error")
         attempt.is_elsewhere = not main.end and processes.is_alive(main.header.process) is None
@@ -46,13 +51,31 @@ def attempts_of(
             attempt.idle_seconds = round(min(idle[rank]), 1)
             attempt.elapsed += attempt.silence
             attempt.still += min(attempt.silence, HEARTBEAT_SECONDS) if main.still else 0
+        elif not (main.end or attempt.error):
+            _add_signal(attempt, main)
     attempts = [found[rank] for rank in sorted(found)]
+    silent = [
+        r for r in mains if found[r].state == DEAD and not (found[r].error or found[r].signal)
+    ]
+    if not with_health and silent and (len(silent) < len(mains) or len(mains) == 1):
+        for rank, main in mains.items():  # their memory may tell why
+            found[rank].health = note_at(main, main.health_at).get("health")
     # A file whose end is damaged has lost its goodbye. If all others have finished, so has it.
     damaged = {rank for rank, main in mains.items() if main.has_a_damaged_end}
     if {attempt.state for attempt in attempts if attempt.rank not in damaged} == {FINISHED}:
         for rank in damaged:
             found[rank].state = FINISHED if found[rank].state == DEAD else found[rank].state
     return attempts
+
+
+def _add_signal(attempt: Attempt, source: Source) -> None:
+    if storage.is_url(path := source.files[-1].path):
+        return
+    with contextlib.suppress(OSError):
+        dump = storage.read(names.signal_file(path), 0, _MAX_SIGNAL_BYTES).decode(errors="replace")
+        attempt.signal, attempt.error = tracebacks.signal_in(dump)
+        attempt.shows_sigterm = tracebacks.MISSES_SIGTERM not in dump
+        attempt.shows_fatal_signals = tracebacks.MISSES_FATAL_SIGNALS not in dump
 
 
 def _idle(source: Source, now: float) -> float:
@@ -81,3 +104,5 @@ def add_progress(attempts: list[Attempt], selection: Selection, total_steps: int
         )
         if seconds > 0 and steps > 0 and is_moving and attempt.state in (RUNNING, FINISHED):
             attempt.steps_per_second = float(f"{steps / seconds:.4g}")
+    for attempt in attempts:
+        attempt.has_closed_early &= (attempt.step or 0) + 1 < (total_steps or 0)

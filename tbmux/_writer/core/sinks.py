@@ -13,8 +13,9 @@ from tbmux._format.notes import Header
 from tbmux._storage import local, remote
 from tbmux._writer.core.losses import Losses
 from tbmux._writer.core.sources import Headers
+from tbmux._writer.health.signals import SignalFile
 from tbmux._writer.job.identity import Identity
-from tbmux._writer.process import forks
+from tbmux._writer.process import forks, switches
 
 _LOOK_SECONDS = 1.0
 
@@ -74,6 +75,7 @@ class FileSink(Sink):
     def __init__(self, identity: Identity, losses: Losses) -> None:
         super().__init__(identity, losses)
         self._file: local.Appender | None = None
+        self._signals: SignalFile | None = None
         self._unwritten_header = b""
         self._next_look = 0.0
         self._written = 0  # of the records in hand
@@ -87,6 +89,8 @@ class FileSink(Sink):
 
     def write(self, records: bytes | bytearray) -> None:
         file = self._file or self._begin_file(records)
+        if self._signals:
+            self._signals.tend()
         try:
             while self._unwritten_header:
                 done = file.write(self._unwritten_header)
@@ -111,6 +115,8 @@ class FileSink(Sink):
         header = self._headers.next(self.identity, after_a_pause=self._paused)
         self._unwritten_header = self._headers.opening(header, self.identity)
         self._file = self._create(header)
+        if switches.records_health() and not header.worker:
+            self._signals = SignalFile(self._file.path)
         self.latest_file = self._file.path
         self._headers.latest = header
         self._has_worked = self._paused = False
@@ -160,9 +166,15 @@ class FileSink(Sink):
             self.moves.append(run)
         return True
 
-    def _end_file(self) -> None:
+    def _let_go(self) -> local.Appender | None:
         file, self._file, self._paused = self._file, None, True
-        if file:
+        if signals := self._signals:
+            self._signals = None
+            signals.close()
+        return file
+
+    def _end_file(self) -> None:
+        if file := self._let_go():
             with self._reporting():
                 file.sync()
             with self._reporting():  # this is where NFS reports a quota
@@ -179,8 +191,7 @@ class FileSink(Sink):
                 self._losses.not_durable(error)
 
     def abandon(self) -> None:
-        file, self._file, self._paused = self._file, None, True
-        if file:
+        if file := self._let_go():
             with contextlib.suppress(OSError):
                 file.close()
 
