@@ -15,7 +15,7 @@ from tbmux import _storage as storage
 from tbmux._format.health import Error
 from tbmux._writer.core.keeper import Keeper
 from tbmux._writer.core.recorder import Recorder
-from tbmux._writer.health import errors, exits, loaders
+from tbmux._writer.health import errors, exits, loaders, signals
 from tbmux._writer.job.identity import Identity
 from tbmux._writer.process import switches
 
@@ -62,6 +62,8 @@ def register(user: User, path: str) -> None:
     loaders.prepare()
     if storage.is_url(path):
         _hook_upload()
+    elif switches.records_health():
+        signals.prepare()
 
 
 def users() -> list[User]:
@@ -109,8 +111,7 @@ def _hook_upload() -> None:
 def _note_failure() -> bool:
     """Tell the open recorders what is ending this process, and return whether anything is."""
     # A child of multiprocessing is still handling its exception. A script has printed it.
-    printed = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    exception = error_in_flight() or printed
+    exception = error_in_flight() or exits.printed()
     if exception is None and exits.failure() is None:
         return False
     error = exits.failure() if exception is None else described(exception)

@@ -1,12 +1,18 @@
-"""Learn the status that `sys.exit` ends the process with, which Python tells no exit hook.
+"""Learn the status that a `SystemExit` ends the process with, which Python tells no exit hook.
 
-An object, the *witness*, is attached to the `SystemExit`, and so is finalised with it. If the
-program catches the exception, some Python function is running at that moment. If the exception ends
-the process, none is, and the witness then saves the status.
+If the program catches the exception, some Python function is running whenever it is touched. If it
+ends the process, none is: neither when Python reads its `code`, nor when it is finalised.
+
+So the reading of `code` is watched. Before Python 3.12 that tells no line, and misses `sys.exit`,
+which makes no exception object. So `sys.exit` is wrapped too, to attach a *witness* with the line.
 """
 
+import atexit
+import contextlib
 import copyreg
+import ctypes
 import functools
+import gc
 import os
 import pkgutil
 import sys
@@ -33,8 +39,13 @@ class _Witness:
             _endings[pid()] = self._error
 
 
+def printed() -> BaseException | None:
+    """Return the exception that has ended the script, and that Python has printed."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
 def failure() -> Any:
-    """Return the `Error` if `sys.exit` is ending this process with a status other than 0."""
+    """Return the `Error` if a `SystemExit` is ending this process with a status other than 0."""
     return _endings.get(os.getpid())
 
 
@@ -72,11 +83,41 @@ class _Exit(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
     __deepcopy__ = __copy__
 
 
+def _watch_the_code() -> None:
+    """Put a property in the place of `SystemExit.code`. The class stays the same object."""
+    [attributes] = gc.get_referents(vars(SystemExit))
+    code = attributes["code"]
+
+    def read(request: SystemExit, frame: Any = sys._getframe) -> Any:  # noqa: SLF001
+        if frame().f_back is None:
+            with contextlib.suppress(Exception):
+                if (cause := errors.cause_of(request)) is not None:
+                    _endings[os.getpid()] = errors.describe(cause)
+        return code.__get__(request)
+
+    attributes["code"] = property(read, code.__set__, code.__delete__, code.__doc__)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+
+
+def _keep_the_interrupt() -> None:
+    """After Ctrl-C, have Python still end by SIGINT, so that a shell's loop stops too.
+
+    It remembers the interrupt only until the next `exec` of a string, and many an import in our
+    exit hooks has one.
+    """
+    if type(printed()) is KeyboardInterrupt:
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
 @functools.cache
 def watch() -> None:
-    """Wrap `sys.exit`. This has to be early: `sys.exit(main())` looks it up before `main` runs."""
+    """Begin to watch. This has to be early: `sys.exit(main())` finds `exit` before `main` runs."""
+    atexit.register(_keep_the_interrupt)  # before our other hooks, and so to run after them
     if not switches.records_health():
         return
+    with contextlib.suppress(Exception):  # this is not CPython as we know it
+        _watch_the_code()
     previous = sys.exit
     wrapper = sys.exit = _Exit(previous)
     # Pickle finds a builtin by its name, and would now refuse one that was imported earlier.
