@@ -11,8 +11,16 @@ import torch
 
 import tbmux
 from tests.support.ledgers import assert_times_are_right
-from tests.support.processes import JOBS, cli, execute, forking_torchrun, free_port, side_by_side
-from tests.support.quick import LONG
+from tests.support.processes import (
+    JOBS,
+    cli,
+    execute,
+    forking_torchrun,
+    free_port,
+    script,
+    side_by_side,
+)
+from tests.support.quick import LONG, only_long
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -88,3 +96,41 @@ def test_restarts_time_outs_and_a_resume_on_fewer_ranks():
         assert (finding["kind"], finding["ranks"]) == ("stuck", [1])
         assert words in finding["message"]
         assert_times_are_right(report, run)
+
+
+ENDING = """
+import faulthandler, os, resource, sys, time, torch, torch.distributed as dist, tbmux
+
+faulthandler.disable()  # a forked rank has that of torchrun
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+dist.init_process_group("gloo")
+rank, fault = dist.get_rank(), sys.argv[1]
+writer = tbmux.SummaryWriter(fault)
+writer.add_scalar("loss", 1, 0)
+writer.flush()
+dist.barrier()
+if fault == "mismatch" and rank == 1:
+    dist.all_reduce(torch.ones(1))
+elif fault == "mismatch":
+    dist.all_reduce(torch.ones(1000))
+elif rank == 1:
+    time.sleep(1)
+    os.kill(os.getpid(), 9) if fault == "kill" else os.kill(os.getppid(), 15)
+time.sleep(100)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "ranks", "words"),
+    [
+        ("kill", "crashed", [1], "was killed"),
+        ("mismatch", "crashed", [], "aborted by a native thread: SIGABRT in all_reduce"),
+        only_long("stop", "killed", [], "stopped by SIGTERM"),
+    ],
+)
+def test_ranks_that_torchrun_stops_are_not_blamed(fault, outcome, ranks, words):
+    execute(*forking_torchrun(3), script(ENDING)[1], fault, status=None)
+    [launch] = history(fault)["launches"]
+    [finding] = launch["findings"]
+    assert (launch["outcome"], finding["ranks"]) == (outcome, ranks)
+    assert words in finding["message"]

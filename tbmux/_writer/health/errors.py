@@ -4,6 +4,7 @@ import contextlib
 import re
 import traceback
 
+from tbmux._format import tracebacks
 from tbmux._format.health import Error
 from tbmux._writer.health import stacks
 from tbmux._writer.health.stacks import Frame
@@ -46,9 +47,19 @@ def _in_words(error: BaseException) -> Error:
     return {
         "type": name,
         "message": message.strip()[:_MAX_MESSAGE],
-        "traceback": text[-_MAX_TRACEBACK:],
+        "traceback": _shortened(text),
         "line": line,
     }
+
+
+def _shortened(text: str) -> str:
+    """Keep the end of a traceback, and that of its first cause."""
+    first, *rest = tracebacks.CHAINED.split(text, maxsplit=1)
+    if len(text) <= _MAX_TRACEBACK or not rest:
+        return text[-_MAX_TRACEBACK:]
+    if len(first) > (half := _MAX_TRACEBACK // 2):
+        first = first[-half:].partition("\n")[2]  # half a line would pass for the exception's
+    return first + rest[0] + rest[1][len(first + rest[0]) - _MAX_TRACEBACK :]
 
 
 def _stack_of(error: BaseException) -> list[Frame]:
