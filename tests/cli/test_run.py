@@ -106,9 +106,9 @@ def test_a_lone_script_keeps_its_output_environment_status_and_sitecustomize():
     Path("own").mkdir()
     Path("own/sitecustomize.py").write_text("GREETING = 'hello'")
     source = """
-        import os, sys, sitecustomize
+        import os, sys, sitecustomize; OURS = "TBMUX_RUN", "PYTHONPATH", "TORCH_NCCL_TRACE"
         print(sitecustomize.GREETING, sys.argv[1:], sys.path, input())
-        print([e for e in os.environ.items() if not e[0].startswith(("TBMUX_RUN", "PYTHONPATH"))])
+        print([e for e in os.environ.items() if not e[0].startswith(OURS)])
         print("bad news", file=sys.stderr)
         sys.exit(7)
     """
@@ -161,3 +161,38 @@ def test_a_step_after_the_job_does_not_hide_its_crash():
     job = " ".join(map(str, script("import torch; raise KeyError")))
     execute(*RUN, "sh", "-c", f"RANK=0 WORLD_SIZE=1 {job}; {sys.executable} -c 'print(1)'")
     assert [finding["kind"] for finding in status()["findings"]] == ["crashed"]
+
+
+def test_a_step_before_the_job_does_not_hide_its_crash():
+    steps = [" ".join(map(str, script(source))) for source in ("print(1)", "raise SystemExit(3)")]
+    execute(*RUN, "sh", "-c", "; ".join(steps), status=3)
+    assert "exit status 3" in status()["findings"][0]["message"]
+
+
+def test_a_rank_that_fails_before_it_imports_torch_and_a_launcher_that_fails_with_it():
+    rank = script("import os\nif os.environ['RANK'] == '1':\n    import no_such_package")[1]
+    source = f"""
+        import os, subprocess, sys
+        for rank in "01":
+            env = {{**os.environ, "RANK": rank, "WORLD_SIZE": "2"}}
+            subprocess.run([sys.executable, "{rank}"], env=env, check=True)
+    """
+    execute(*RUN, *script(source), status=1)
+    [finding] = status()["findings"]
+    assert (finding["ranks"], "ModuleNotFoundError" in finding["message"]) == ([1], True)
+
+
+def test_ctrl_c_still_ends_a_script_by_sigint():
+    source = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.raise_signal(signal.SIGINT)
+    """
+    execute(*RUN, *script(source), status=-signal.SIGINT)
+    assert "was interrupted" in status()["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(("env", "size"), [({}, 2000), ({"TORCH_NCCL_TRACE_BUFFER_SIZE": 0}, 0)])
+def test_the_flight_recorder_is_on_unless_the_user_has_chosen(env, size):
+    command = "sh", "-c", "echo $TORCH_NCCL_TRACE_BUFFER_SIZE"
+    assert execute(*RUN, *command, env=env).stdout == f"{size}\n"

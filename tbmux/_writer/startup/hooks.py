@@ -6,8 +6,11 @@ a sign. It imports neither numpy nor torch before then: the script may still set
 | The process | Is a rank |
 |---|---|
 | starts a process group, or is a child of `mp.spawn` | at once |
-| has a rank from its launcher, which its parent has not | once it has imported torch |
-| is the job's own script | once it makes an optimizer, or at its end if no other was a rank |
+| has a rank from its launcher, which its parent has not | once it has imported torch, or fails |
+| is the job's own script | once it makes an optimizer, or else at its end |
+
+At its end, a script is left out if others have been recorded: it has launched them, or tidies up
+after them. But one that fails is recorded if all those have ended well.
 """
 
 import concurrent.futures.thread  # noqa: F401 - `at_exit` needs it, and could not import it
@@ -18,6 +21,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -25,13 +29,14 @@ from typing import Any
 import wrapt
 
 import tbmux
+from tbmux._errors import TbmuxError
 from tbmux._warnings import warn_once
 from tbmux._writer.health import exits
 from tbmux._writer.startup import A_RANK, BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
 from tbmux._writer.startup.backlog import Backlog
 
 # Not SLURM_PROCID: a task of srun is as often a launcher as a rank.
-_RANK_VARIABLES = "RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "TBMUX_RANK"
+_RANK_VARIABLES = "TBMUX_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK"
 _LAUNCHER = re.compile(
     r"(.*/)?(torchrun|accelerate(-launch)?|deepspeed|tbmux|tensorboard)"
     r"|torch\.distributed\.(run|launch)|(accelerate\.commands|deepspeed\.launcher|tbmux)\..*"
@@ -47,7 +52,7 @@ class _Candidate:
     """This process, which may turn out to be a rank."""
 
     def __init__(self, run: str, *, is_the_script: bool) -> None:
-        self._run = run
+        self._run, self._began = run, time.time()
         self._script = os.getpid() if is_the_script else None
         self._rank: int | None = None
         """The id of the process that is being recorded. A fork inherits this object."""
@@ -77,15 +82,27 @@ class _Candidate:
             self._backlog.stop()
 
     def at_exit(self) -> None:
-        """Record a lone script, but not one that has launched ranks, or tidies up after them."""
+        """Record a script that has given no sign, unless that would hide the job's own ending."""
         if self._script != os.getpid() or self._rank == os.getpid():
             return
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            began = float(os.environ[BEGAN_VARIABLE])
-            files = glob.iglob(f"{glob.escape(self._run)}/ranks/*/*.tbmux")
+        with contextlib.suppress(OSError, KeyError, ValueError, TbmuxError):
             has_written = "tbmux._writer.core.lifetime" in sys.modules
-            if has_written or all(os.path.getmtime(file) < began for file in files):
+            is_first = not self._has_a_file("*", float(os.environ[BEGAN_VARIABLE]))
+            if has_written or is_first or self._is_the_first_failure():
                 self.record()
+
+    def _has_a_file(self, rank: str, since: float) -> bool:
+        files = glob.iglob(f"{glob.escape(self._run)}/ranks/*/rank{rank}-*.tbmux")
+        return any(os.path.getmtime(file) >= since for file in files)
+
+    def _is_the_first_failure(self) -> bool:
+        if exits.printed() is None and exits.failure() is None:
+            return False
+        if rank := next(filter(None, map(os.environ.get, _RANK_VARIABLES)), None):
+            return not self._has_a_file(rank, self._began)  # it may only wrap the real rank
+        from tbmux._reader.query.run import Run
+
+        return Run(self._run).launch().has_finished
 
 
 def _around(
