@@ -54,15 +54,15 @@ def _why_killed(gone: list[Attempt], everyone: list[Attempt]) -> str:
     own, usual = max(map(_memory, gone)), statistics.median(others or [0])
     held = f"{verb(gone, 'It', 'The largest')} last held {own / 1e9:.2f} GB of memory"
     fatal = "" if all(rank.shows_fatal_signals for rank in gone) else "an abort, a segfault, "
-    host = " or a lost host" if gone[0].is_elsewhere else ""
+    host = "a lost host, " if gone[0].is_elsewhere else ""
     if own and usual and own >= _MORE_MEMORY * usual:
         return f"{held}, against {usual / 1e9:.2f} GB on the others: look for the OOM killer."
     if own and usual:
         return (
             f"{held}, and the others {usual / 1e9:.2f} GB. Unless the host was full, look for "
-            f"{fatal}a kill from outside, os._exit{host}. The launcher's output has the signal."
+            f"{fatal}{host}a kill or os._exit. The launcher's output has the signal."
         )
-    return f"{held}. " * bool(own) + f"Look for {fatal}the kernel's OOM killer{host} or a kill."
+    return f"{held}. " * bool(own) + f"Look for {fatal}{host}the OOM killer or a kill."
 
 
 def _is_a_whole_host(gone: list[Attempt], everyone: list[Attempt]) -> bool:
