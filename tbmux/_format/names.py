@@ -12,7 +12,8 @@ STATE = ".tbmux"
 STATE_FILE = f"{STATE}/state"
 OPTIONS = f"{STATE}/options.json"
 HELPER_LOG = f"{STATE}/helper.log"
-SCRATCH = f"{STATE}/.cache/huggingface"
+NOT_UPLOADED = ".cache/huggingface"
+SCRATCH = f"{STATE}/{NOT_UPLOADED}"
 """Holds every file that comes and goes. An upload to the Hugging Face Hub, such as the Trainer's
 `push_to_hub`, fails if a file that it listed has gone, and this is the name that it leaves out."""
 STAGED = "staged-"
@@ -63,8 +64,9 @@ def rank_file(rank: int, source_id: str, part: int) -> str:
 
 
 def signal_file(rank_file: str) -> str:
-    """Return where a signal that ends a rank file's writer leaves its stack."""
-    return f"{rank_file.removesuffix(RANK_SUFFIX)}.signal"
+    """Return where a signal that ends a rank file's writer leaves its stack. See `SCRATCH`."""
+    directory, _, name = rank_file.removesuffix(RANK_SUFFIX).rpartition("/")
+    return f"{directory}/{NOT_UPLOADED}/{name}.signal"
 
 
 def uploaded_file(rank: int, source_id: str, part: int) -> str:

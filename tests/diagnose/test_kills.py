@@ -144,7 +144,9 @@ def test_history_reads_the_signal_files_and_the_memory(run):
     for rank, (dump, gigabytes) in enumerate([(stop, 1), ("", 5)]):
         file = RankFile(run, rank).curve("loss", [7]).note(**health(gigabytes=gigabytes)).write()
         os.utime(file.path, (time.time() - 100,) * 2)
-        Path(names.signal_file(str(file.path))).write_text(dump)
+        path = Path(names.signal_file(str(file.path)))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dump)
     [report] = Historian(Run(run)).history().reports
     assert (report.ending.outcome, report.ending.cause.ranks) == ("crashed", [1])
     assert "5.00 GB of memory, against 1.00 GB" in report.ending.cause.message

@@ -31,7 +31,7 @@ def end(source, status, **options):
 
 
 def signal_files():
-    return list(Path().rglob("*.signal"))
+    return list(Path().glob("*/ranks/0000/.cache"))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_clean_end_leaves_no_file_and_an_ignored_signal_stays_so():
         import glob, subprocess
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         begin(); begin("other"); die(signal.SIGTERM)
-        assert len(glob.glob("*/ranks/0000/*.signal")) == 1
+        assert len(glob.glob("*/ranks/0000/.cache/*/*.signal")) == 1
         subprocess.run(["sh", "-c", "kill $$"], check=True)
     """
     assert (end(source, 0)[0].state, signal_files()) == ("finished", [])

@@ -1,4 +1,4 @@
-"""Have a signal that ends the process leave its stack in a *signal file*, beside the rank file.
+"""Have a signal that ends the process leave its stack in a *signal file*, near the rank file.
 
 No Python runs at such an end, so `faulthandler` writes it, and then passes the signal on as if it
 had not been there. An empty file says something too: the process has not been asked to stop.
@@ -16,6 +16,7 @@ import signal
 import sys
 
 from tbmux._format import names, tracebacks
+from tbmux._storage import local
 
 _FATAL = signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE
 
@@ -71,7 +72,7 @@ class SignalFile:
     """That of one rank file. Of those that a process has open, only one at a time exists."""
 
     def __init__(self, rank_file: str) -> None:
-        self._path = names.signal_file(rank_file)
+        self._home, self._path = os.path.dirname(rank_file), names.signal_file(rank_file)
         self._unsaid = {
             signal.SIGTERM: tracebacks.MISSES_SIGTERM,
             signal.SIGSEGV: tracebacks.MISSES_FATAL_SIGNALS,
@@ -85,6 +86,7 @@ class SignalFile:
         with contextlib.suppress(OSError, RuntimeError):
             if not self._exists:
                 _watch_sigterm(_descriptors[0])
+                local.make_inside(self._home, names.NOT_UPLOADED)
                 _lead_to(_descriptors[0], self._path)
                 self._exists = True
             for number in [n for n in self._unsaid if _handler_of(n) != _installed.get(n)]:
@@ -92,14 +94,16 @@ class SignalFile:
                 del self._unsaid[number]
 
     def close(self) -> None:
-        """Remove the file."""
+        """Remove the file, and its directories if no other rank has one there."""
         if _holders.get(os.getpid()) is not self:
             return
         with contextlib.suppress(OSError):
             _lead_to(_descriptors[0], os.devnull)
-            # An upload to the Hub fails if a file that it has listed is gone.
+            os.unlink(self._path)
+            # An upload to the Hub may be listing the run, and fail on a directory that has gone.
             if "huggingface_hub" not in sys.modules:
-                os.unlink(self._path)
+                os.rmdir(directory := os.path.dirname(self._path))
+                os.rmdir(os.path.dirname(directory))
         _holders.pop(os.getpid(), None)
 
 
