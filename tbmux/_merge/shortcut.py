@@ -33,7 +33,7 @@ def publish(run: str) -> bool:
     This takes no lock. A merge makes `.tbmux` before it looks for streams, so if that is still
     missing afterwards, any merge will find them whole. If not, raises RacedError.
     """
-    files = local.names(f"{run}/{DIRECTORY}")
+    files = [name for name in local.names(f"{run}/{DIRECTORY}") if not name.startswith(".")]
     if len(files) != 1 or len(local.names(f"{run}/{names.RANKS}")) != 1:
         return False
     present = local.names(run)

@@ -203,7 +203,7 @@ def test_nan_that_keeps_coming_back_on_one_rank(run):
         ([OWN | {"type": "KeyboardInterrupt"}] * 3, [0, 1, 2], "were interrupted"),
         ([OWN, OWN, OWN], [0, 1, 2], "failed: KeyError"),
         ([LOST, LOST, None], [2], "was killed, and left no error"),
-        ([None, None, None], [0, 1, 2], "time limit"),
+        ([None, None, None], [], "time limit"),
         (["closed", LOST, LOST], [0], "ended early"),
         (["crashed", None, None], [0], "recorded no error"),
         ([LOST, LOST, LOST], [0, 1, 2], "no rank recorded a cause"),

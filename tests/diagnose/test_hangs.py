@@ -156,7 +156,11 @@ CASES = {
     "a finally that hangs": (
         [
             pending(BACKWARD, W9),
-            rank(SAVING, W8, handling={"type": "KeyError", "message": "'x'", "line": "a.py:3"}),
+            rank(
+                SAVING,
+                W8,
+                handling={"type": "KeyError", "message": "'x'", "line": "a.py:3", "traceback": ""},
+            ),
             pending(BACKWARD, W9),
         ],
         [1],

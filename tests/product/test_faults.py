@@ -133,10 +133,7 @@ def test_a_healthy_job_and_then_a_kill_or_a_hang_with_the_gil_held(culprit, faul
             return
         assert job.process.wait(90)
         [finding] = job.status().findings
-        # A victim that the launcher stops before it can speak looks as if it was killed.
-        victims = [rank.rank for rank in job.status().ranks if rank.error]
-        assert finding.ranks == sorted({0, 1, 2} - {*victims})
-        assert (culprit in finding.ranks, "killed" in finding.message) == (True, True)
+        assert (finding.ranks, "killed" in finding.message) == ([culprit], True)
 
 
 @needs_fsdp2

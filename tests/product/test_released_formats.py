@@ -14,6 +14,9 @@ ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 `format-2-gpu` is a lone process on a stand-in for a GPU, which in the second launch has no ECC.
 
 `format-2-hang` is one launch of a 2 x 2 mesh, never merged. Rank 3 hangs in a `finally`.
+
+`format-2-signals` was never merged, and its stacks have had their directories renamed. Rank 0 gets
+SIGTERM in both launches. Rank 1 gets SIGKILL in the first, and has a segfault in the second.
 """
 
 import json
@@ -231,3 +234,12 @@ def test_format_2_with_a_hang_has_its_groups_and_collectives(run):
     assert "still handling ValueError: shard 7 is unreadable" in finding["message"]
     tbmux.merge(run)
     assert streams.steps(run, "loss") == [*range(5)]
+
+
+def test_format_2_with_signal_files(run):
+    shutil.copytree(FAULTS.with_name("format-2-signals"), run)
+    assert tbmux.merge(run)[0].warnings == ()
+    launches = json.loads(cli("history", run, "--json").stdout)["launches"]
+    [killed], [faulted] = (launch["findings"] for launch in launches)
+    assert (killed["ranks"], "was killed" in killed["message"]) == ([1], True)
+    assert "SIGSEGV: Segmentation fault (train.py:8)" in faulted["message"]

@@ -90,7 +90,7 @@ def test_the_end_of_a_writer(source, status, is_dead):
         assert "# planted" in rank["error"]["traceback"]
 
 
-def test_the_users_own_hooks_go_on_working_and_no_signal_handler_is_installed():
+def test_the_users_own_hooks_go_on_working_and_so_do_the_signal_handlers():
     start = """
 import faulthandler, signal, sys
 real, handlers = sys.exit, [signal.getsignal(number) for number in range(1, 32)]
