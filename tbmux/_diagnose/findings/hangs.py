@@ -29,7 +29,7 @@ from tbmux._diagnose.findings.waits import (
     place_of,
 )
 from tbmux._diagnose.snapshot import Snapshot
-from tbmux._format.health import FOR_ALL_RANKS, FOR_OTHER_RANKS
+from tbmux._format.health import FOR_ALL_RANKS, FOR_OTHER_RANKS, Place
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
 
 __all__ = ["describe_waiting", "find", "is_waiting", "may_have_hung", "suspects"]
@@ -174,13 +174,22 @@ def may_have_hung(ranks: list[Attempt]) -> bool:
     return any(rank.still >= WAITING_SECONDS or _has_timed_out(rank) for rank in ranks)
 
 
+def _last_place(rank: Attempt) -> Place | None:
+    """Return where a rank was when it was stopped, or else where it had been standing still."""
+    if rank.signal and rank.signal.place:
+        return rank.signal.place
+    is_current = rank.still >= (1 if place_of(rank).wait in FOR_ALL_RANKS else WAITING_SECONDS)
+    return place_of(rank) if rank.health and is_current else None
+
+
 def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
     """A time-out ends a wait, perhaps before the ranks' health shows it. They then say so."""
     timed_out = next((rank.error for rank in ranks if _has_timed_out(rank)), None)
     waited = {rank.rank for rank in ranks if _has_given_up(rank)}
     # The launcher may have stopped some of those who waited before they could say so.
     silent = [rank for rank in ranks if rank.rank not in waited]
-    others = [r for r in silent if not (r.still and place_of(r).wait in FOR_ALL_RANKS)]
+    last = {rank.rank: place for rank in silent if (place := _last_place(rank))}
+    others = [r for r in silent if r.rank not in last or last[r.rank].wait not in FOR_ALL_RANKS]
     if not (timed_out and silent):
         return []
     line = f" ({timed_out['line']})" if timed_out["line"] else ""
@@ -188,7 +197,7 @@ def _from_time_outs(ranks: list[Attempt]) -> list[Finding]:
     message = f"{count} gave up waiting in a collective{line}."
     if len(others) == 1:
         [culprit] = others
-        what = where(place_of(culprit)) if culprit.still >= WAITING_SECONDS else ""
+        what = where(last[culprit.rank]) if culprit.rank in last else ""
         message += sentence(
             f" {subject(others)} did not join it" + f", and was {what}" * bool(what)
         )
