@@ -13,9 +13,11 @@ from tbmux._reader.index.selection import Selection
 from tbmux._reader.index.training import is_evaluation
 from tbmux._reader.model.launches import Steps
 from tbmux._reader.model.points import NEVER
+from tbmux._reader.query.query import Query
 
 _OTHER_AXIS = re.compile(r"vs[ _-]+(tokens|samples|time|flop|giga)", re.IGNORECASE)
 _TOKENS_PER_STEP = 10_000
+_LEAST_AT_AN_END = 64
 
 
 def step_counters(selection: Selection, group_of: Array, total_steps: int | None) -> dict[int, int]:
@@ -51,12 +53,21 @@ def step_counters(selection: Selection, group_of: Array, total_steps: int | None
     return dict(zip(groups.tolist(), chosen.tolist(), strict=True))
 
 
-def steps_of(selection: Selection, total_steps: int | None, read: Read) -> Steps:
+def steps_of(
+    selection: Selection, total_steps: int | None, read: Read, most_bytes: int | None = None
+) -> Steps:
     """Return a launch's steps, from the one segment that counts them best."""
     if not len(selection):
         return Steps(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool))
     rows = np.array([*step_counters(selection, np.zeros(len(selection)), total_steps).values()])
     counter = selection.segments.take(rows)
+    only_evaluates = is_evaluation(selection.series[counter.series[0]]) and any(
+        series.kind is SCALARS and not is_evaluation(series) for series in selection.series
+    )
+    size = sum(file.offset for file in selection.sources[counter.source[0]].files)
+    if most_bytes and size > most_bytes:
+        count = max(int(counter.count[0]) * most_bytes // size // 2, _LEAST_AT_AN_END)
+        return _ends(Query(selection.take(rows).as_it_was()), count, trains=not only_evaluates)
     [logged] = read(counter)
     if counter.replaces_from[0] != NEVER:  # a placeholder at step 0 is not where it resumed
         logged = logged[(logged["step"] >= counter.replaces_from[0]).argmax() :]
@@ -64,10 +75,15 @@ def steps_of(selection: Selection, total_steps: int | None, read: Read) -> Steps
     # Going back to a step takes it back, but logging it twice running does not.
     takes_back_from = np.where(changes(step), step, step + 1)
     is_valid = are_valid(step, takes_back_from) & (step <= counter.max_step()[0])
-    only_evaluates = is_evaluation(selection.series[counter.series[0]]) and any(
-        series.kind is SCALARS and not is_evaluation(series) for series in selection.series
-    )
     return Steps(step, logged["wall_time"], is_valid, are_training=not only_evaluates)
+
+
+def _ends(counter: Query, count: int, *, trains: bool) -> Steps:
+    """Return about the first and the last `count` steps, without reading those between."""
+    parts = counter.head(count), counter.tail(count)
+    step, first = np.unique(np.concatenate([part.step for part in parts]), return_index=True)
+    wall_time = np.concatenate([part.wall_time for part in parts])[first]
+    return Steps(step, wall_time, np.ones(len(step), bool), trains)
 
 
 def first_steps(series: Selection, launches: list[list[int]]) -> dict[int, int]:

@@ -132,11 +132,14 @@ class Run:
                 each.still_nonfinite = latest.get(each.rank)
         return found
 
-    def steps(self, launch: Launch) -> Steps:
-        """Return when a launch reached each of its steps."""
+    def steps(self, launch: Launch, *, most_bytes: int | None = None) -> Steps:
+        """Return when a launch reached each of its steps.
+
+        If that takes reading over `most_bytes`, it has only the first steps and the last.
+        """
         with self._lock:
             own = self._indexer.select(_follows_steps, self._numbers(launch))
-            return progress.steps_of(own, launch.total_steps, self._indexer.read_steps)
+            return progress.steps_of(own, launch.total_steps, self._indexer.read_steps, most_bytes)
 
     def program(self, launch: Launch) -> Program | None:
         """Return what a launch's lowest rank ran. Older files do not say."""
