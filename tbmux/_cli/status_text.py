@@ -1,6 +1,7 @@
 """`tbmux status` of one run, for people."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import click
 
@@ -10,6 +11,7 @@ from tbmux._diagnose.findings import Finding
 from tbmux._diagnose.findings.finding import capital, named
 from tbmux._diagnose.findings.hangs import describe_waiting
 from tbmux._diagnose.status import Status
+from tbmux._diagnose.timing.minutes import Bottleneck
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
 MAX_ROWS = 32
@@ -121,6 +123,8 @@ def render(run: str, status: Status) -> str:
     lines = [click.style(one_line(short(run)), bold=True), *filter(None, _headline(status))]
     if status.findings:
         lines += ["", *describe_findings(status.findings)]
+    if status.bottlenecks:
+        lines += ["", *_behind_their_kinds(status.bottlenecks, "yellow")]
     listed = status.ranks if len(status.ranks) <= MAX_ROWS else _needing_attention(status)
     shown = listed if listed is status.ranks else listed[: MAX_ROWS // 2]
     lines += [
@@ -136,14 +140,16 @@ def render(run: str, status: Status) -> str:
     return "\n".join(lines + _earlier(status))
 
 
+def _behind_their_kinds(shown: Sequence[Finding | Bottleneck], colour: str) -> list[str]:
+    margin = " " * (max(len(each.kind) for each in shown) + 2)
+    return [
+        click.style(f"{each.kind:{len(margin)}}".upper(), fg=colour, bold=True)
+        + wrapped(each.message, margin, margin).lstrip(" ")
+        for each in shown
+    ]
+
+
 def describe_findings(findings: list[Finding]) -> list[str]:
     """Return a paragraph for each of the first few findings, behind its kind."""
-    shown = findings[:MAX_FINDINGS]
-    margin = " " * (max(len(finding.kind) for finding in shown) + 2)
-    lines = [
-        click.style(f"{finding.kind:{len(margin)}}".upper(), fg="red", bold=True)
-        + wrapped(finding.message, margin, margin).lstrip(" ")
-        for finding in shown
-    ]
-    more = len(findings) - len(shown)
+    lines, more = _behind_their_kinds(findings[:MAX_FINDINGS], "red"), len(findings[MAX_FINDINGS:])
     return lines + [f"and {counted(more, 'more finding')}; --json lists them"] * bool(more)

@@ -4,11 +4,13 @@ import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tbmux._diagnose import findings
+from tbmux._diagnose import findings, layout
 from tbmux._diagnose.endings import Ending, ending_of
 from tbmux._diagnose.findings import Finding, hangs
 from tbmux._diagnose.findings.stragglers import Straggler, find_stragglers
 from tbmux._diagnose.observe import STALL_SECONDS, glance, take_snapshot
+from tbmux._diagnose.timing.minutes import Bottleneck
+from tbmux._diagnose.timing.recent import find_bottlenecks
 from tbmux._reader.model.launches import DEAD, FINISHED, STALLED, Attempt, TagAtStep
 from tbmux._reader.query.run import Run
 
@@ -23,6 +25,7 @@ _PUBLIC = (
     "idle_seconds",
     "open_timer",
 )
+_PRIVATE = "launches", "earlier"
 
 
 def rank_to_json(rank: Attempt) -> dict[str, Any]:
@@ -30,6 +33,7 @@ def rank_to_json(rank: Attempt) -> dict[str, Any]:
     fields, error, health = {name: getattr(rank, name) for name in _PUBLIC}, rank.error, rank.health
     return {
         **{name: v._asdict() if isinstance(v, TagAtStep) else v for name, v in fields.items()},
+        "coordinates": layout.coordinates(rank),
         "error": error and {name: v for name, v in error.items() if name != "line"},
         "stack": health["stack"] if health and rank.state != FINISHED else None,
         "machine": health and {**health["machine"], "gpu": health["machine"].get("gpu")},
@@ -59,6 +63,7 @@ class Status:
     suspects: dict[int, str]
     """The stalled ranks that the others seem to be waiting for, each with the reason."""
     findings: list[Finding]
+    bottlenecks: list[Bottleneck]
     launches: int
     """How many the run has had."""
     earlier: EarlierFailures | None
@@ -78,9 +83,10 @@ class Status:
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""
         return {
-            **{name: v for name, v in vars(self).items() if name not in ("launches", "earlier")},
+            **{name: v for name, v in vars(self).items() if name not in _PRIVATE},
             "ranks": list(map(rank_to_json, self.ranks)),
             "findings": [finding.to_json() for finding in self.findings],
+            "bottlenecks": [b._asdict() | {"share": round(b.share, 3)} for b in self.bottlenecks],
             "stragglers": [
                 {"rank": s.rank, "timer": s.timer, "ratio": s.ratio} for s in self.stragglers
             ],
@@ -139,4 +145,5 @@ def take_status(
         stragglers=find_stragglers(snapshot),
         suspects=hangs.suspects(snapshot),
         findings=found,
+        bottlenecks=find_bottlenecks(run, launch, snapshot, found),
     )
