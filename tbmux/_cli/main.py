@@ -149,6 +149,11 @@ def merge(paths: tuple[str, ...], out: str | None, follow: bool, **options: Any)
     default=600,
     help="Call a rank stalled after this long without logging (600).",
 )
+@click.option(
+    "--on-finding",
+    metavar="COMMAND",
+    help="With --watch: run this shell command once for each finding, which it reads as JSON.",
+)
 @_launch_option
 def status(
     path: str,
@@ -158,19 +163,30 @@ def status(
     check: bool,
     total_steps: int | None,
     stall_after: float,
+    on_finding: str | None,
     launch: int | None,
 ) -> None:
     """Show what each rank of the run at PATH is doing, or a row for each of several runs."""
     from tbmux._cli import folder_text, status_text
+    from tbmux._cli.on_finding import Notifier
     from tbmux._diagnose.folders import Monitor
     from tbmux._diagnose.status import Status, take_status
 
+    if on_finding is not None and not watch:
+        raise UsageError("--on-finding needs --watch. For one look, read the findings from --json.")
+    if on_finding is not None and not on_finding.strip():
+        raise UsageError("--on-finding needs a command, and was given an empty one.")
+    notifier = Notifier(on_finding or "")
     monitor = Monitor(
         path, lambda run: take_status(run, total_steps, stall_after, launch), repeated=watch
     )
 
     def show() -> None:
+        notifier.advance()  # even while the run cannot be read
         report = monitor.look()
+        if on_finding:
+            notifier.notice(monitor.by_path(report))
+            notifier.advance()
         if watch and not as_json:
             if sys.stdout.isatty():
                 click.clear()
@@ -183,12 +199,44 @@ def status(
         else:
             click.echo(folder_text.render(monitor.path, report))
         if check and not report.is_healthy():
+            with contextlib.suppress(KeyboardInterrupt):
+                notifier.finish()
             sys.exit(1)
 
     if watch:
-        _repeat(show, _WATCH_SECONDS)
+        with contextlib.closing(notifier):
+            _repeat(show, _WATCH_SECONDS)
     else:
         show()
+
+
+@main.command(cls=_Command)
+@click.argument("path")
+@click.argument("other", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_launch_option
+def profile(path: str, other: str | None, as_json: bool, launch: int | None) -> None:
+    """Show in which lines a step's time goes in the run at PATH, or how that differs from OTHER.
+
+    --launch is for PATH. OTHER's latest launch is taken, so it can be the same run.
+    """
+    from tbmux._cli import profile_text
+    from tbmux._diagnose.timing import costs
+    from tbmux._diagnose.timing.profile import take_profile
+    from tbmux._reader.query.run import Run
+
+    paths, profiles = [], []
+    for given, number in [(path, launch)] if other is None else [(path, launch), (other, None)]:
+        with readable(given):
+            run = Run(given)
+            profiles.append(take_profile(run, run.launch(number)))
+        paths.append(run.path)
+        for problem in run.problems(while_writing=True):
+            warn(problem)
+    if as_json:
+        click.echo(json.dumps(costs.to_json(*profiles)))
+    else:
+        click.echo(profile_text.render(paths, *profiles))
 
 
 @main.command(cls=_Command)

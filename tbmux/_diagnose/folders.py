@@ -54,6 +54,13 @@ class Monitor:
             raise TbmuxError(f"none of the {len(runs)} runs in {self.path} can be read.")
         return Folder(found)
 
+    def by_path(self, report: Status | Folder) -> dict[str, Status]:
+        """Return each run of the latest look by its whole path, which stays if it gets siblings."""
+        if isinstance(report, Status):
+            return {self.path: report}
+        paths = {relative(run, self.path): run for run in self._open}
+        return {paths[name]: status for name, status in report.runs.items()}
+
     def _run(self) -> str:
         """Return the one run that the PATH stands for. A folder may gain more at any time."""
         with readable(self._given):

@@ -40,14 +40,14 @@ def test_a_terminal_gets_a_progress_bar(job):
     os.close(theirs)
 
 
-@pytest.mark.parametrize("command", ["merge", "status", "logs", "export"])
+@pytest.mark.parametrize("command", ["merge", "status", "profile", "logs", "export"])
 def test_no_command_imports_torch(job, command):
     imports = execute(sys.executable, "-X", "importtime", "-m", "tbmux", command, "run").stderr
     assert "numpy" in imports
     assert "torch" not in imports
 
 
-@pytest.mark.parametrize("command", ["merge", "status", "logs", "export"])
+@pytest.mark.parametrize("command", ["merge", "status", "profile", "logs", "export"])
 @pytest.mark.parametrize(
     ("path", "message"),
     [
