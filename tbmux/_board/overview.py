@@ -117,6 +117,9 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
             for finding in status.findings[:_MAX_LISTED]
         ],
         "moreFindings": len(status.findings[_MAX_LISTED:]),
+        "bottlenecks": [
+            {"kind": each.kind, "message": printable(each.message)} for each in status.bottlenecks
+        ],
         "problems": opened.run.problems(while_writing=bool(states[RUNNING]))[:_MAX_LISTED],
         "ranks": shown,
         "page": {"number": page, "size": PAGE, "total": len(rows)},
@@ -135,7 +138,7 @@ def rank_details(opened: OpenRun, asked: RankQuestion) -> dict[str, Any]:
         "traceback": error
         and printable(error["traceback"] or f"{error['type']}: {error['message']}"),
         "memoryOverTime": _memory(opened, status.launch, rank.rank),
-        "stack": rank_to_json(rank)["stack"],
+        **{name: rank_to_json(rank)[name] for name in ("stack", "coordinates")},
         "places": [
             {"place": f"{place.function} ({place.line})", "share": count / health["samples"]}
             for place, count in health["places"]

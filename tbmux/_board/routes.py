@@ -13,7 +13,7 @@ import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from tbmux._board import history, logs, machines, media, overview, scalars, tags
+from tbmux._board import history, logs, machines, media, overview, profile, scalars, tags
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
@@ -108,7 +108,7 @@ class Routes:
             if name == _PLOTLY:  # 5 MB
                 response.headers["Cache-Control"] = _FOR_A_DAY
             return response
-        if folder != "api" or name not in ("runs", *_QUESTIONS):
+        if folder != "api" or name not in ("runs", "profile", *_QUESTIONS):
             raise NotFoundError(f"The Ranks tab has no {folder}/{name}.")
         answer = self._list_runs() if name == "runs" else self._answer(name, request)
         if isinstance(answer, bytes):
@@ -123,6 +123,10 @@ class Routes:
         return {"runs": list(runs)[:_MAX_RUNS], "problems": problems, "isDone": is_done}
 
     def _answer(self, name: str, request: Request) -> Any:
+        if name == "profile":  # the one question that can be about two runs
+            both = msgspec.convert(request.args.to_dict(), profile.ProfileQuestion, strict=False)
+            other = None if both.other is None else self._runs.get(both.other)
+            return profile.profile(self._runs.get(both.run), both, other)
         question, answer = _QUESTIONS[name]
         asked = msgspec.convert(request.args.to_dict(), question, strict=False)
         return answer(self._runs.get(asked.run), asked)

@@ -16,6 +16,7 @@ from tests.support.quick import only_long
 from tests.support.ranks import RankFile, stock
 from tests.support.ranks_tab import ranks_tab
 from tests.support.simulated_jobs import simulate
+from tests.support.timed_jobs import FORWARD, LOADING, timed_job
 from tests.support.troubled_job import (
     MEDIA_STEPS,
     clip,
@@ -322,3 +323,20 @@ def test_the_machines_view_shows_a_slow_gpu_and_leaves_a_silence_empty(run, serv
         expect(tab.plot.locator(".xtick text").first).to_have_text(re.compile("0:1[56]:"))
         tab.field("Ranks").fill("3")
         tab.says("Nothing was recorded then.")
+
+
+def test_a_bottleneck_leads_to_the_profile_and_that_to_another_run(tmp_path, serve):
+    def groups(rank):
+        return [["1", 0, "mesh_dp", 3, rank, 9]]
+
+    timed_job(tmp_path / "today", lambda *_: [(LOADING, 0.4), (FORWARD, 0.2)], groups=groups)
+    timed_job(tmp_path / "yesterday", lambda *_: [(LOADING, 0.1), (FORWARD, 0.2)])
+    [server] = serve(tmp_path, ["python"])
+    with ranks_tab(server) as tab:
+        tab.button("Details of rank 2").click()
+        tab.says("dp 2")
+        tab.button("Show profile").click()
+        tab.says("A step takes 600 ms.")
+        tab.field("Compare with").select_option("yesterday")
+        tab.says("against 300 ms: 100% more")
+        expect(tab.frame.locator("tbody tr").first).to_contain_text("__getitem__ (data.py:14)")

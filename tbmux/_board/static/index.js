@@ -7,6 +7,7 @@ import { machinesView } from "./machines.js";
 import { mediaView } from "./media.js";
 import { overviewView } from "./overview.js";
 import { loadPlotly } from "./plotly.js";
+import { profileView } from "./profile.js";
 import { scalarsView } from "./scalars.js";
 import { Screen } from "./screen.js";
 import { pickRun, save, state } from "./state.js";
@@ -16,6 +17,7 @@ const VIEWS = {
   overview: { title: "Overview", build: overviewView },
   scalars: { title: "Scalars", build: scalarsView },
   machines: { title: "Machines", build: machinesView },
+  profile: { title: "Profile", build: profileView },
   media: { title: "Media", build: mediaView },
   logs: { title: "Logs", build: logsView },
 };

@@ -53,6 +53,16 @@ function findingRow(finding, number, screen, openRank) {
   );
 }
 
+function bottleneckRow({ kind, message }, showProfile) {
+  return element(
+    "li",
+    {},
+    element("span", { className: "kind" }, kind),
+    element("span", { className: "message" }, message),
+    button(`bottleneck ${kind}`, showProfile, "Show profile"),
+  );
+}
+
 /** "1.2 GB ▁▂▄█ 30.1 GB" */
 function growth(sizes) {
   const most = Math.max(...sizes, 1);
@@ -60,7 +70,9 @@ function growth(sizes) {
   return `${gigabytes(sizes[0])} ${bars} ${gigabytes(sizes.at(-1))}`;
 }
 
-function details({ rank, host, state, traceback, stack, places, memoryOverTime }, close) {
+function details(answer, close) {
+  const { rank, host, state, coordinates, traceback, stack, places, memoryOverTime } = answer;
+  const seat = Object.entries(coordinates ?? {}).map(([name, place]) => `${name} ${place}`);
   const part = (title, body) => [element("h3", {}, title), element("pre", { tabIndex: 0 }, body)];
   const shares = places.map(({ share, place }) => {
     return `${(100 * share).toFixed(0).padStart(3)}%  ${place}`;
@@ -70,6 +82,7 @@ function details({ rank, host, state, traceback, stack, places, memoryOverTime }
     "section",
     { className: "card details", ariaLabel: `Rank ${rank}` },
     element("header", {}, title, stateLabel(state), button("close", close, "Close")),
+    seat.length > 0 && part("Its place in the process groups", seat.join(", ")),
     traceback && part("Traceback", traceback),
     stack && part("Last known stack of its main thread", stack.join("\n")),
     shares.length > 0 && part("Where its time went, in the last minute", shares.join("\n")),
@@ -123,14 +136,17 @@ export function overviewView(screen) {
     screen.change({ opened: null });
   }
 
-  function showFindings({ findings: found, moreFindings, problems }) {
-    findings.show([found, moreFindings, problems], () => {
+  function showFindings({ findings: found, moreFindings, bottlenecks, problems }) {
+    const showProfile = () => screen.goTo("profile", { launch: settings.launch });
+    findings.show([found, moreFindings, bottlenecks, problems], () => {
+      const costs = bottlenecks.map((bottleneck) => bottleneckRow(bottleneck, showProfile));
       const rows = found.map((finding, number) => findingRow(finding, number, screen, openRank));
       return [
         rows.length
           ? element("ul", { className: "card findings" }, rows)
           : notice("No findings: no rank stands out."),
         moreFindings > 0 && notice(`${count(moreFindings)} more are in tbmux status --json.`),
+        costs.length > 0 && element("ul", { className: "card findings bottlenecks" }, costs),
         problems.map((problem) => notice(problem, "warning")),
       ];
     });

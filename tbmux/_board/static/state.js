@@ -9,6 +9,7 @@ export const state = {
   overview: {},
   scalars: {},
   machines: {},
+  profile: {},
   media: {},
   logs: {},
   ...JSON.parse(sessionStorage.getItem(KEY)),
@@ -22,7 +23,7 @@ export function save() {
 export function pickRun(run) {
   if (run === state.run) return;
   const { scalars, media } = state;
-  Object.assign(state, { run, overview: {}, machines: {}, logs: {} });
+  Object.assign(state, { run, overview: {}, machines: {}, profile: {}, logs: {} });
   state.scalars = { tag: scalars.tag };
   state.media = { tag: media.tag, otherTag: media.otherTag };
 }
