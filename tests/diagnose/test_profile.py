@@ -1,6 +1,9 @@
 """`tbmux profile` divides a step, says what it cannot, and compares two runs."""
 
 import json
+import math
+import random
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from tbmux._diagnose.timing.costs import Cost, Profile, compare
 from tbmux._format.health import Place
 from tbmux._reader.files import health
 from tbmux._reader.query.run import Run
+from tests.support import simulated_jobs
 from tests.support.processes import cli
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 from tests.support.timed_jobs import BACKWARD, BARRIER, COLLECT, FORWARD, LOADING, SAVE, timed_job
 
@@ -121,3 +126,25 @@ def test_a_run_without_steps_or_samples_says_so(tmp_path):
     assert profile("old")["unattributed_seconds_per_step"] == 1
     assert "The other launch has no samples" in cli("profile", "new", "old").stdout
     assert "does not exist" in cli("profile", "new", "nowhere", status=1).stderr
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(by_length(usual=10, long=40)))
+def test_odd_clocks_steps_and_counts_give_plain_numbers(run, seed):
+    dice = random.Random(seed)
+    begin, stride = dice.choice([1000.0, 1000.0, 1e14]), dice.choice([1, 1, 100, 2**50])
+    for rank in range(ranks := dice.choice([1, 2, 9])):
+        file, now = RankFile(run, rank, world_size=ranks), begin
+        for step in range(dice.choice([2, 5, 120])):
+            now += dice.choice([0, 0, 0.5, 0.5, 0.5, 3, -1][: 1 + seed % 7])
+            at = dice.choice([now] * 99 + [0, math.nan, 1e18])
+            file.scalars({"loss": 1, "time/a": dice.choice([0, 1, -1])}, step % 70 * stride, at)
+            count = lambda: dice.choice([0, 1, 300, 600, 600, 2**30])  # noqa: E731
+            odd = {"places": [(p, count()) for p in (LOADING, BACKWARD, ("?", "", ""))]}
+            odd |= {"waits": [(count(), count())], "samples": count()}
+            file.note(now, health=simulated_jobs.health(FORWARD) | odd)
+        file.close()
+    status = json.loads(cli("status", run, "--json").stdout)
+    assert all(0 < found["share"] <= 1 for found in status["bottlenecks"])
+    assert not re.search("NaN|Infinity", cli("profile", run, run, "--json").stdout)
+    assert "launch 1" in cli("profile", run).stdout

@@ -4,6 +4,7 @@ A note on health sums up the minute before it, and 1,024 ranks write 41 million 
 a profile reads some minutes that are spread evenly, and the more ranks there are, the fewer.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def latest_note(log: HealthLog, until: float) -> Sample | None:
     if log.last and log.last.time < until:
         return log.last
     while (later := next(log.samples([(start, until)]))) and later.time >= start:
-        found, start = later, later.time + 1e-3
+        found, start = later, math.nextafter(later.time, math.inf)
     return found
 
 

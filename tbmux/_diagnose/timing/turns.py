@@ -92,7 +92,7 @@ def _in_turn(healths: Sequence[Health], lost: float) -> Iterator[Place]:
 
 def _from_timer(timer: Mapping[int, Timings], *, may_overlap: bool) -> float:
     """Return the share of the time by which each step's slowest rank has outlasted the mean."""
-    steps = reduce(np.intersect1d, (own.step for own in timer.values()))
+    steps = reduce(np.intersect1d, (t.step[np.isfinite(t.wall_time)] for t in timer.values()))
     if len(steps) < _LEAST_TIMED_STEPS:
         return 0.0
     at = [own.step.searchsorted(steps).clip(max=len(own.step) - 1) for own in timer.values()]

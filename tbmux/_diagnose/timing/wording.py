@@ -71,7 +71,7 @@ def verdict(own: Profile, other: Profile | None) -> str:
     top = max(pairs, key=lambda pair: pair.difference / more)
     if top.difference / more < 0.25:
         return f"{said} No one line accounts for much of that."
-    said += f" The greatest part, {_signed(top.difference)}, is in {_place(top.own)}."
+    said += f" The greatest change, {_signed(top.difference)}, is in {_place(top.own)}."
     if more > 0 and top.own.place.wait not in ("", "loader"):  # whom do they wait for?
         for pair in pairs:
             grown = pair.own.worst_seconds - pair.other.worst_seconds
