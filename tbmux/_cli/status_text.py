@@ -98,9 +98,11 @@ def _remarks(status: Status) -> list[str]:
     remarks = [] if kinds & {"stuck", "crashed"} else _stalling(status)
     firsts = [(place.step, r.rank, place.tag) for r in ranks if (place := r.first_nonfinite)]
     if firsts and "nonfinite" not in kinds:
-        step, rank, tag = min(firsts)
+        # Each tag has its own first, since one may count steps and another epochs.
+        by_tag = {tag: f"on rank {r} at step {s:,}" for s, r, tag in sorted(firsts, reverse=True)}
+        places = "; ".join(f"{tag!r} {by_tag[tag]}" for tag in sorted(by_tag)[:3])
         now = "" if any(r.still_nonfinite for r in ranks) else " All latest values are finite."
-        remarks.append(f"First NaN or inf: {tag!r} on rank {rank} at step {step:,}.{now}")
+        remarks.append(f"First NaN or inf: {places}.{now}")
     if missing := [rank.rank for rank in ranks if rank.state == MISSING]:
         remarks.append(f"{capital(named(missing))}: nothing written in this launch.")
     if any(rank.error for rank in ranks):
