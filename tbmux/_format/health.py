@@ -9,7 +9,7 @@ Wait = Literal["", "collective", "device", "exchange", "loader"]
 FOR_ALL_RANKS = "collective", "device"
 """NCCL's collectives return at once, so a rank waits for the others when it waits for its GPU.
 The `wait()` of an asynchronous collective counts as that too."""
-FOR_OTHER_RANKS = (*FOR_ALL_RANKS, "exchange")
+FOR_OTHER_RANKS: tuple[Wait, ...] = "collective", "device", "exchange"
 
 SAMPLE_SECONDS = 0.1
 

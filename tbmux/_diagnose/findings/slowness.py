@@ -46,7 +46,7 @@ class _Waiting(NamedTuple):
     def of_rank(cls, health: Health) -> "_Waiting":
         lengths, counts = np.array(health["waits"], np.int64).reshape(-1, 2).T
         usual = lengths[np.cumsum(counts).searchsorted(counts.sum() / 2)] if counts.any() else 0
-        kept = lengths <= _LONG_WAIT * usual
+        kept = lengths / _LONG_WAIT <= usual
         samples, total = int(lengths[kept] @ counts[kept]), max(health["samples"], 1)
         return cls(min(samples / total, 1), samples, int(counts[kept].sum()), total)
 

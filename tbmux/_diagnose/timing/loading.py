@@ -8,8 +8,8 @@ import statistics
 from collections import Counter
 
 from tbmux._diagnose.timing.costs import spelled
-from tbmux._diagnose.timing.minutes import FOR_OTHERS, Bottleneck, Minute
-from tbmux._format.health import Place
+from tbmux._diagnose.timing.minutes import Bottleneck, Minute
+from tbmux._format.health import FOR_OTHER_RANKS, Place
 
 _LEAST, _LEAST_IN_A_PIPELINE = 0.3, 0.5
 _NEARLY_ALL, _NEARLY_NONE = 0.8, 0.05
@@ -21,7 +21,7 @@ def _lost(minute: Minute) -> float:
     if gpu and gpu["utilization_percent"] is not None:
         return min(share, 1 - gpu["utilization_percent"] / 100)
     if minute.is_on_a_device:  # a device that is the slower of the two makes its host wait
-        return share * (share >= _NEARLY_ALL and minute.share(*FOR_OTHERS) < _NEARLY_NONE)
+        return share * (share >= _NEARLY_ALL and minute.share(*FOR_OTHER_RANKS) < _NEARLY_NONE)
     return share
 
 

@@ -7,8 +7,6 @@ from typing import Literal, NamedTuple
 from tbmux._diagnose.timing.pace import OFTEN, Pace
 from tbmux._format.health import SAMPLE_SECONDS, Health, Wait
 
-FOR_OTHERS: tuple[Wait, ...] = "collective", "device", "exchange"
-
 
 class Bottleneck(NamedTuple):
     """What costs time, and is no rank's fault."""

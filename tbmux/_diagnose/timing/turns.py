@@ -14,10 +14,10 @@ import numpy as np
 
 from tbmux._diagnose.snapshot import Timings
 from tbmux._diagnose.timing.costs import spelled
-from tbmux._diagnose.timing.minutes import FOR_OTHERS, Bottleneck, Minute
+from tbmux._diagnose.timing.minutes import Bottleneck, Minute
 from tbmux._diagnose.timing.pace import OFTEN, are_regular
 from tbmux._format.arrays import Array
-from tbmux._format.health import SAMPLE_SECONDS, Health, Place
+from tbmux._format.health import FOR_OTHER_RANKS, SAMPLE_SECONDS, Health, Place
 
 _LEAST = 0.2
 _CLEAR_WAIT = 3
@@ -128,7 +128,7 @@ def find(
     minutes: list[Minute], healths: Sequence[Health], timers: Mapping[str, Mapping[int, Timings]]
 ) -> Bottleneck | None:
     """Look at one set of like ranks, given the minutes of some and the latest health of all."""
-    waiting = statistics.median_low(minute.share(*FOR_OTHERS) for minute in minutes)
+    waiting = statistics.median_low(minute.share(*FOR_OTHER_RANKS) for minute in minutes)
     if len(minutes) < 2 or waiting < _LEAST:
         return None
     excess, on_a_device = _excess(minutes[0]), any(minute.is_on_a_device for minute in minutes)
