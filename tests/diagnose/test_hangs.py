@@ -113,6 +113,16 @@ CASES = {
         [2],
         "in different groups: rank 2 in the group 1",
     ),
+    "one of a pair has skipped its collective": (
+        [
+            pending(BACKWARD, world(13, 4), pair("ep", 0, 13), pair("dp", 0, 18)),
+            pending(BACKWARD, pair("dp", 1, 18), pair("ep", 0, 13), world(12, 4)),
+            pending(BACKWARD, world(13, 4), pair("ep", 2, 12), pair("dp", 0, 18)),
+            pending(BACKWARD, pair("ep", 2, 13), pair("dp", 1, 17), world(12, 4)),
+        ],
+        [2],
+        "Rank 2 on n2 has skipped or added a collective.",
+    ),
     "a wait through two groups": (
         [
             pending(BACKWARD, pair("dp", 0, 5), pair("tp", 0, 20)),

@@ -1,15 +1,18 @@
 """Explain a hang in which every rank waits: they have called different things, or a GPU hangs."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tbmux._diagnose import layout
 from tbmux._diagnose.findings.finding import classes, named, sentence, subject, verb, where
 from tbmux._diagnose.findings.waits import Waits, is_on_a_device, name_of, place_of
+from tbmux._diagnose.layout import groups_of
 from tbmux._format.health import Collective, Group
 from tbmux._reader.model.launches import Attempt
 
-_MAX_SIDES = 3
+_MAX_SIDES, _MAX_CLASSES = 3, 32
 _LEARN_MORE = "Torch's flight recorder would tell more: set TORCH_FR_BUFFER_SIZE=2000."
 
 
@@ -69,6 +72,35 @@ def _stuck_collectives(waiting: list[Attempt], waits: Waits) -> list[_Stuck]:
     return [_Stuck(group, number, calls[key]) for key, (number, group) in oldest.items()]
 
 
+def _out_of_order(ranks: list[Attempt]) -> list[Attempt]:
+    """Return the few ranks that have issued their collectives in another order than the rest.
+
+    Of two ranks that run the same program, one is at least as far as the other in every kind of
+    group. A rank that has skipped a collective is behind in that group, and ahead in the next.
+    """
+
+    def counts(rank: Attempt) -> tuple[tuple[str, int], ...]:
+        return tuple(
+            sorted((name_of(g), g.issued) for g in groups_of(rank) if g.issued is not None)
+        )
+
+    def clash(one: list[Attempt], other: list[Attempt]) -> bool:
+        its = dict(counts(other[0]))
+        leads = [count - its[name] for name, count in counts(one[0]) if name in its]
+        return bool(leads) and min(leads) < 0 < max(leads)
+
+    by_number, found = {rank.rank: rank for rank in ranks}, []
+    for stage in layout.stages(ranks):
+        sides = classes((by_number[number] for number in stage), counts)[:_MAX_CLASSES]
+        clashes = [(a, b) for a, b in itertools.combinations(sides, 2) if clash(a, b)]
+        in_all = [
+            side for side in sides if clashes and all(side is a or side is b for a, b in clashes)
+        ]
+        if in_all and all(len(in_all[-1]) < len(side) for side in in_all[:-1]):
+            found += in_all[-1]
+    return found if 2 * len(found) < len(ranks) else []
+
+
 def mismatch(waiting: list[Attempt], waits: Waits) -> Verdict | None:
     """Look for ranks that wait for different things, so that none of them can ever go on."""
     stuck = _stuck_collectives(waiting, waits)
@@ -80,7 +112,11 @@ def mismatch(waiting: list[Attempt], waits: Waits) -> Verdict | None:
     if stuck and is_closed and not any(waits.have_all_joined(s.group, s.number) for s in stuck):
         ranks = [rank for rank in waiting if rank.rank in groups]
         what = "They wait for each other, in different groups"
-        return _differing(ranks, lambda r: f"in {groups[r.rank]}", what)
+        found = _differing(ranks, lambda r: f"in {groups[r.rank]}", what)
+        if found and (odd := _out_of_order(ranks)):
+            order = f"{verb(odd, 'has', 'have')} skipped or added a collective."
+            return Verdict(odd, f"{found.text} {subject(odd)} {order}")
+        return found and Verdict([], found.text)
     # Without a flight recorder, the stacks tell, where a collective blocks until it is over.
     if not stuck and all(
         place_of(r).wait == "collective" and not is_on_a_device(r) for r in waiting
