@@ -44,6 +44,7 @@ def loading(share, **more):
 
 WORKING, WAITING = {FORWARD: 0.9, BACKWARD: 0.1}, {FORWARD: 0.3, BACKWARD: 0.7}
 BLIND, SEEN = rank({ITEM: 1}, busy={}), rank({ITEM: 1}, name="H100")
+AHEAD = rank({ITEM: 1}, busy={ITEM: 0.97})
 SCATTERED = {Place(f"m.py:{line}", "forward"): 0.02 for line in range(11)}
 CASES = {
     "on the CPU": ([rank(WAITING), rank(WORKING), rank(WAITING)], {}, [1]),
@@ -62,6 +63,12 @@ CASES = {
     "a loader that takes most of a GPU's step": ([BLIND, loading(0.7, busy={})], {}, [1]),
     "half a step may cost nothing": ([BLIND, loading(0.5, busy={}), BLIND], {}, []),
     "logged tensors show the GPU at work": ([BLIND, loading(0.8, busy={LOADING: 0.7})], {}, []),
+    "logged tensors show it dry": ([AHEAD, loading(0.4, busy={ITEM: 0.6})], {}, [1]),
+    "it runs ahead as the others do": (
+        [AHEAD, loading(0.6, busy={ITEM: 0.4, LOADING: 0.5})],
+        {},
+        [],
+    ),
     "a checkpoint": ([BLIND, loading(0.7, busy={}, paused=0.7), BLIND], {}, []),
     "NVML shows it idle": ([SEEN, loading(0.3, utilization_percent=70), SEEN], {}, [1]),
     "NVML shows it at work": ([SEEN, loading(0.8, utilization_percent=98), SEEN], {}, []),

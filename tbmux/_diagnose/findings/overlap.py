@@ -2,7 +2,8 @@
 
 A rank whose loader takes a third of each step may cost nothing, because its GPU has work queued
 meanwhile. It holds the others up only if its GPU runs dry. NVML tells that: the others' GPUs stay
-busy in NCCL while they wait. Without NVML, only a place that takes most of the step is named.
+busy in NCCL while they wait. So do logged tensors, if the others always have one on its way. With
+neither, only a place that takes most of the step is named.
 """
 
 import statistics
@@ -17,8 +18,10 @@ from tbmux._reader.model.launches import Attempt
 _MIN_SAMPLES, _MAX_PAUSED = 100, 0.15
 _IDLE_SHARE = 0.15
 """With NVML, a rank's GPU has to be this much less busy than the others'."""
+_ALWAYS_BUSY, _DRY_SHARE = 0.9, 0.25
+"""Where logged tensors tell, a rank must have none on its way for this much of its time."""
 _BLIND_SHARE = 0.55
-"""Without, the place has to take this much more of its time."""
+"""With neither, the place has to take this much more of its time."""
 _SLOW_CLOCK = 0.85
 _FAULTS = {"thermal", "hardware", "power_brake"}
 """A healthy card at full load is at its power cap too."""
@@ -35,6 +38,11 @@ def _is_steady(rank: Attempt) -> bool:
     return health["samples"] >= _MIN_SAMPLES and health["paused"] <= _MAX_PAUSED * health["samples"]
 
 
+def _busy_share(rank: Attempt) -> float:
+    health = rank.health
+    return sum(health.get("busy", ())) / max(health["samples"], 1) if health else 0.0
+
+
 def _while_busy(excess: Excess) -> float:
     """Return the share of a rank's time that it spent at the place while its GPU had work."""
     if (health := excess.rank.health) is None:
@@ -49,9 +57,13 @@ def starving(peers: Peers) -> list[Excess]:
     gpus = {rank.rank: _gpu(rank) for rank in peers.ranks}
     busy = {r: used for r, gpu in gpus.items() if gpu and (used := gpu["utilization_percent"])}
     usual, found = statistics.median_high(busy.values() or [0]), []
+    loads = sorted(_busy_share(rank) for rank in peers.ranks)
+    tensors_tell = loads[len(loads) // 2] >= _ALWAYS_BUSY
     for excess in filter(None, map(peers.excess_of, filter(_is_steady, peers.ranks))):
         if len(busy) > 1 and excess.rank.rank in busy:
             lost, least = min(excess.share, (usual - busy[excess.rank.rank]) / 100), _IDLE_SHARE
+        elif tensors_tell:
+            lost, least = min(excess.share, excess.own - _while_busy(excess)), _DRY_SHARE
         elif len(peers.ranks) > 2 or excess.place.wait == "loader":
             lost, least = excess.share - _while_busy(excess), _BLIND_SHARE
         else:
