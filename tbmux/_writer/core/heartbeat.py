@@ -26,6 +26,7 @@ class Heartbeat:
         self.is_device_busy: Callable[[], bool] = bool
         """Tells the sampler whether a value that was logged is still on its way."""
         self._logged_at = self._beat_at = time.monotonic()
+        self._still = 0.0  # as last reported
         self._reported_timers: list[str] = []
         self.sampler: Sampler | None = None
         self._health_at, self._health_pause, self._ended_at = 0.0, 0.0, -HEALTH_SECONDS
@@ -45,7 +46,9 @@ class Heartbeat:
             return {}
         self.sampler.stop(self)
         now = time.monotonic()
-        if now < self._ended_at + HEALTH_SECONDS:
+        # What ends a hang, such as a signal's handler, moves the thread. Where it hung says more.
+        has_hung = self._still >= HEALTH_SECONDS and self.sampler.is_in_a_standstill()
+        if has_hung or now < self._ended_at + HEALTH_SECONDS:
             return {}
         self._ended_at = self._health_at = now
         return self._health_if_due(now)
@@ -79,8 +82,9 @@ class Heartbeat:
         note: Note = {"idle": round(now - self._logged_at, 2)}
         if timers:
             note["open_timers"] = timers
-        if self.sampler and (still := round(self.sampler.still(), 1)) >= 1:
-            note["still"] = still
+        self._still = round(self.sampler.still(), 1) if self.sampler else 0.0
+        if self._still >= 1:
+            note["still"] = self._still
         return note | health
 
     def _health_if_due(self, now: float) -> Note:

@@ -85,6 +85,10 @@ class Sampler:
         """Return for how many seconds the thread has not moved, nor issued a collective."""
         return time.monotonic() - latest.since if (latest := self._latest) else 0.0
 
+    def is_in_a_standstill(self) -> bool:
+        """Tell whether the rank has issued no collective for some time, by its counters now."""
+        return self._standstills.is_under_way(time.monotonic())
+
     def health(self, idle: float) -> Health | None:
         """Sum up the last minute, given the seconds since anything was logged.
 
@@ -105,7 +109,7 @@ class Sampler:
         if self._device:
             busy = Counter(sample.place for sample in samples if sample.is_device_busy)
             health["busy"] = [busy[place] for place, _ in health["places"]]
-        if not self._standstills.is_under_way(time.monotonic()):
+        if not self.is_in_a_standstill():
             groups = collectives.groups()
         elif (last := collectives.latest()) is None:
             groups = collectives.groups(())

@@ -47,7 +47,8 @@ class Standstills:
 
     def is_under_way(self, now: float) -> bool:
         """Tell whether the rank has groups, and has issued nothing in them for some time."""
-        return bool(self._counters) and now - self.moved_at >= STANDSTILL_SECONDS
+        is_long = bool(self._counters) and now - self.moved_at >= STANDSTILL_SECONDS
+        return is_long and collectives.counters() in (self._counters, [])  # or they are destroyed
 
     def survived_at(self, place: Place) -> float:
         """Return the longest standstill that the rank has come through in this function."""
