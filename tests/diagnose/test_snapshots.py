@@ -93,7 +93,7 @@ def test_how_three_dead_ranks_have_ended(ranks, outcome, culprits):
     assert (ending.outcome, [rank.rank for rank in ending.culprits]) == (outcome, culprits)
 
 
-def test_the_stacks_overrule_the_guess_that_the_rank_which_stopped_first_hangs():
+def test_the_suspects_are_the_stalled_ranks_of_the_finding():
     ranks = [
         Attempt(0, "stalled", furthest=8, **at(BACKWARD, 700)),
         Attempt(1, "stalled", furthest=9, **at(LOADING, 700)),

@@ -64,9 +64,8 @@ def test_a_real_job_with_a_slow_loader_a_nan_a_hang_and_a_kill(run):
 
         Path("hang").touch()
         eventually(lambda: status(run, "--stall-after", 3)["states"] == ["stalled"] * 4)
-        assert status(run, "--stall-after", 3)["suspects"] == [
-            {"rank": 1, "reason": "it sits in the timer 'data'"}
-        ]
+        suspects = [{"rank": 1, "reason": "the others wait for it in a collective"}]
+        eventually(lambda: status(run, "--stall-after", 3)["suspects"] == suspects, 90, pause=1)
         text = cli("status", run, "--stall-after", 3, "--check", status=1).stdout
         assert all(f"ank {rank}" in text for rank in (1, 2, 3))
         assert max(map(len, text.splitlines())) <= 80
@@ -103,12 +102,11 @@ def test_ranks_on_other_hosts_are_judged_by_their_heartbeats(run):
     assert status(run)["states"] == ["running", "stalled", "dead", "finished"]
 
 
-@pytest.mark.parametrize(("last_steps", "suspects"), [((9, 8, 9), [1]), ((9, 9, 9), [])])
-def test_a_stalled_job_points_to_the_rank_that_stopped_first(run, last_steps, suspects):
-    for rank, last in enumerate(last_steps):
+def test_a_stalled_job_blames_no_rank_for_having_logged_a_step_less(run):
+    for rank, last in enumerate([9, 8, 9]):
         RankFile(run, rank, world_size=3).curve("loss", range(last + 1)).note(idle=700).write()
-    assert [suspect["rank"] for suspect in status(run)["suspects"]] == suspects
-    assert ("The job is stalled" in cli("status", run).stdout) == (not suspects)
+    assert status(run)["suspects"] == []
+    assert "The job is stalled" in cli("status", run).stdout
 
 
 def test_step_rate_and_time_to_finish_go_by_the_busiest_scalar(run):

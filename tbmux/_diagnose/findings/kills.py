@@ -57,10 +57,15 @@ def _why_killed(gone: list[Attempt], everyone: list[Attempt]) -> str:
     host = "a lost host, " if gone[0].is_elsewhere else ""
     if own and usual and own >= _MORE_MEMORY * usual:
         return f"{held}, against {usual / 1e9:.2f} GB on the others: look for the OOM killer."
+    if own and usual and fatal:
+        return (
+            f"{held}, and the others {usual / 1e9:.2f} GB. tbmux could not watch its "
+            "signals, so look for the one that ended it in the launcher's output."
+        )
     if own and usual:
         return (
             f"{held}, and the others {usual / 1e9:.2f} GB. Unless the host was full, look for "
-            f"{fatal}{host}a kill or os._exit. The launcher's output has the signal."
+            f"{host}a kill or os._exit. The launcher's output has the signal."
         )
     return f"{held}. " * bool(own) + f"Look for {fatal}{host}the OOM killer or a kill."
 

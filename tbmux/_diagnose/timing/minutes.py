@@ -50,7 +50,8 @@ class Minute:
     def is_on_a_device(self) -> bool:
         """Whether the host's work may overlap that of a GPU."""
         waits = (place.wait for place, _ in self.health["places"])
-        return self.health["machine"]["gpu_memory_bytes"] is not None or "device" in waits
+        has_memory = self.health["machine"]["gpu_memory_bytes"] is not None
+        return "busy" in self.health or has_memory or "device" in waits
 
     def share(self, *waits: Wait) -> float:
         """Return the share of training that went to some waits, at least.
