@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tbmux._diagnose.findings import Finding, errors, kills
+from tbmux._diagnose.findings import Finding, errors, hangs, kills
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._reader.model.launches import DEAD, MISSING, Attempt
 
@@ -48,7 +48,7 @@ def ending_of(snapshot: Snapshot, found: Sequence[Finding]) -> Ending:
     culprits = [rank for rank in snapshot.ranks if rank.rank in named]
     if cause.kind == "stuck":
         return Ending("stuck", cause, culprits)
-    if not named and any(map(kills.is_stopped, present)) and not kills.aborted(present):
+    if not named and any(map(hangs.is_stopped, present)) and not kills.aborted(present):
         return Ending("killed", cause)
     if len(named) in (0, len(present)) and all(map(_was_stopped, present)):
         return Ending("killed", cause)

@@ -206,9 +206,18 @@ def test_no_hang(ranks):
     assert finding(*ranks) is None
 
 
-def test_a_usual_wait_that_the_job_has_died_in_is_a_hang():
-    ranks = pending(BACKWARD, W9), rank(SAVING, W8, survived=40), pending(BACKWARD, W9)
-    assert finding(*ranks, state="dead").ranks == [1]
+STOPPED = {"error": {"type": "SignalException", "message": "15", "traceback": "-", "line": ""}}
+
+
+@pytest.mark.parametrize(
+    ("waiter", "kind", "ranks"), [({}, "stuck", [1]), (STOPPED, "crashed", [])]
+)
+@pytest.mark.parametrize("seconds", [20, 60])
+def test_a_usual_checkpoint_is_the_cause_only_if_a_watchdog_ends_it(waiter, kind, ranks, seconds):
+    waiting = {**gpu(FORWARD, W9, seconds=seconds), **waiter}
+    saving = {**gpu(SAVING, W8, seconds=seconds, survived=40), **STOPPED}
+    attempts = [Attempt(n, "dead", **facts) for n, facts in enumerate([waiting, saving, waiting])]
+    assert [found[:2] for found in findings.find(Snapshot(attempts))] == [(kind, ranks)]
 
 
 def test_coordinates_and_stages_come_from_the_groups():

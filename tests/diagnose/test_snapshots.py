@@ -95,8 +95,8 @@ def test_how_three_dead_ranks_have_ended(ranks, outcome, culprits):
 
 def test_the_suspects_are_the_stalled_ranks_of_the_finding():
     ranks = [
-        Attempt(0, "stalled", furthest=8, **at(BACKWARD, 700)),
-        Attempt(1, "stalled", furthest=9, **at(LOADING, 700)),
-        Attempt(2, "stalled", furthest=9, **at(BACKWARD, 700)),
+        Attempt(0, "stalled", **at(BACKWARD, 700)),
+        Attempt(1, "stalled", **at(LOADING, 700)),
+        Attempt(2, "stalled", **at(BACKWARD, 700)),
     ]
     assert list(suspects(Snapshot(ranks))) == [1]

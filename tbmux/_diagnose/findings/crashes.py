@@ -77,7 +77,7 @@ def _left_behind(ranks: list[Attempt]) -> list[Finding]:
             return [
                 Finding("crashed", [rank.rank for rank in gone], message, step=lowest_step(gone))
             ]
-    if any(map(kills.is_stopped, ranks)):
+    if any(map(hangs.is_stopped, ranks)):
         return []
     message = f"{subject(victims)} failed, and no rank recorded a cause of its own: {words}"
     numbers = [rank.rank for rank in victims]

@@ -32,7 +32,7 @@ from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, FOR_OTHER_RANKS, Place
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
 
-__all__ = ["describe_waiting", "find", "is_waiting", "may_have_hung", "suspects"]
+__all__ = ["describe_waiting", "find", "is_stopped", "is_waiting", "may_have_hung", "suspects"]
 
 STUCK_SECONDS = 30.0
 
@@ -108,7 +108,7 @@ def _may_wait_for_their_devices(roots: list[Attempt], waiting: list[Attempt], wa
 def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verdict] | None:
     """Return the ranks that wait, what they wait for, and why."""
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
-    if not any(rank.still >= STUCK_SECONDS for rank in present):
+    if not any(rank.still >= WAITING_SECONDS for rank in present):
         return None
     freshest = min(rank.silence for rank in present)
     frozen = {rank.rank: rank for rank in present if _is_frozen(rank, freshest)}
@@ -118,7 +118,9 @@ def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verd
     if frozen and not any(wait.group for wait in waits.of.values()):
         waits = Waits(present)
     waiting = [rank for rank in lively if rank.rank in waits.of]
-    if not any(rank.still >= STUCK_SECONDS for rank in waiting):
+    # A watchdog aborts those who wait, and the launcher then stops the rest. That may come sooner.
+    is_aborted = any(map(is_stopped, present)) and any(map(_has_died_by_itself, waiting))
+    if not (is_aborted or any(rank.still >= STUCK_SECONDS for rank in waiting)):
         return None
     # One that has died on this host, while the others live, has crashed and does not hang.
     gone = [r for r in present if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
@@ -139,9 +141,19 @@ def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verd
         verdict = _held_up_by(absent, freshest) if len(absent) <= len(waiting) else None
     elif verdict is None:
         verdict = deadlocks.hung_device(waiting, waits)
-    if verdict is None or (not is_over and _is_usual(roots or waiting, waiting)):
+    if verdict is None or (not is_aborted and _is_usual(roots or waiting, waiting)):
         return None
     return waiting, waits.of, verdict
+
+
+def is_stopped(rank: Attempt) -> bool:
+    """Tell whether a rank has ended because it was told to."""
+    is_sigterm = rank.signal is not None and rank.signal.name == "SIGTERM"
+    return errors.is_a_stop(rank.error) if rank.error else is_sigterm
+
+
+def _has_died_by_itself(rank: Attempt) -> bool:
+    return rank.state == DEAD and not is_stopped(rank)
 
 
 def _is_usual(causes: list[Attempt], waiting: list[Attempt]) -> bool:

@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from tbmux._diagnose.findings import errors, hangs
 from tbmux._diagnose.findings.finding import Finding, capital, named, subject, verb, where
+from tbmux._diagnose.findings.hangs import is_stopped
 from tbmux._format.notes import HEARTBEAT_SECONDS
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
@@ -21,13 +22,6 @@ _MAX_SIDES = 3
 def lowest_step(ranks: list[Attempt]) -> int | None:
     """Return the step of the rank that has got least far."""
     return min((rank.step for rank in ranks if rank.step is not None), default=None)
-
-
-def is_stopped(rank: Attempt) -> bool:
-    """Tell whether a rank has ended because it was told to."""
-    if rank.error:
-        return errors.is_a_stop(rank.error)
-    return rank.signal is not None and rank.signal.name == "SIGTERM"
 
 
 def is_aborted_by_its_backend(rank: Attempt) -> bool:

@@ -74,8 +74,6 @@ class Attempt:
     error: Error | None = None
     health: Health | None = None
     """The latest that it has recorded."""
-    furthest: int | None = None
-    """The highest step of anything, timers included."""
     elapsed: float = 0.0
     still: float = 0.0
     """For how long its main thread has not moved, or had not when the rank was last heard from."""

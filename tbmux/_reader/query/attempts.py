@@ -4,8 +4,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from tbmux import _storage as storage
 from tbmux._format import names, tracebacks
 from tbmux._format.notes import HEARTBEAT_SECONDS, MAX_WORLD_SIZE
@@ -88,13 +86,9 @@ def add_progress(attempts: list[Attempt], selection: Selection, total_steps: int
     """Fill in each rank's step and rate, given the launch's segments that follow training."""
     selection = selection.take(selection.segments.max_step() != ALWAYS)
     segments, by_rank = selection.segments, {attempt.rank: attempt for attempt in attempts}
-    by_step = np.argsort(segments.last_step)
-    furthest = dict(
-        zip(selection.rank[by_step].tolist(), segments.last_step[by_step].tolist(), strict=True)
-    )
     for rank, row in step_counters(selection, selection.rank, total_steps).items():
         attempt = by_rank[rank]
-        attempt.step, attempt.furthest = int(segments.last_step[row]), furthest[rank]
+        attempt.step = int(segments.last_step[row])
         steps = attempt.step - int(segments.since_step[row])
         seconds = float(segments.last_time[row] - segments.since_time[row])
         attempt.elapsed = max(attempt.elapsed, seconds)
