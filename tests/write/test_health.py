@@ -10,7 +10,7 @@ from tbmux._diagnose.status import take_status
 from tbmux._reader.query.run import Run
 from tbmux._writer.health import errors, stacks
 from tests.support import streams
-from tests.support.processes import cli, python
+from tests.support.processes import ROOT, cli, python
 
 pytestmark = [pytest.mark.slow, pytest.mark.usual_gc]
 
@@ -247,3 +247,18 @@ def test_without_a_gil_no_other_threads_frames_are_read():
         ["?:0 in an unknown function"],
         True,
     )
+
+
+def test_a_rank_is_watched_once_it_has_a_writer_and_its_spawned_child_is_not():
+    source = """
+        import multiprocessing, time, tbmux
+        from tests.support import streams
+        from tests.support.processes import eventually
+        writer = tbmux.SummaryWriter("run", auto_merge=False)
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=time.sleep, args=[0.5])
+            child.start(), child.join()
+            eventually(lambda: bool(streams.notes("run", "health")))
+    """
+    done = python(source, env={"RANK": 1, "WORLD_SIZE": 2, "PYTHONPATH": ROOT})
+    assert (len(streams.rank_files("run")), done.stderr) == (1, "")

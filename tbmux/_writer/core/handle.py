@@ -1,6 +1,7 @@
 """Tie a writer or a logger to its recorder, through pickling and forks."""
 
 import contextlib
+import multiprocessing
 import os
 import time
 from typing import Any
@@ -102,7 +103,10 @@ class WriterHandle(Handle):
                 within(limits.STALL_SECONDS, lambda: local.make_directories(self.path))
             except OSError as error:
                 self.find_recorder().losses.cannot_write(error)
-        if not self._is_a_worker and ranks.detect(None, None, self._hints.parent()).distributed:
+        # A spawned child imports the script again, before it knows that it is only a worker.
+        is_being_spawned = getattr(multiprocessing.current_process(), "_inheriting", False)
+        is_its_own = not (self._is_a_worker or is_being_spawned)
+        if is_its_own and ranks.detect(None, None, self._hints.parent()).distributed:
             self.watch()
 
     def watch(self) -> None:
