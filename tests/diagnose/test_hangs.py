@@ -158,6 +158,16 @@ CASES = {
         [2],
         "GIL held",
     ),
+    "a rank sleeps before the first barrier": (
+        [pending(BARRIER, world(1, 2)), rank(SAVING, world(0, 2), machine={"cpu_percent": 1})],
+        [1],
+        "in save",
+    ),
+    "two ranks have no writer": (
+        [pending(BACKWARD, world(9, 4))] * 2 + [{"state": "missing"}] * 2,
+        [],
+        "`tbmux run` would tell",
+    ),
     "a stage waits to receive": (
         [rank(RECEIVING, world(7, 2)), rank(SAVING, world(9, 2))],
         [1],
@@ -199,8 +209,16 @@ def test_a_hang(case):
         [gpu(SAVING, W9)] * 3,
         [gpu(FORWARD, W9, seconds=0), gpu(LOADING, W8, seconds=20), gpu(ITEM, W9, seconds=20)],
         [rank(SAVING, world(99)), rank(SAVING, W8), rank(SAVING, W9)],
+        [pending(BARRIER, world(1, 2)), rank(SAVING, world(0, 2), machine={"cpu_percent": 99})],
     ],
-    ids=["a usual checkpoint", "long steps", "all save", "not yet", "sends count on gloo"],
+    ids=[
+        "a usual checkpoint",
+        "long steps",
+        "all save",
+        "not yet",
+        "sends count on gloo",
+        "preparing",
+    ],
 )
 def test_no_hang(ranks):
     assert finding(*ranks) is None
@@ -229,3 +247,20 @@ def test_coordinates_and_stages_come_from_the_groups():
     assert layout.coordinates(ranks[2]) == {"pp": 1, "tp": 0}
     assert layout.stages(ranks) == layout.along(ranks, "tp") == [[0, 1], [2, 3]]
     assert layout.coordinates(Attempt(0, **rank(FORWARD, W8))) is None
+
+
+def test_of_several_ranks_without_a_writer_none_is_said_to_have_crashed():
+    error = {
+        "type": "RuntimeError",
+        "message": "Connection closed by peer",
+        "traceback": "-",
+        "line": "",
+    }
+    ranks = [Attempt(0, "dead", error=error, has_said_goodbye=True), Attempt(1), Attempt(2)]
+    assert [found[:2] for found in findings.find(Snapshot(ranks))] == [("crashed", [])]
+
+
+def test_ranks_that_were_stopped_in_one_long_wait_are_said_to_have_been_there():
+    joining = rank(Place("train.py:5", "init_process_group", "collective"), seconds=80)
+    [found] = findings.find(Snapshot([Attempt(n, "dead", **joining, **STOPPED) for n in range(2)]))
+    assert "Before that, for 80 s: 2 ranks wait in init_process_group" in found.message

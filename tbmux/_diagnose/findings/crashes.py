@@ -74,6 +74,9 @@ def _left_behind(ranks: list[Attempt]) -> list[Finding]:
     for state, what in (MISSING, "wrote nothing"), (FINISHED, "ended early, without an error"):
         if gone := [rank for rank in ranks if rank.state == state]:
             message = f"{subject(gone)} {what}, and the others lost their peer: {words}"
+            if state == MISSING and len(gone) > 1:
+                message += " It is not known which of them failed. `tbmux run` records every rank."
+                return [Finding("crashed", [], message)]
             return [
                 Finding("crashed", [rank.rank for rank in gone], message, step=lowest_step(gone))
             ]

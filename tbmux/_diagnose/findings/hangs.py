@@ -4,7 +4,8 @@ One rank that hangs stops them all. `waits.py` follows the collectives to it. If
 `deadlocks.py` says why.
 
 A rank that is often in a collective, but each time in a new one, is not waiting. Nor is it a hang
-if the launch has come through such a wait there before, as for a checkpoint.
+if the launch has come through such a wait there before, as for a checkpoint, or if one rank is
+preparing the data.
 """
 
 from tbmux._diagnose.findings import deadlocks, errors
@@ -30,13 +31,14 @@ from tbmux._diagnose.findings.waits import (
 )
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.health import FOR_ALL_RANKS, FOR_OTHER_RANKS, Place
-from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, STALLED, Attempt
+from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
 
 __all__ = ["describe_waiting", "find", "is_stopped", "is_waiting", "may_have_hung", "suspects"]
 
 STUCK_SECONDS = 30.0
 
 _SILENT_SECONDS = 20.0
+_AT_WORK_PERCENT = 10
 _MAX_GROUPS = 3
 
 
@@ -105,45 +107,76 @@ def _may_wait_for_their_devices(roots: list[Attempt], waiting: list[Attempt], wa
     return len(doubtful) == len(roots) and (is_alike or len(doubtful) > len(waiting))
 
 
+def _waits_of(lively: list[Attempt], frozen: list[Attempt]) -> Waits:
+    """The counters of a silent rank are old, so they count only if nobody else is behind."""
+    waits = Waits(lively)
+    is_explained = any(wait.group for wait in waits.of.values())
+    return waits if is_explained or not frozen else Waits([*lively, *frozen])
+
+
+def _has_crashed(present: list[Attempt], waiting: list[Attempt], freshest: float) -> bool:
+    """Tell whether a rank has died before those that wait. That is a crash, and no hang."""
+    numbers, is_over = {rank.rank for rank in waiting}, all(r.state == DEAD for r in waiting)
+    return any(
+        rank.state == DEAD
+        and (rank.has_said_goodbye or not rank.is_elsewhere)
+        and rank.rank not in numbers
+        and (not is_over or _is_frozen(rank, freshest))
+        for rank in present
+    )
+
+
+def _roots(waiting: list[Attempt], frozen: list[Attempt], waits: Waits) -> list[Attempt]:
+    silent = {rank.rank for rank in frozen}
+    # One that has given up waiting has moved on since, and so only looks as if it did not wait.
+    roots = [r for r in waits.roots(waiting) if not (_has_given_up(r) or r.rank in silent)]
+    # Compiled code keeps the GIL while it waits for its GPU, so a victim can fall silent too.
+    return roots + [rank for rank in frozen if not (roots and is_on_a_device(rank))]
+
+
+def _without_a_root(ranks: list[Attempt], waiting: list[Attempt], waits: Waits) -> Verdict | None:
+    absent = [rank for rank in ranks if rank.state in (MISSING, FINISHED)]
+    if (mismatch := deadlocks.mismatch(waiting, waits)) or not absent:
+        return mismatch or deadlocks.hung_device(waiting, waits)
+    if len(absent) > len(waiting):
+        return None  # they may only have no writer, or have closed it
+    verdict = _held_up_by(absent, 0.0)
+    if sum(rank.state == MISSING for rank in absent) > 1:
+        return Verdict([], f"{verdict.text} `tbmux run` would tell which of them hangs.")
+    return verdict
+
+
 def _verdict(ranks: list[Attempt]) -> tuple[list[Attempt], dict[int, Wait], Verdict] | None:
     """Return the ranks that wait, what they wait for, and why."""
     present = [rank for rank in ranks if rank.state not in (MISSING, FINISHED)]
     if not any(rank.still >= WAITING_SECONDS for rank in present):
         return None
     freshest = min(rank.silence for rank in present)
-    frozen = {rank.rank: rank for rank in present if _is_frozen(rank, freshest)}
-    lively = [rank for rank in present if rank.rank not in frozen]
-    waits = Waits(lively)
-    # The counters of a silent rank are old, so they count only if nobody else is behind.
-    if frozen and not any(wait.group for wait in waits.of.values()):
-        waits = Waits(present)
+    frozen = [rank for rank in present if _is_frozen(rank, freshest)]
+    lively = [rank for rank in present if not _is_frozen(rank, freshest)]
+    waits = _waits_of(lively, frozen)
     waiting = [rank for rank in lively if rank.rank in waits.of]
     # A watchdog aborts those who wait, and the launcher then stops the rest. That may come sooner.
     is_aborted = any(map(is_stopped, present)) and any(map(_has_died_by_itself, waiting))
-    if not (is_aborted or any(rank.still >= STUCK_SECONDS for rank in waiting)):
+    is_long = is_aborted or any(rank.still >= STUCK_SECONDS for rank in waiting)
+    if not is_long or _has_crashed(present, waiting, freshest):
         return None
-    # One that has died on this host, while the others live, has crashed and does not hang.
-    gone = [r for r in present if r.state == DEAD and (r.has_said_goodbye or not r.is_elsewhere)]
-    gone = [rank for rank in gone if rank.rank not in waits.of or rank.rank in frozen]
-    is_over = all(rank.state == DEAD for rank in waiting)
-    if gone and (not is_over or any(rank.rank in frozen for rank in gone)):
-        return None
-    # One that has given up waiting has moved on since, and so only looks as if it did not wait.
-    roots = [r for r in waits.roots(waiting) if not (_has_given_up(r) or r.rank in frozen)]
-    # Compiled code keeps the GIL while it waits for its GPU, so a victim can fall silent too.
-    roots += [rank for rank in frozen.values() if not (roots and is_on_a_device(rank))]
+    roots = _roots(waiting, frozen, waits)
     if roots and not frozen and _may_wait_for_their_devices(roots, waiting, waits):
+        waits.of.update({rank.rank: Wait() for rank in roots})
         waiting, roots = sorted([*waiting, *roots], key=lambda rank: rank.rank), []
-        waits.of.update({rank.rank: Wait() for rank in waiting if rank.rank not in waits.of})
-    absent = [rank for rank in ranks if rank.state in (MISSING, FINISHED)]
-    verdict = _held_up_by(roots, freshest) if roots else deadlocks.mismatch(waiting, waits)
-    if verdict is None and absent:  # they may only have no writer, or have closed it
-        verdict = _held_up_by(absent, freshest) if len(absent) <= len(waiting) else None
-    elif verdict is None:
-        verdict = deadlocks.hung_device(waiting, waits)
-    if verdict is None or (not is_aborted and _is_usual(roots or waiting, waiting)):
+    if not is_aborted and (_is_usual(roots or waiting, waiting) or _prepares(roots, waiting)):
         return None
-    return waiting, waits.of, verdict
+    verdict = _held_up_by(roots, freshest) if roots else _without_a_root(ranks, waiting, waits)
+    return verdict and (waiting, waits.of, verdict)
+
+
+def _prepares(roots: list[Attempt], waiting: list[Attempt]) -> bool:
+    """Tell whether a rank is at work before the first step, while the others wait at a barrier."""
+    is_planned = all(place_of(r).function == "barrier" and r.step is None for r in waiting)
+    loads = [rank.health["machine"].get("cpu_percent") if rank.health else 0 for rank in roots]
+    is_at_work = bool(loads) and all((load or 0) >= _AT_WORK_PERCENT for load in loads)
+    return is_planned and is_at_work and all(r.state == RUNNING for r in waiting)
 
 
 def is_stopped(rank: Attempt) -> bool:

@@ -9,7 +9,7 @@ import statistics
 from collections import defaultdict
 
 from tbmux._diagnose.findings import errors, hangs
-from tbmux._diagnose.findings.finding import Finding, capital, named, subject, verb, where
+from tbmux._diagnose.findings.finding import Finding, capital, lasting, named, subject, verb, where
 from tbmux._diagnose.findings.hangs import is_stopped
 from tbmux._format.notes import HEARTBEAT_SECONDS
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
@@ -154,6 +154,9 @@ def stopped(ranks: list[Attempt]) -> list[Finding]:
             f"{subject(dead)} {were} killed, and left no error. "
             "Look for a time limit or a pre-emption, or for one rank's OOM kill or segfault."
         )
+    if all(map(hangs.is_waiting, dead)):
+        seconds = lasting(min(rank.still for rank in dead))
+        message += f" Before that, for {seconds}: {hangs.describe_waiting(dead)}"
     unseen = [rank for rank in ranks if rank.state in (MISSING, FINISHED)]
     unseen += [rank for rank in dead if told and not is_stopped(rank)]
     if unseen:
