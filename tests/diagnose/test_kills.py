@@ -162,3 +162,15 @@ def test_only_counters_from_an_early_close_tell_who_left_first(run, step, is_cur
         last = {"health": closed(31 - rank)["health"]}
         file.note(**last).note(end="closed", **(last if is_current else {})).write()
     assert [finding.ranks for finding in take_status(Run(run)).findings] == named
+
+
+@pytest.mark.parametrize(("outlived", "is_stopped"), [(30, True), (3600, False)])
+def test_a_sigterm_long_before_the_end_is_not_its_cause(run, outlived, is_stopped):
+    file = RankFile(run, 0, world_size=1).curve("loss", [7]).write()
+    path = Path(names.signal_file(str(file.path)))
+    path.parent.mkdir(parents=True)
+    path.write_text('Stack (most recent call first):\n  File "/a/train.py", line 3 in f\n')
+    os.utime(file.path, (time.time() - 100,) * 2)
+    os.utime(path, (time.time() - 100 - outlived,) * 2)
+    [finding] = take_status(Run(run)).findings
+    assert ("stopped by SIGTERM" in finding.message) == is_stopped

@@ -14,10 +14,12 @@ from tbmux._reader.model.launches import DEAD, FINISHED, RUNNING, STALLED, Attem
 from tbmux._reader.model.points import ALWAYS
 from tbmux._reader.query.launches import main_sources
 from tbmux._reader.query.progress import step_counters
-from tbmux._storage import processes
+from tbmux._storage import local, processes
 
 _HALTED_SECONDS, _HALTED_POINTS = 30.0, 10
 """A rank has no rate once it has logged nothing for this long, and missed this many points."""
+_SURVIVED_SECONDS = 300.0
+"""A rank that has gone on for this long after a SIGTERM has not ended by that."""
 _MAX_SIGNAL_BYTES = 2**20
 
 
@@ -72,6 +74,9 @@ def _add_signal(attempt: Attempt, source: Source) -> None:
     with contextlib.suppress(OSError):
         dump = storage.read(names.signal_file(path), 0, _MAX_SIGNAL_BYTES).decode(errors="replace")
         attempt.signal, attempt.error = tracebacks.signal_in(dump)
+        if attempt.signal and not attempt.error:
+            outlived = source.files[-1].mtime - local.fresh_stat(names.signal_file(path)).mtime
+            attempt.signal = attempt.signal if outlived < _SURVIVED_SECONDS else None
         attempt.shows_sigterm = tracebacks.MISSES_SIGTERM not in dump
         attempt.shows_fatal_signals = tracebacks.MISSES_FATAL_SIGNALS not in dump
 

@@ -23,7 +23,7 @@ class Heartbeat:
         """Each running timer adds its name and start here, and removes them when it ends."""
         self.collectives_are_activity = False
         """Whether a rank that logs nothing is still not idle, as long as it joins collectives."""
-        self.is_device_busy: Callable[[], bool] = bool
+        self.is_device_busy: Callable[[], bool] = lambda: False
         """Tells the sampler whether a value that was logged is still on its way."""
         self._logged_at = self._beat_at = time.monotonic()
         self._still = 0.0  # as last reported
