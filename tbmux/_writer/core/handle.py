@@ -105,8 +105,9 @@ class WriterHandle(Handle):
                 self.find_recorder().losses.cannot_write(error)
         # A spawned child imports the script again, before it knows that it is only a worker.
         is_being_spawned = getattr(multiprocessing.current_process(), "_inheriting", False)
-        is_its_own = not (self._is_a_worker or is_being_spawned)
-        if is_its_own and ranks.detect(None, None, self._hints.parent()).distributed:
+        # And without a world size, as before the group of `mp.spawn`, the rank is only a guess.
+        size = ranks.detect(None, None, self._hints.parent()).world_size or 0
+        if size > 1 and not (self._is_a_worker or is_being_spawned):
             self.watch()
 
     def watch(self) -> None:
