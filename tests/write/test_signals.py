@@ -13,7 +13,7 @@ from tests.support.processes import python
 START = """
 import ctypes, faulthandler, os, resource, signal, sys, time
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-from tbmux import get_logger
+signal.signal(signal.SIGINT, signal.default_int_handler); from tbmux import get_logger
 def begin(run="run"):
     flush(get_logger(run))
 def flush(logger):
@@ -78,6 +78,7 @@ def test_the_programs_own_handler_runs_once_for_each_signal(is_earlier):
         ("faulthandler.enable()", signal.SIGSEGV, -signal.SIGSEGV),
         ("faulthandler.register(signal.SIGTERM)", signal.SIGTERM, 3),
         (f"{HANDLER}; faulthandler.register(signal.SIGTERM)", signal.SIGTERM, 3),
+        (f"{HANDLER}; faulthandler.register(15); signal.signal(2, signal.SIG_IGN)", 15, 3),
     ],
 )
 def test_the_programs_own_faulthandler_keeps_its_output(before, number, status):

@@ -51,9 +51,9 @@ def prepare() -> None:
 def _watch_sigterm(descriptor: int) -> None:
     """Go in front of the default or a Python handler. Any other may be `faulthandler` itself."""
     present = _handler_of(signal.SIGTERM)
-    is_pythons = callable(signal.getsignal(signal.SIGTERM)) and (
-        not callable(signal.getsignal(signal.SIGINT)) or present == _handler_of(signal.SIGINT)
-    )
+    # Python has one handler for all signals, so SIGINT's shows what that is, unless it is ignored.
+    has_both = all(callable(signal.getsignal(n)) for n in (signal.SIGTERM, signal.SIGINT))
+    is_pythons = has_both and present == _handler_of(signal.SIGINT)
     if is_pythons or not present:
         # Other threads run on meanwhile. To read their stacks could crash a job that means to save.
         faulthandler.register(signal.SIGTERM, descriptor, all_threads=False, chain=True)
