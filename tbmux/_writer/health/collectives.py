@@ -14,7 +14,7 @@ from typing import Any
 
 from tbmux._format.health import Collective, Group, dimension_of
 
-_USUAL_GROUPS, _MOST_GROUPS = 12, 64
+_USUAL_GROUPS, _MOST_GROUPS = 8, 64
 _OLDEST_PENDING, _LATEST, _MAX_TEXT = 2, 3, 60
 
 _without_a_counter: "weakref.WeakSet[Any]" = weakref.WeakSet()
