@@ -262,3 +262,13 @@ def test_a_rank_is_watched_once_it_has_a_writer_and_its_spawned_child_is_not():
     """
     done = python(source, env={"RANK": 1, "WORLD_SIZE": 2, "PYTHONPATH": ROOT})
     assert (len(streams.rank_files("run")), done.stderr) == (1, "")
+
+
+def test_the_wait_for_a_dtensors_collective_is_one_although_an_operator_is_innermost():
+    torch = "/env/site-packages/torch"
+    stack = [
+        stacks.Frame("/home/train.py", 7, "train"),
+        stacks.Frame(f"{torch}/distributed/_functional_collectives.py", 1, "wait_tensor"),
+        stacks.Frame(f"{torch}/_ops.py", 1, "__call__"),
+    ]
+    assert stacks.place_of(stack) == ("train.py:7", "wait_tensor", "collective")

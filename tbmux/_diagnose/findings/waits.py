@@ -79,7 +79,7 @@ class Waits:
         if rank.still < WAITING_SECONDS or rank.health is None:
             return None
         groups, traced = groups_of(rank), rank.health.get("collectives")
-        # Its line does not tell: on the CPU too, a DTensor waits wherever its value is first used.
+        # Its line need not tell: on the CPU too, the wait may come where a result is first used.
         for pending in (each for each in traced or () if each.state != "done"):
             group = next((group for group in groups if group.name == pending.group), None)
             return Wait(group, pending.number, pending)

@@ -137,6 +137,8 @@ def _wait_in(frame: Frame, *, is_innermost: bool) -> tuple[Wait, str] | None:
         if function in _EXCHANGES or function == "batch_isend_irecv":
             return "exchange", function
         return ("collective", function) if _COLLECTIVES.match(function) else None
+    if module == "distributed/_functional_collectives" and function == "wait_tensor":
+        return "collective", function  # a DTensor's, which comes where its value is first used
     if module.startswith("distributed/pipelining/"):
         return "exchange", "the pipeline's schedule"
     if module == "utils/data/dataloader" and function in ("_get_data", "_try_get_data"):
