@@ -53,6 +53,8 @@ def gpu(place, *groups, **more):
 
 W8, W9 = world(8), world(9)
 OTHER = Group("1", 0, "undefined", 3, 0, 0)
+FIRST_REPLICA = [pending(BACKWARD, pair("dp", first, 5), pair("tp", 0, 20)) for first in (0, 1)]
+"""Ranks 0 and 1 of a 2 x 2 mesh, which wait for ranks 2 and 3."""
 CASES = {
     "a rank has not joined": (
         [pending(BACKWARD, W9), rank(LOADING, W8), pending(BACKWARD, W9)],
@@ -125,8 +127,7 @@ CASES = {
     ),
     "a wait through two groups": (
         [
-            pending(BACKWARD, pair("dp", 0, 5), pair("tp", 0, 20)),
-            pending(BACKWARD, pair("dp", 1, 5), pair("tp", 0, 20)),
+            *FIRST_REPLICA,
             pending(FORWARD, pair("tp", 2, 19), pair("dp", 0, 4)),
             rank(SAVING, pair("tp", 2, 18), pair("dp", 1, 4)),
         ],
@@ -140,8 +141,7 @@ CASES = {
     ),
     "a wait through two groups for a rank that has left": (
         [
-            pending(BACKWARD, pair("dp", 0, 5), pair("tp", 0, 20)),
-            pending(BACKWARD, pair("dp", 1, 5), pair("tp", 0, 20)),
+            *FIRST_REPLICA,
             pending(BACKWARD, pair("tp", 2, 19), pair("dp", 0, 4)),
             {"state": "finished"},
         ],

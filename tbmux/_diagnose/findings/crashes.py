@@ -8,8 +8,7 @@ stop on all ranks together is no trouble.
 from collections import defaultdict
 
 from tbmux._diagnose.findings import errors, hangs, kills
-from tbmux._diagnose.findings.finding import Finding, named, subject, verb
-from tbmux._diagnose.findings.kills import lowest_step
+from tbmux._diagnose.findings.finding import Finding, lowest_step, named, subject, verb
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, Attempt
 

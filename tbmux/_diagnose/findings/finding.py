@@ -39,6 +39,11 @@ def classes(ranks: Iterable[Attempt], key: Callable[[Attempt], Hashable]) -> lis
     return sorted(groups.values(), key=len, reverse=True)
 
 
+def lowest_step(ranks: Iterable[Attempt]) -> int | None:
+    """Return the step of the rank that has got least far."""
+    return min((rank.step for rank in ranks if rank.step is not None), default=None)
+
+
 def named(ranks: Iterable[int]) -> str:
     """Write "rank 3" or "ranks 0-2, 5"."""
     numbers = sorted(ranks)

@@ -15,6 +15,7 @@ from tbmux._diagnose.findings.finding import (
     capital,
     classes,
     lasting,
+    lowest_step,
     named,
     sentence,
     subject,
@@ -264,12 +265,12 @@ def find(snapshot: Snapshot) -> list[Finding]:
     if (found := _verdict(snapshot.ranks)) is None:
         return _from_time_outs(snapshot.ranks)
     waiting, waits, (culprits, text) = found
-    numbers = sorted(rank.rank for rank in culprits)
-    victims = [rank for rank in waiting if rank.rank not in set(numbers)]
+    numbers = {rank.rank for rank in culprits}
+    victims = [rank for rank in waiting if rank.rank not in numbers]
     sentences = describe_waiting(victims, waits), text, *_errors_in_flight(snapshot.ranks)
-    step = min((rank.step for rank in culprits if rank.step is not None), default=None)
+    step = lowest_step(culprits)
     what = where(place_of(culprits[0])) if culprits and culprits[0].health else ""
-    return [Finding("stuck", numbers, " ".join(sentences), step=step, what=what)]
+    return [Finding("stuck", sorted(numbers), " ".join(sentences), step=step, what=what)]
 
 
 def suspects(snapshot: Snapshot) -> dict[int, str]:

@@ -9,7 +9,16 @@ import statistics
 from collections import defaultdict
 
 from tbmux._diagnose.findings import errors, hangs
-from tbmux._diagnose.findings.finding import Finding, capital, lasting, named, subject, verb, where
+from tbmux._diagnose.findings.finding import (
+    Finding,
+    capital,
+    lasting,
+    lowest_step,
+    named,
+    subject,
+    verb,
+    where,
+)
 from tbmux._diagnose.findings.hangs import is_stopped
 from tbmux._format.notes import HEARTBEAT_SECONDS
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
@@ -17,11 +26,6 @@ from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALL
 _EARLIER_SECONDS = 3 * HEARTBEAT_SECONDS
 _MORE_MEMORY = 1.25
 _MAX_SIDES = 3
-
-
-def lowest_step(ranks: list[Attempt]) -> int | None:
-    """Return the step of the rank that has got least far."""
-    return min((rank.step for rank in ranks if rank.step is not None), default=None)
 
 
 def is_aborted_by_its_backend(rank: Attempt) -> bool:
