@@ -121,7 +121,7 @@ class _Sometimes(TypedDict, total=False):
 
 
 class Health(_Sometimes):
-    """The main thread now, and in the samples of the last minute."""
+    """The training thread now, and in the samples of the last minute."""
 
     stack: list[str]
     place: Place

@@ -91,7 +91,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     path_number: int = 0
     """Under --successive, the place of its PATH among the others, counting from 1."""
     still: float = 0.0
-    """For how long its main thread had not moved, at its last heartbeat."""
+    """For how long its training thread had not moved, at its last heartbeat."""
     health_at: int = -1
     error_at: int = -1
     """The positions of its latest health and error, which are too large to be kept here."""

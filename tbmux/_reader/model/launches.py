@@ -76,7 +76,7 @@ class Attempt:
     """The latest that it has recorded."""
     elapsed: float = 0.0
     still: float = 0.0
-    """For how long its main thread has not moved, or had not when the rank was last heard from."""
+    """For how long its training thread has not moved, as of when the rank was last heard from."""
     silence: float = 0.0
     """The seconds since it last wrote anything, even a heartbeat."""
     has_said_goodbye: bool = False

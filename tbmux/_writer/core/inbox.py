@@ -12,7 +12,7 @@ from tbmux._writer.core.reorder import ReorderBuffer
 from tbmux._writer.process import masking
 
 _SLOT_BYTES = 32  # a pointer, and the float or int behind it
-_HELD_BYTES = 256  # four slots, in a list of their own
+_HELD_BYTES = 256  # four slots, in a tuple of their own
 _CHUNK_SLOTS = FIELDS * 2**15
 _CHUNK_LINE_BYTES = 2**20
 

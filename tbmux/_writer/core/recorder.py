@@ -103,8 +103,8 @@ class Recorder:
     ) -> None:
         """Queue a scalar.
 
-        After `expect_arrival`, the value may be one. That is `defer` without its objects,
-        which would cost a GPU's scalar a third more, and make the garbage collector run.
+        Once `expect_arrival` has returned True, the value may be an `Arrival`. That does what
+        `defer` does, without the objects that would slow the call and make the collector run.
         """
         slots = self._slots
         if len(slots) < self._room or self._make_room_for_scalars():

@@ -9,10 +9,10 @@ Promises
 --------
 1. Only a caller's thread calls the device. Ours read pinned memory and nothing else, so they make
    no context, and cannot break the capture of a CUDA graph.
-2. Pinned memory is bounded, and is used again but never freed: freeing is a call to the device.
+2. Our pinned memory is bounded, and is used again but never freed, which would call the device.
 3. A device is trusted only once it has passed a check. Otherwise calls wait, as torch's do.
 4. What a device raises in a call reaches the program.
 5. A forked child leaves its parent's device, and all that belongs to it, alone.
 
-`accelerator.py` has all that asks torch about devices, streams and events.
+`accelerator.py` gets devices, streams, events and pinned memory from torch. The others use them.
 """

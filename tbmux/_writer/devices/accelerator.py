@@ -34,7 +34,11 @@ class Accelerator:
         self.is_capturing = capture_test(device)
 
     def made_current(self) -> contextlib.AbstractContextManager[Any]:
-        """Use events only in this. They go back to the current device, and make a context there."""
+        """Make this the current device, for a block that uses events.
+
+        After each use of an event, CUDA switches back to the device that was current. If that is
+        another one, such as GPU 0 in a program that never set its device, it gets a context.
+        """
         guard = getattr(getattr(torch, self.device.type), "device", contextlib.nullcontext)
         return guard(self.device)
 

@@ -62,7 +62,7 @@ class Cell:
         bits: memoryview,
         pool: "Pool[Cell]",
     ) -> None:
-        """It is at `at` in a slab, which is given as numbers and as their bits."""
+        """`tensor` is element `at` of a block of pinned memory, which the memoryviews show."""
         self._tensor, self._at, self._pool, self._blank = tensor, at, pool, _BLANKS[tensor.dtype]
         self._numbers, self._bits = numbers, bits
         bits[at] = self._blank

@@ -1,4 +1,4 @@
-"""What a rank notices about itself: what it runs, where its main thread is, and why it ends.
+"""What a rank notices about itself: what it runs, where it trains, and why it ends.
 
 Nothing here raises into the program, waits for it, or changes what a signal does. It reads the
 command, file names, lines, function names and exceptions' text, and never a variable's value. It
