@@ -75,7 +75,7 @@ class Table:
         """Return a copy of the rows that an index or a mask picks."""
         return type(self)(self.columns(rows))
 
-    def put(self, rows: Array, columns: Mapping[str, Array]) -> None:
+    def put(self, rows: Array | slice, columns: Mapping[str, Array]) -> None:
         """Overwrite some columns of some rows."""
         for name, values in columns.items():
             vars(self)[name][rows] = values
@@ -111,6 +111,13 @@ class Table:
             vars(self)[name][numbers] = values[missing[first]]
         rows[missing] = numbers[place]
         return rows
+
+    def append(self, columns: Mapping[str, Array]) -> None:
+        """Add rows without a look at their keys. Views of the earlier rows stay as they are."""
+        first = len(self)
+        self._grow(len(next(iter(columns.values()))))
+        self.put(slice(first, None), columns)
+        self._sorted = None
 
     def update(self, columns: Mapping[str, Array]) -> None:
         """Overwrite rows, found by their key columns, and add those that are missing."""

@@ -31,7 +31,7 @@ class _Clips(LargeKind):
         return list(value.tensor.string_val[::2])  # TensorFlow follows each clip with its label
 
 
-CLIPS = _Clips("audio", counted_as="clips", can_be_cut=True)
+CLIPS = _Clips("audio", counted_as="clips", can_be_cut=True, is_listed=True)
 
 
 def clip(sound: Array, sample_rate: float, file_format: str) -> Media:

@@ -31,7 +31,7 @@ class _Images(LargeKind):
         return list(value.tensor.string_val[2:])  # TensorFlow begins with the width and height
 
 
-IMAGES = _Images("images", counted_as="images")
+IMAGES = _Images("images", counted_as="images", is_listed=True)
 
 Image.preinit()  # so that the first image does not keep a fork waiting for imports
 

@@ -70,7 +70,7 @@ class Summand(NamedTuple):
 
 @dataclass(eq=False)
 class Kind:
-    """The defaults suit text and the tensors of any other plugin."""
+    """The defaults suit the tensors of any other plugin."""
 
     name: str
     """The name of the TensorBoard plugin that shows it, or one of tbmux's own."""
@@ -92,6 +92,8 @@ class Kind:
     """Whether TensorBoard still works after points are dropped with no new one in their place."""
     in_side_files: bool = False
     """Whether TensorBoard reads it from files of its own, and not from the stream."""
+    is_listed: bool = False
+    """Whether people look at its points one by one, so that the index lists where each is."""
 
     def for_rank(self, text: str, rank: int) -> str:
         """Name one rank's series, unless the user has chosen another tag format."""

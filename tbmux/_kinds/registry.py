@@ -11,10 +11,11 @@ from tbmux._kinds.meshes import MESHES
 from tbmux._kinds.once import GRAPH_SUMMARIES, HPARAMS, LAYOUT, WHOLE_EVENTS
 from tbmux._kinds.pr_curves import PR_CURVES
 from tbmux._kinds.scalars import SCALARS
+from tbmux._kinds.texts import TEXTS
 
 _ONCE = (HPARAMS, LAYOUT, *WHOLE_EVENTS, *GRAPH_SUMMARIES)
-_BY_STEP = (SCALARS, CLIPS, IMAGES, HISTOGRAMS, PR_CURVES, MESHES, EMBEDDINGS, LINES, FINGERPRINTS)
-_KINDS = {kind.name: kind for kind in (*_BY_STEP, *_ONCE)}
+_BY_STEP = (SCALARS, CLIPS, IMAGES, TEXTS, HISTOGRAMS, PR_CURVES, MESHES, EMBEDDINGS)
+_KINDS = {kind.name: kind for kind in (*_BY_STEP, LINES, FINGERPRINTS, *_ONCE)}
 
 
 def kind_named(name: str) -> Kind:

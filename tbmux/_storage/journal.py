@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tbmux._format import frames, names
 from tbmux._storage import local
 
-_MAGIC = b"tbmux state 4\n"
+_MAGIC = b"tbmux state 5\n"
 _HEADING_BYTES = len(_MAGIC) + 16
 _MAX_ENTRIES = 100
 _MIN_BYTES = 2**20

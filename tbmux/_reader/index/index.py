@@ -15,6 +15,7 @@ from tbmux._format.notes import Note
 from tbmux._reader.files.decode import Decoder, Purge
 from tbmux._reader.files.sources import File, Source
 from tbmux._reader.index import resumes, seek
+from tbmux._reader.index.listed import ListedPoints
 from tbmux._reader.index.order import order_of
 from tbmux._reader.index.seek import Span
 from tbmux._reader.index.segments import Preemptions, Segments, are_valid
@@ -41,7 +42,7 @@ class Unsaved:
         # As they were then:
         self.series_count, self.source_count = len(index.catalog.series), len(index.sources)
         self.segment_count, self.described_count = len(index.segments), len(index.catalog.described)
-        self.order, self.spans = index.order, index.spans
+        self.order, self.spans, self.listed_count = index.order, index.spans, len(index.listed)
         self.segments = Segments()
         """The segments that have changed since, with the values that they had then."""
         self.preemptions: dict[int, Preemptions] = {}
@@ -65,6 +66,7 @@ class Index:
         self.preemptions: dict[int, Preemptions] = {}
         """For each segment that went back, by `pair(source, series)`."""
         self.spans: list[Span] = []
+        self.listed = ListedPoints()
         self.order = order_of([])
         self.unsaved = Unsaved(self)
         self.troubles = 0
@@ -189,11 +191,25 @@ class Index:
                 )
 
         sources, numbers = segments.source[rows], segments.series[rows]
+        self._list(points, source)
         self._round.append(Span(points.size, sources, points.position[head], numbers, high))
         present, which = np.unique(sources, return_inverse=True)
         latest = greatest_by(which, points.position[end], len(present), -1)
         for number, position in zip(present.tolist(), latest.tolist(), strict=True):
             self._reach(self.sources[number], position)
+
+    def _list(self, points: Points, source: Array) -> None:
+        listed = self.catalog.listed[:]  # other threads may add to it
+        if listed and (marks := np.isin(points.segment, listed, kind="table")).any():
+            own = points.take(marks)
+            self.listed.append(
+                {
+                    "source": source[marks],
+                    "series": own.segment,
+                    "step": own.step,
+                    "position": own.position,
+                }
+            )
 
     def _note_lowest_steps(self, rows: Array, first: Array, step: Array) -> None:
         """Keep each segment's three lowest steps. Each row's points begin at its `first`."""

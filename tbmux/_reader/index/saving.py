@@ -24,6 +24,7 @@ class _Changes(msgspec.Struct, forbid_unknown_fields=True):
     """Each with only those of its files that have changed."""
     segments: Columns
     preemptions: dict[int, Preemptions]
+    listed: Columns
     spans: list[Span | int]
     """A number stands for the span that had this place before."""
     places: Columns
@@ -67,6 +68,7 @@ def _pack(
             sources=sources,
             segments=segments,
             preemptions=preemptions,
+            listed=index.listed.columns(slice(since.listed_count, None)),
             spans=[places.get(span, span) for span in index.spans],
             places=order.places.columns(slice(since.source_count if same_order else 0, None)),
             order=None if same_order else (order.successions, order.rivals),
@@ -88,6 +90,7 @@ def restore(saved: Sequence[bytes]) -> Index:
         sources |= entry.sources
         segments.append(entry.segments)
         index.preemptions |= entry.preemptions
+        index.listed.append(entry.listed)
         index.spans = [index.spans[span] if isinstance(span, int) else span for span in entry.spans]
         if entry.order:
             index.order = Order(Places(entry.places), *entry.order)

@@ -5,11 +5,12 @@ the 30, as in TensorBoard. The points that are left, 10 and the second 20, are *
 points of a segment never fall in step, and can be streamed in order straight from the file.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from tbmux._format.arrays import Array
+from tbmux._format.arrays import Array, groups, order_by, pair
 from tbmux._format.table import Table, column
 from tbmux._reader.model.points import ALWAYS, NEVER
 
@@ -90,3 +91,23 @@ class Segments(Table):
         """Return for each segment a step above which no point is valid; ALWAYS if none is."""
         highest = np.minimum(self.last_step, self.replaced_from - 1)
         return np.where(highest < self.min_step, ALWAYS, highest)
+
+    def hold(
+        self, preemptions: Mapping[int, Preemptions], row: Array, step: Array, position: Array
+    ) -> Array:
+        """Mark the points, each in the segment at its `row`, that have been read and are valid."""
+        held: Array = (position <= self.last_position[row]) & (step < self.replaced_from[row])
+        if not preemptions:
+            return held
+        doubtful = np.flatnonzero(self.has_preemptions[row])
+        doubtful = doubtful[order_by(row[doubtful])]
+        for group in groups(doubtful, row[doubtful]):
+            own = row[group[0]]
+            positions, steps, overwritten = preemptions[
+                int(pair(self.source[own], self.series[own]))
+            ]
+            following = np.searchsorted(positions, position[group], side="right")
+            held[group] &= step[group] < np.append(steps, NEVER)[following]
+            if len(overwritten):
+                held[group] &= ~np.isin(step[group], overwritten)
+        return held

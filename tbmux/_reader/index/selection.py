@@ -9,7 +9,7 @@ from tbmux._format import notes
 from tbmux._format.arrays import Array, pair
 from tbmux._reader.files.items import Item
 from tbmux._reader.files.sources import Source
-from tbmux._reader.index import seek, streaming
+from tbmux._reader.index import listed, seek, streaming
 from tbmux._reader.index.index import Index
 from tbmux._reader.index.seek import Span
 from tbmux._reader.index.segments import Preemptions, Segments
@@ -136,6 +136,23 @@ class Selection:
     def as_logged(self) -> Iterator[Points]:
         """Yield all points, replaced or not, source after source as they were logged."""
         return streaming.as_logged(self.segments, self.sources, self._index.decoder())
+
+    @functools.cached_property
+    def listed(self) -> listed.ValidPoints:
+        """Where its valid clips, images and texts are."""
+        return listed.ValidPoints(self._index.listed.complete, self.segments, self.preemptions)
+
+    def beside_listed(self, step: int) -> "Selection":
+        """Return the same segments, cut down to what was logged around the clips of a step."""
+        first, last = listed.surroundings(self._index.listed.complete, step, len(self.sources))
+        near = self.take(np.arange(len(self)))
+        own = near.segments
+        for column in (own.first_position, own.new_position):
+            np.maximum(column, first[own.source], out=column)
+        # Another point at the same step could be anywhere, and would change the value.
+        last = np.where(own.repeats | own.accumulates, -1, last[own.source])
+        np.minimum(own.last_position, last, out=own.last_position)
+        return near
 
     def item(self, segment: int, position: int) -> Item:
         """Return a point that is not a scalar."""

@@ -139,8 +139,7 @@ class _Cursors:
             row = segments.find(decoded.source, decoded.points.segment)
             found = decoded.points._replace(segment=row).take(row >= 0)
             row, step = found.segment, found.step
-            is_indexed = found.position <= segments.last_position[row]
-            is_valid = is_indexed & (step < segments.replaced_from[row]) & ~self._preempted(found)
+            is_valid = segments.hold(reading.preemptions, row, step, found.position)
             wanted = is_valid & (step >= reading.from_step[row])
             # After step 7 a segment can bring only 8 or more, unless it has ever repeated a step.
             following = np.where(segments.repeats[row], step, step + 1)
@@ -151,22 +150,6 @@ class _Cursors:
         self.next_step[is_read | is_past_the_end] = NEVER
         is_done = least_by(self.source_of, self.next_step, len(self._last), NEVER) == NEVER
         self._last[is_done] = -1
-
-    def _preempted(self, found: Points) -> Array:
-        segments, preempted = self._reading.segments, np.zeros(found.size, bool)
-        if not self._reading.preemptions:
-            return preempted
-        doubtful = np.flatnonzero(segments.has_preemptions[found.segment])
-        doubtful = doubtful[order_by(found.segment[doubtful])]
-        for group in groups(doubtful, found.segment[doubtful]):
-            row = found.segment[group[0]]
-            key = int(pair(segments.source[row], segments.series[row]))
-            positions, steps, overwritten = self._reading.preemptions[key]
-            following = np.searchsorted(positions, found.position[group], side="right")
-            preempted[group] = found.step[group] >= np.append(steps, NEVER)[following]
-            if len(overwritten):
-                preempted[group] |= np.isin(found.step[group], overwritten)
-        return preempted
 
 
 class _Sorter:

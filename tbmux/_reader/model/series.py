@@ -1,5 +1,6 @@
 """What a series is, and which kind of series a summary value belongs to."""
 
+import array
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -52,6 +53,8 @@ class Catalog:
     def __init__(self) -> None:
         self.series: list[Series] = []
         self.timers: set[int] = set()
+        self.listed = array.array("q")
+        """The numbers of the series whose kind `is_listed`."""
         self.described: dict[int, bytes] = {}
         """The SummaryMetadata of scalars that have a description or display name."""
         self._numbers: dict[Series, int] = {}
@@ -62,6 +65,8 @@ class Catalog:
         if series not in self._numbers:
             with self._lock:  # each thread that reads has a decoder of its own
                 if series not in self._numbers:
+                    if series.kind.is_listed:
+                        self.listed.append(len(self.series))
                     self.series.append(series)
                     self._numbers[series] = len(self.series) - 1
         return self._numbers[series]

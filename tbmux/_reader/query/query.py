@@ -7,6 +7,7 @@ import numpy as np
 
 from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
 from tbmux._reader.files.items import Item
+from tbmux._reader.index.listed import ValidPoints
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER, Points
 from tbmux._reader.model.reduce import reduce_ranks
@@ -55,6 +56,11 @@ class Query:
     def count(self) -> int:
         """Return how many points were logged, valid or not."""
         return int(self._segments.count.sum())
+
+    @property
+    def counts(self) -> Array:
+        """The same for each segment."""
+        return self._segments.count
 
     def steps(self) -> range:
         """Return the steps from the lowest valid point to the highest."""
@@ -136,6 +142,32 @@ class Query:
         numbers = np.unique(self._segments.series).tolist()
         items = zip(self.series, map(self._selection.single, numbers), strict=True)
         return {series: item for series, item in items if item}
+
+    # One step of many series, as a table of samples shows it.
+
+    @property
+    def listed(self) -> ValidPoints:
+        """Finds its clips, images and texts by their steps, without reading."""
+        return self._selection.listed
+
+    @functools.cached_property
+    def precedence(self) -> Array:
+        """Of two segments that have a point for one rank at one step, the greater's counts."""
+        order = sorted(self._selection.sources, key=lambda source: source.precedence)
+        places = {id(source): place for place, source in enumerate(order)}
+        return self._selection.of_source(lambda source: places[id(source)], "i8")
+
+    @functools.cached_property
+    def keeps_repeats(self) -> Array:
+        """Marks the segments that have several points at a step, all of which count."""
+        return self._selection.keeps_repeats()
+
+    def points_beside_listed(self, step: int) -> Points:
+        """Return those points of a step that were logged along with its clips, images or texts.
+
+        Unlike `points`, this is as quick in the middle of a long run as at its end.
+        """
+        return self._selection.beside_listed(step).points(step, step)
 
     # Scalars across the ranks.
 
