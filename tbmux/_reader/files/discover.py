@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError
@@ -12,6 +12,9 @@ from tbmux._reader.files.options import Options
 from tbmux._storage.tree import Tree
 
 _MAX_LISTED = 10
+
+Origin = Literal["ranks", "archive", "stock"]
+"""What a run is read from: rank files, its merged stream, or another writer's event files."""
 
 
 def is_open_to_search(directory: str) -> bool:
@@ -37,6 +40,13 @@ class Found(NamedTuple):
     """Runs of which only the merged stream is left."""
     stock: list[str]
     """Those with other writers' event files."""
+
+
+class ListedRun(NamedTuple):
+    """A run in a folder. `Run.open` reads it."""
+
+    path: str
+    origin: Origin
 
 
 class SeveralRunsError(TbmuxError):
@@ -91,6 +101,26 @@ def find_runs(path: str) -> Found:
                 runs.update([directory] if Options.load(directory).inputs else [])
     archives = outermost(merged - runs, merged | runs)  # the others are sub-runs
     return Found(outermost(runs, ()), archives, outermost(stock, ()))
+
+
+def list_runs(path: str) -> dict[str, ListedRun]:
+    """Return all runs in or under a folder, by the names that TensorBoard gives them.
+
+    tbmux's runs come first, then archives, then stock runs. As in TensorBoard, each directory of
+    stock files is a run: only its name could tell a second writer's `eval` from what `add_scalars`
+    makes. Stock files that lie beside a run's own do not make a second run.
+    """
+    found, runs = find_runs(path), dict[str, ListedRun]()
+    origins: dict[Origin, list[str]] = {
+        "ranks": found.runs,
+        "archive": found.archives,
+        "stock": found.stock,
+    }
+    for origin, directories in origins.items():
+        for directory in directories:
+            if directory.startswith(path):
+                runs.setdefault(relative(directory, path), ListedRun(directory, origin))
+    return runs
 
 
 def only_run_in(path: str) -> str:

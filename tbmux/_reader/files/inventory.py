@@ -237,6 +237,24 @@ class StreamInventory(Inventory):
                     yield path, Input(sub_run, header, listed)
 
 
+class StockInventory(Inventory):
+    """Other writers' event files in one directory, as the launches of a lone process."""
+
+    def __init__(self, run: str) -> None:
+        super().__init__(run, Options())
+        self._roots = []
+
+    def _foreign_inputs(self) -> Iterator[tuple[str, Input]]:
+        files = self._usable(stock_files_in(self.run))
+        return self._inputs_of(foreign.ForeignRank(self.run, self.run, files), None)
+
+
+def stock_files_in(directory: str) -> dict[str, Entry | None]:
+    """Return the event files that other writers have put in a directory, and not below it."""
+    files = storage.listing(directory).files
+    return {path: files[path] for path in files if names.is_stock_file(os.path.basename(path))}
+
+
 def _parts_from(directory: str, first: int) -> Iterator[Entry]:
     """List a source's parts from one on, with a request for each hundred."""
     step = names.PARTS_PER_DIRECTORY

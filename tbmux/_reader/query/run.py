@@ -14,7 +14,7 @@ from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
 from tbmux._reader.files import discover
 from tbmux._reader.files.health import HealthLog
-from tbmux._reader.files.inventory import Inventory, StreamInventory
+from tbmux._reader.files.inventory import Inventory, StockInventory, StreamInventory
 from tbmux._reader.files.items import note_at
 from tbmux._reader.files.options import Options
 from tbmux._reader.files.sources import Source
@@ -39,6 +39,24 @@ def _from_the_last_merge(path: str) -> Indexer:
     return Indexer(inventory)
 
 
+def _read(indexer: Indexer) -> Indexer:
+    indexer.refresh()
+    return indexer
+
+
+def _own(path: str, *, or_streams: bool) -> Indexer:
+    """Read what tbmux has written at a path, or else the only run under it."""
+    indexer = _read(_from_the_last_merge(path))
+    if or_streams and not indexer.inventory.inputs:
+        streams = StreamInventory(indexer.run)
+        streams.refresh(thorough=True)
+        if streams.is_one_run():
+            indexer = _read(Indexer(streams))
+    if not indexer.inventory.inputs:
+        indexer = _read(_from_the_last_merge(discover.only_run_in(indexer.run)))
+    return indexer
+
+
 class Run:
     """Answers questions from a run's rank files, as of the latest `refresh`. It writes nothing.
 
@@ -51,10 +69,13 @@ class Run:
     what it has read.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, or_streams: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, or_streams: bool = False, stock: bool = False
+    ) -> None:
         """Read the run at a path or URL, or the only run under it, from where its merge left off.
 
         With `or_streams`, a run of which only the merged streams are left is read from those.
+        With `stock`, other writers' event files in that directory are read instead.
         Raises TbmuxError if there is nothing to read.
         """
         if not os.fspath(path):
@@ -62,24 +83,33 @@ class Run:
                 "the path is empty. Name the directory that the SummaryWriter was given."
             )
         reuse_freed_memory()
-        indexer = _from_the_last_merge(storage.locate(path))
-        indexer.refresh()
-        if or_streams and not indexer.inventory.inputs:
-            streams = StreamInventory(indexer.run)
-            streams.refresh(thorough=True)
-            if streams.is_one_run():
-                indexer = Indexer(streams)
-                indexer.refresh()
-        if not indexer.inventory.inputs:
-            indexer = _from_the_last_merge(discover.only_run_in(indexer.run))
-            indexer.refresh()
+        path = storage.locate(path)
+        if stock:
+            indexer = _read(Indexer(StockInventory(path)))
+        else:
+            indexer = _own(path, or_streams=or_streams)
         if not indexer.sources:
-            raise TbmuxError(
-                "\n".join([*indexer.problems(), f"{indexer.run} has no readable rank file."])
-            )
+            lack = f"{indexer.run} has no readable {'event' if stock else 'rank'} file."
+            raise TbmuxError("\n".join([*indexer.problems(), lack]))
         self.path, self.is_archive = indexer.run, indexer.sources[0].is_stream
         self._indexer, self._lock = indexer, threading.RLock()
         self._launches, self._are_launches_current = launches.Launches(), False
+
+    @classmethod
+    def open(cls, listed: discover.ListedRun) -> "Run":
+        """Read any run that `list_runs` has found. A stock run or an archive has only rank 0."""
+        return cls(listed.path, or_streams=True, stock=listed.origin == "stock")
+
+    @property
+    def origin(self) -> discover.Origin:
+        """What it is read from. Only rank files tell of hosts, health, printed lines and endings.
+
+        A run that was merged from nothing but stock files is "stock" too, and may have many ranks.
+        """
+        with self._lock:
+            if not all(source.foreign for source in self._indexer.sources):
+                return "ranks"
+        return "archive" if self.is_archive else "stock"
 
     def refresh(self) -> bool:
         """Read what is new in the files that can still grow, and tell whether there was any."""
