@@ -8,7 +8,7 @@ import numpy as np
 from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
 from tbmux._reader.files.items import Item
 from tbmux._reader.index.listed import ValidPoints
-from tbmux._reader.index.selection import Selection
+from tbmux._reader.index.selection import Selection, Steps
 from tbmux._reader.model.points import ALWAYS, NEVER, Points
 from tbmux._reader.model.reduce import reduce_ranks
 from tbmux._reader.model.scalars import Curves, Grid, Onset, Peak
@@ -93,7 +93,9 @@ class Query:
 
     # Reading.
 
-    def points(self, first: int = ALWAYS, last: int = NEVER, *, repeats: bool = False) -> Points:
+    def points(
+        self, first: Steps = ALWAYS, last: Steps = NEVER, *, repeats: bool = False
+    ) -> Points:
         """Return the valid points from one step to another, sorted by step, series and rank.
 
         With `repeats`, a job of one process has all that it logged at a step, not just the last.
@@ -101,14 +103,41 @@ class Query:
         return self._selection.points(first, last, repeats=repeats)
 
     def batches(
-        self, first: int = ALWAYS, last: int = NEVER, *, repeats: bool = False, size: int = 0
+        self, first: Steps = ALWAYS, last: Steps = NEVER, *, repeats: bool = False, size: int = 0
     ) -> Iterator[Points]:
         """Yield the same in bounded memory. `size` asks for larger batches, which saves reads."""
         return self._selection.batches(first, last, size=size, repeats=repeats)
 
-    def as_logged(self) -> Iterator[Points]:
-        """Yield all points, valid or not, process after process."""
-        return self._selection.as_logged()
+    def as_logged(self, first: Steps = ALWAYS, last: Steps = NEVER) -> Iterator[Points]:
+        """Yield all points from one step to another, valid or not, process after process."""
+        first, last, _ = np.broadcast_arrays(first, last, self.rank)
+        # Where steps only rise, the valid points on either side of the range say what to skip.
+        near, width = self._selection.take(np.arange(len(first))), self._width(2)
+        rises, segments = ~self._segments.has_preemptions, near.segments
+        below = np.where(rises & (first > segments.min_step), first, NEVER)
+        above = np.where(rises & (last < segments.last_step), last, ALWAYS)
+        found = self.points(np.where(below == NEVER, NEVER, below - width), below - 1)
+        np.maximum.at(segments.first_position, found.segment, found.position)
+        found = self.points(np.where(above == ALWAYS, NEVER, above + 1), above + width)
+        np.minimum.at(segments.last_position, found.segment, found.position)
+        for found in near.as_logged():
+            row = found.segment
+            yield found.take((first[row] <= found.step) & (found.step <= last[row]))
+
+    def last_steps(self, *, weighted: bool = False) -> Array:
+        """Return for each segment the step of its series' last valid point, or NEVER.
+
+        With `weighted`, points of weight 0 do not count, as in a reduction.
+        """
+        of, last = self.series_index, np.full(len(self.series), ALWAYS)
+        top = greatest_by(of, self._segments.max_step(), len(last), ALWAYS)[of]
+        # After a resume there may be no point at the top, so look ever further back.
+        for first in (top, np.maximum(top, ALWAYS // 2) - self._width(16), ALWAYS):
+            for found in self.batches(np.where(last[of] == ALWAYS, first, NEVER)):
+                counted = found.take(found.weight != 0) if weighted else found
+                np.maximum.at(last, of[counted.segment], counted.step)
+        steps: Array = np.where(last == ALWAYS, NEVER, last)[of]
+        return steps
 
     def head(self, count: int) -> Points:
         """Return about the first `count` points of each segment."""
