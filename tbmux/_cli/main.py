@@ -322,6 +322,11 @@ def logs(path: str, follow: bool, rank: str, level: int, launch: int | None) -> 
     "--tag", "tags", metavar="GLOB", multiple=True, help="Only these tags. May be repeated."
 )
 @click.option("--rank", metavar="SPEC", default="all", help="Only these ranks, as in 0-7,12.")
+@click.option(
+    "--step",
+    metavar="STEPS",
+    help="Only these steps, as in 100,200-300, or `last`: each tag's own.",
+)
 @click.option("--all", "replaced", is_flag=True, help="Include points that were replaced.")
 @click.option("--recursive", is_flag=True, help="Take in the runs that are nested in a run.")
 def export(
@@ -333,6 +338,7 @@ def export(
     media: str | None,
     tags: tuple[str, ...],
     rank: str,
+    step: str | None,
     replaced: bool,
     recursive: bool,
 ) -> None:
@@ -344,8 +350,10 @@ def export(
     from tbmux._export.hparams import hparams_table
     from tbmux._export.media import write_media
     from tbmux._export.runs import Wanted, open_runs
+    from tbmux._format.ranks import StepSet
 
-    wanted, counts = Wanted(tags or ("*",), rank, replaced=replaced), []
+    steps = StepSet("all" if step is None else step)
+    wanted, counts = Wanted(tags or ("*",), rank, replaced, steps), []
     if hparams and (reduced or replaced):
         raise UsageError("--hparams goes with neither --reduced nor --all. Export one at a time.")
     scalars.check(wanted, reduced=reduced)
@@ -372,7 +380,10 @@ def export(
     if hparams and not counts[0]:
         warn("there are no sessions. add_hparams makes one.")
     elif not any(counts):
-        warn("nothing matches. Check --rank, and give --tag the tags as logged, such as 'train/*'.")
+        warn(
+            "nothing matches. Check --rank and --step, and give --tag the tags as logged, such as "
+            "'train/*'."
+        )
 
 
 @main.command(cls=_Command, context_settings={"allow_interspersed_args": False})

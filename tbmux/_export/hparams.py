@@ -18,7 +18,9 @@ from tbmux._format import names
 from tbmux._kinds.once import HPARAMS
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.files.discover import listed
+from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._reader.model.series import Series
+from tbmux._reader.query.query import Query
 from tbmux._reader.query.run import Run
 from tbmux._warnings import warn
 
@@ -51,6 +53,17 @@ def _plain(value: Any) -> Any:
     )
 
 
+def _last_values(query: Query, wanted: Wanted) -> dict[Series, float]:
+    """Return each series' last reduced value among the wanted steps."""
+    if wanted.steps.bounds() == (ALWAYS, NEVER):
+        return query.last_values()
+    return {
+        query.series[index]: value
+        for curves in map(query.reduce, wanted.batches(query, to_reduce=True))
+        for index, value in zip(curves.series.tolist(), curves.value.tolist(), strict=True)
+    }
+
+
 def _sessions(run_name: str, run: Run, wanted: Wanted) -> Iterator[_Session]:
     starts = dict(_declared(run, metadata.SESSION_START_INFO_TAG))
     experiments = [data.experiment for _, data in _declared(run, metadata.EXPERIMENT_TAG)]
@@ -70,7 +83,7 @@ def _sessions(run_name: str, run: Run, wanted: Wanted) -> Iterator[_Session]:
     chosen = {
         logged for own in metrics.values() for logged in own.values() if wanted.matches(logged)
     }
-    values = run.select(chosen.__contains__, wanted.ranks).last_values()
+    values = _last_values(run.select(chosen.__contains__, wanted.ranks), wanted)
     for session, data in starts.items():
         hparams = {name: _plain(v) for name, v in sorted(data.session_start_info.hparams.items())}
         own = {name: values.get(s) for name, s in metrics[session].items() if s in chosen}
@@ -103,7 +116,7 @@ def _column_names(hparams: list[str], metrics: list[str]) -> list[str]:
 
 
 def hparams_table(runs: Runs, wanted: Wanted) -> LazyTable:
-    """Return the table. `wanted` picks the metrics, and the ranks over which they are reduced."""
+    """Return the table. `wanted` picks the metrics, and the ranks and steps of their values."""
     rows = [row for name, run in runs.by_name.items() for row in _sessions(name, run, wanted)]
     if rows and (lacking := [run for run in runs.by_name if all(r.run != run for r in rows)]):
         warn(f"these runs have no session, and so no row: {listed(lacking)}.")

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, readable
 from tbmux._format import names
+from tbmux._format.arrays import Array
+from tbmux._format.ranks import StepSet
 from tbmux._kinds.kind import Kind
 from tbmux._reader.files.discover import find_runs, listed, outermost, relative
 from tbmux._reader.model.points import Points
@@ -26,6 +28,7 @@ class Wanted(NamedTuple):
     ranks: str = "all"
     replaced: bool = False
     """Whether to include points that are no longer valid. Then all come as they were logged."""
+    steps: StepSet = StepSet("all")
 
     def matches(self, series: Series) -> bool:
         """Tell whether a tag is wanted, with or without its sub-run in front."""
@@ -39,9 +42,19 @@ class Wanted(NamedTuple):
         """Return the wanted series of some kinds."""
         return run.select(lambda series: series.kind in kinds and self.matches(series), self.ranks)
 
-    def batches(self, query: Query) -> Iterator[Points]:
-        """Yield their wanted points."""
-        return query.as_logged() if self.replaced else query.batches(repeats=True)
+    def batches(self, query: Query, *, to_reduce: bool = False) -> Iterator[Points]:
+        """Yield their wanted points. Of the other steps, as few as possible are read."""
+        bounds: tuple[Array | int, Array | int] = self.steps.bounds()
+        if self.steps.is_last:
+            last = query.last_steps(weighted=to_reduce)
+            bounds = last, last
+        for found in (
+            query.as_logged(*bounds)
+            if self.replaced
+            else query.batches(*bounds, repeats=not to_reduce)
+        ):
+            if (kept := found.take(self.steps.holds(found.step))).size:
+                yield kept
 
 
 class Runs(NamedTuple):

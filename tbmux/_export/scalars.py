@@ -47,18 +47,16 @@ def check(wanted: Wanted, *, reduced: bool) -> None:
 
 
 def scalar_table(runs: Runs, wanted: Wanted, *, reduced: bool, at_once: bool = False) -> LazyTable:
-    """Return the table. It is quicker to read each run `at_once`, if all has to fit in memory."""
+    """Return the table. If all steps have to fit in memory, it is quicker to read `at_once`."""
     names = REDUCED_COLUMNS if reduced else COLUMNS
     chosen = _with_ranks(runs.by_name) if reduced else runs.by_name
 
     def columns_of(query: Query) -> Iterator[Sequence[Array]]:
         """Yield at least one batch. The first column is an index into the query's series."""
-        if reduced:
-            batches = query.batches()
-        elif at_once and not wanted.replaced:
+        if at_once and not (reduced or wanted.replaced):
             batches = iter([query.points(repeats=True)])
         else:
-            batches = wanted.batches(query)
+            batches = wanted.batches(query, to_reduce=reduced)
         for found in itertools.chain([next(batches, concatenate([]))], batches):
             if reduced:
                 yield query.reduce(found)
