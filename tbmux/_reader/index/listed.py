@@ -11,7 +11,7 @@ import numpy as np
 from tbmux._format.arrays import Array, changes, greatest_by, least_by, pair
 from tbmux._format.table import Columns, Table, column
 from tbmux._reader.index.segments import Preemptions, Segments
-from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.points import NEVER
 
 _AT_A_TIME = 2**16
 
@@ -66,17 +66,18 @@ class ValidPoints:
 
     def latest(self, step: int) -> tuple[Array, Array, Array]:
         """Return the segments with a point up to a step, and the last one's step and position."""
-        rows = np.flatnonzero(self._step <= step)
-        return self._describe(greatest_by(self._segment[rows], rows, self._count + 1, ALWAYS))
+        return self._last_of(self._step <= step)
 
     def earliest(self) -> tuple[Array, Array, Array]:
-        """Do the same for each segment's first point."""
-        rows = np.arange(len(self._step))
-        return self._describe(least_by(self._segment, rows, self._count + 1, NEVER))
+        """Do the same for each segment's lowest step."""
+        lowest = least_by(self._segment, self._step, self._count + 1, NEVER)
+        return self._last_of(self._step == lowest[self._segment])
 
-    def _describe(self, rows: Array) -> tuple[Array, Array, Array]:
-        segments = np.flatnonzero(np.abs(rows[:-1]) != NEVER)
-        return segments, self._step[rows[segments]], self._position[rows[segments]]
+    def _last_of(self, marks: Array) -> tuple[Array, Array, Array]:
+        rows = np.flatnonzero(marks)
+        last = greatest_by(self._segment[rows], rows, self._count + 1, -1)[:-1]
+        segments = np.flatnonzero(last >= 0)
+        return segments, self._step[last[segments]], self._position[last[segments]]
 
     def positions(self, segment: int, step: int) -> Array:
         """Return where all of a segment's points at one step are."""
