@@ -1,0 +1,79 @@
+"""Take a tag apart into words, and tell those that name a sample from those that name a field."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_REFERENCE = """
+    clean ground groundtruth gt input inputs label labels mix mixture natural noisy org orig
+    original originals prompt real recording ref reference references source src target targets tgt
+    true truth"""
+_OUTPUT = """
+    asr converted decoded denoised ema enhanced est estimate estimated fake gen generated
+    generation generations hat hyp hypothesis infer inference out output outputs pred predicted
+    prediction predictions preds rec recon recons reconstructed reconstruction restored result
+    results resynth separated syn synth synthesis synthesised synthesized vocoded"""
+_FORM = """
+    align alignment alignments attention attn audio audios caption ch channel clip clips depth diff
+    energy f0 fig figure figures flac image images img imgs l mask masks mel mels mp3 mp4 overlay
+    pitch plot plots sample samples sound spec specs spectrogram spectrograms speech stft text top
+    transcript transcription video videos wav wave waveform wavs x y"""
+
+REFERENCE_WORDS, OUTPUT_WORDS = frozenset(_REFERENCE.split()), frozenset(_OUTPUT.split())
+_FIELD_WORDS = REFERENCE_WORDS | OUTPUT_WORDS | frozenset(_FORM.split())
+_SPLITS = re.compile("train(ing)?|val(id|idation)?|eval(uation)?|dev|test(ing)?")
+_WITH_A_UNIT = re.compile(r"\d+(k|khz|hz|kbps|db|bit|d|x)")
+_MAX_WORDS = 64
+
+
+class Word(NamedTuple):
+    """Letters and digits, and whatever stands between them and the word before."""
+
+    gap: str
+    text: str
+
+    @property
+    def names_a_field(self) -> bool:
+        """Whether it is like `generated`, `mel`, `source2` or `16k`."""
+        word = self.text.lower()
+        return bool(
+            {word, word.rstrip("0123456789")} & _FIELD_WORDS or _WITH_A_UNIT.fullmatch(word)
+        )
+
+    @property
+    def is_an_id(self) -> bool:
+        """Whether it is like `7` or `LJ012`."""
+        return any(map(str.isdigit, self.text)) and not self.names_a_field
+
+    @property
+    def names_a_split(self) -> bool:
+        """Whether it is like `train` or `val`."""
+        return _SPLITS.fullmatch(self.text.lower()) is not None
+
+
+def words_of(tag: str) -> list[Word]:
+    """Split a tag. In `gt/audio7`, which has no other id, the 7 becomes a word of its own."""
+    words = [Word(*found) for found in re.findall(r"([\W_]*)([^\W_]+)", tag)]
+    if len(words) > _MAX_WORDS:
+        return [Word("", tag)]
+    if not any(word.is_an_id for word in words):
+        for at, (gap, text) in enumerate(words):
+            numbered = re.fullmatch(r"(\D+)(\d+)", text)
+            if numbered and text.lower() not in _FIELD_WORDS:
+                return [
+                    *words[:at],
+                    Word(gap, numbered[1]),
+                    Word("", numbered[2]),
+                    *words[at + 1 :],
+                ]
+    return words
+
+
+def joined(words: list[Word], places: Iterable[int]) -> str:
+    """Spell some of a tag's words. Those of `val/audio_7` at 0 and 2 give `val/7`."""
+    text, previous = "", -1
+    for at in places:
+        gaps = "".join(word.gap for word in words[previous + 1 : at + 1])
+        gap = gaps if at == previous + 1 else "/" if "/" in gaps else "_"
+        text, previous = text + gap * bool(text) + words[at].text, at
+    return text
