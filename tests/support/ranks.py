@@ -54,6 +54,11 @@ class RankFile:
         self.data += events.value_record(2000.0, step, value.SerializeToString())
         return self
 
+    def text(self, tag, step, text):
+        value = events.string_value(f"{tag}/text_summary", "text", text.encode())
+        self.data += events.value_record(2000.0, step, value)
+        return self
+
     def line(self, block, text):
         self.data += events.note_record(0.0, {"lines": [[0.0, 20, "job", text]]}, block)
         return self

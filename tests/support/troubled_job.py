@@ -36,8 +36,8 @@ def clip_seconds(rank, step):
 
 
 @functools.cache
-def picture(number):
-    pixels, file = np.random.default_rng(number).integers(256, size=(4, 8, 3)), io.BytesIO()
+def picture(number, size=(4, 8)):
+    pixels, file = np.random.default_rng(number).integers(256, size=(*size, 3)), io.BytesIO()
     Image.fromarray(pixels.astype(np.uint8)).save(file, format="PNG")
     return file.getvalue()
 
