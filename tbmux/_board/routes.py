@@ -13,12 +13,13 @@ import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from tbmux._board import history, logs, machines, media, overview, profile, scalars, tags
+from tbmux._board import history, logs, machines, overview, profile, samples, scalars, tags
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._format.file_types import file_type
+from tbmux._samples import render
 
 _MAX_RUNS = 5000
 _SEARCH_PATIENCE_SECONDS = 2.0
@@ -41,8 +42,8 @@ _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "heatmap": (scalars.MapQuestion, scalars.heat_map),
     "curve": (scalars.CurveQuestion, scalars.rank_curve),
     "machines": (machines.MachinesQuestion, machines.machines),
-    "media": (media.MediaQuestion, media.media),
-    "file": (media.FileQuestion, media.media_file),
+    "file": (samples.FileQuestion, samples.media_file),
+    "spectrogram": (samples.FileQuestion, samples.clip_picture),
     "logs": (logs.LogsQuestion, logs.logs),
 }
 
@@ -50,7 +51,8 @@ _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
 @functools.cache
 def _static_files() -> dict[str, Path]:
     """Return all that may be served, by name. Importing plotly would only cost time."""
-    files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _STATIC_TYPES}
+    paths = (*_STATIC.iterdir(), *render.STATIC.glob("table.*"))
+    files = {path.name: path for path in paths if path.suffix in _STATIC_TYPES}
     plotly = importlib.metadata.distribution("plotly").locate_file(f"plotly/package_data/{_PLOTLY}")
     return {**files, _PLOTLY: Path(str(plotly))}
 
@@ -88,7 +90,7 @@ class Routes:
             response = _refusal(error.code or 400, error.name)
         except NotFoundError as error:
             response = _refusal(404, str(error))
-        except (UsageError, msgspec.ValidationError) as error:
+        except (UsageError, msgspec.DecodeError) as error:
             response = _refusal(400, str(error))
         except (TbmuxError, OSError) as error:
             response = _refusal(422, f"This run cannot be read: {error}")
@@ -108,7 +110,7 @@ class Routes:
             if name == _PLOTLY:  # 5 MB
                 response.headers["Cache-Control"] = _FOR_A_DAY
             return response
-        if folder != "api" or name not in ("runs", "profile", *_QUESTIONS):
+        if folder != "api" or name not in ("runs", "profile", "samples", *_QUESTIONS):
             raise NotFoundError(f"The Ranks tab has no {folder}/{name}.")
         answer = self._list_runs() if name == "runs" else self._answer(name, request)
         if isinstance(answer, bytes):
@@ -123,7 +125,15 @@ class Routes:
         return {"runs": list(runs)[:_MAX_RUNS], "problems": problems, "isDone": is_done}
 
     def _answer(self, name: str, request: Request) -> Any:
-        if name == "profile":  # the one question that can be about two runs
+        if name == "samples":  # this and the next can be about several runs
+            given = request.args.to_dict()
+            others = msgspec.json.decode(given.pop("others", "[]"))
+            table = msgspec.convert(
+                {**given, "others": others}, samples.SamplesQuestion, strict=False
+            )
+            names = [*(other for other in table.others if other != table.run), table.run]
+            return samples.samples({run: self._runs.get(run) for run in names}, table)
+        if name == "profile":
             both = msgspec.convert(request.args.to_dict(), profile.ProfileQuestion, strict=False)
             other = None if both.other is None else self._runs.get(both.other)
             return profile.profile(self._runs.get(both.run), both, other)

@@ -40,7 +40,7 @@ def values(tab, **query):
         ("machines", {"since": "nan"}, 400, "since"),
         ("machines", {"launch": 2}, 400, "has no launch 2"),
         ("logs", {"before": "soon"}, 400, "before"),
-        ("media", {"kind": "scalars", "tag": "x"}, 400, "kind"),
+        ("samples", {"columns": "x"}, 400, "columns"),
         ("nothing", {}, 404, "has no api/nothing"),
         ("../static/../routes.py", {}, 404, "has no"),
     ],
@@ -68,7 +68,7 @@ def test_no_route_changes_a_file(run, tab, is_merged):
         return {path: path.stat().st_mtime_ns for path in [run, *run.rglob("*")]}
 
     before = files()
-    tab.ask("overview"), tab.ask("logs"), tab.ask("media", kind="audio", tag="original")
+    tab.ask("overview"), tab.ask("logs"), tab.ask("samples")
     tab.ask("machines")
     assert tab.ask("heatmap", tag="loss")["rows"]["ranks"] == ["0", "1"]
     assert files() == before

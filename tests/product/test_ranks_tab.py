@@ -25,12 +25,6 @@ from tests.support.troubled_job import (
     troubled_job,
 )
 
-SEEK = """async (audio) => {
-    audio.currentTime = 0.1;
-    await new Promise((done) => audio.addEventListener("seeked", done));
-    return audio.currentTime;
-}"""
-
 
 @pytest.mark.parametrize(
     "setup", [only_long("rust"), only_long("python"), "logdir_spec", "path_prefix"]
@@ -70,15 +64,12 @@ def test_the_three_culprits_are_found_and_a_dropped_clip_is_heard(tmp_path, run,
             expect(tab.frame.locator(".legend")).to_contain_text(f"Rank {rank}")
         tab.says(f"at step {who.spike_step}")
 
-        tab.open("Media")
+        tab.open("Samples")
         tab.field("Step").fill(str(MEDIA_STEPS.index(dropped)))
-        tab.says(f"Step {dropped} (")
+        expect(tab.frame.locator("thead th").last).to_have_text(f"Step {dropped}")
         for rank in (1, 2):
-            audio = tab.frame.locator("figure", has_text=f"Ranks {rank}, {rank + 4}").locator(
-                "audio"
-            )
+            audio = tab.frame.locator("tbody").nth(rank).locator("audio").last
             assert audio.evaluate(PLAY) == pytest.approx(clip_seconds(rank, dropped), abs=0.002)
-        assert audio.evaluate(SEEK) == pytest.approx(0.1)
 
 
 def test_a_spike_on_one_of_1024_ranks_is_seen_hovered_clicked_and_zoomed(run, serve):
@@ -147,19 +138,18 @@ def test_a_live_job_advances_without_moving_the_user(tmp_path, serve):
             expect(tab.frame.locator("tbody td:nth-child(4)")).to_have_text(["1", "1"])
             expect(tab.button("Step").first).to_be_focused()
 
-            tab.open("Media")
-            tab.says("Step 1 (2 of 2)")
+            tab.open("Samples")
+            tab.says("2 of 2")
             tab.field("Step").press("ArrowLeft")
-            tab.says("Step 0 (1 of 2)")
+            tab.says("1 of 2")
             audio = tab.frame.locator("audio").first.element_handle()
             (tmp_path / "go2").touch()
-            tab.says("Step 0 (1 of 3)")
+            tab.says("1 of 3")
             assert audio.evaluate("audio => audio.isConnected")
 
 
-def test_a_double_click_only_resets_and_a_late_rank_leaves_a_clip_playing(run, serve):
+def test_a_double_click_only_resets(run, serve):
     files = [RankFile(run, rank, world_size=4).curve("loss", range(50)) for rank in range(4)]
-    files[0].media("audio", "sound", 7, clip(30))
     for file in files:
         file.write()
     [server] = serve(run, ["rust"])
@@ -174,31 +164,12 @@ def test_a_double_click_only_resets_and_a_late_rank_leaves_a_clip_playing(run, s
         tab.page.wait_for_timeout(600)  # longer than a click waits for a second one
         expect(tab.field("Ranks to draw")).to_have_value("0-2")
 
-        tab.open("Media")
-        audio = tab.frame.locator("audio").element_handle()
-        audio.evaluate("audio => { audio.loop = true; return audio.play(); }")
-        files[1].media("audio", "sound", 7, clip(1)).media("audio", "sound", 8, clip(1)).write()
-        tab.says("Step 7 (1 of 2)")
-        assert audio.evaluate("audio => audio.isConnected && !audio.paused")
-        audio.evaluate("audio => { audio.loop = false; audio.currentTime = 29.9; }")
-        tab.says("Step 8 (2 of 2)")
 
-
-def test_arrows_lead_to_the_next_logged_step_and_a_rank_without_points_is_named(run, serve):
+def test_a_rank_without_points_is_named(run, serve):
     for rank in range(2):
-        file = RankFile(run, rank).curve("loss", range(5))
-        for step in (100, 200, 300):
-            file.media("audio", "sound", step, clip(1))
-        file.write()
+        RankFile(run, rank).curve("loss", range(5)).write()
     [server] = serve(run, ["rust"])
     with ranks_tab(server) as tab:
-        tab.open("Media")
-        tab.says("Step 300 (3 of 3)")
-        for key, step in [("Up", 300), ("Down", 200), ("Down", 100), ("Down", 100), ("Up", 200)]:
-            tab.field("Go to step").press(f"Arrow{key}")
-            expect(tab.field("Go to step")).to_have_value(str(step))
-            tab.says(f"Step {step} (")
-
         tab.open("Scalars")
         tab.field("Ranks to draw").fill("1, 99")
         tab.field("Ranks to draw").press("Enter")
@@ -242,15 +213,16 @@ def test_users_text_stays_text(tmp_path, serve):
     text = "<img src=x><b>a&amp;b</b> %{x} #?"
     for rank in range(2):
         file = RankFile(tmp_path / text.replace("/", "|"), rank, host=text).curve(text, range(9))
-        print_line(file.media("audio", text, 0, clip(0.1)), 1000, text).close()
+        file.media("audio", f"1/{text}", 0, clip(0.1)).text("1/text", 0, text)
+        print_line(file, 1000, text).close()
     [server] = serve(tmp_path, ["rust"])
     with ranks_tab(server) as tab:
-        for view in ("Overview", "Logs", "Media", "Scalars"):
+        for view in ("Overview", "Logs", "Samples", "Scalars"):
             tab.open(view)
             tab.says(text)
-            if view == "Media":
-                assert tab.frame.locator("audio").evaluate(PLAY) == pytest.approx(0.1)
-            expect(tab.frame.locator("img, b")).to_have_count(0)
+            if view == "Samples":
+                assert tab.frame.locator("audio").first.evaluate(PLAY) == pytest.approx(0.1)
+            expect(tab.frame.locator("img[src=x], b")).to_have_count(0)
         tab.point_at(4, 1)
         expect(tab.frame.locator(".hovertext")).to_contain_text(f"Rank 1 on {text}")
 
@@ -271,7 +243,8 @@ def test_the_keyboard_reaches_a_traceback_and_trouble_is_put_in_words(tmp_path, 
         for key in ("Shift+Tab", "ArrowLeft"):
             tab.page.keyboard.press(key)
         tab.says("This run has saved no lines.")
-        tab.page.keyboard.press("ArrowLeft")
+        for key in ("ArrowRight", "ArrowRight"):
+            tab.page.keyboard.press(key)
         tab.says("This run has no clips or images yet.")
 
         tab.field("Run").select_option("broken")

@@ -4,10 +4,10 @@ import { ask } from "./api.js";
 import { div, element, field, notice, Region } from "./dom.js";
 import { logsView } from "./logs.js";
 import { machinesView } from "./machines.js";
-import { mediaView } from "./media.js";
 import { overviewView } from "./overview.js";
 import { loadPlotly } from "./plotly.js";
 import { profileView } from "./profile.js";
+import { samplesView } from "./samples.js";
 import { scalarsView } from "./scalars.js";
 import { Screen } from "./screen.js";
 import { pickRun, save, state } from "./state.js";
@@ -15,10 +15,10 @@ import { followTheme } from "./theme.js";
 
 const VIEWS = {
   overview: { title: "Overview", build: overviewView },
+  samples: { title: "Samples", build: samplesView },
   scalars: { title: "Scalars", build: scalarsView },
   machines: { title: "Machines", build: machinesView },
   profile: { title: "Profile", build: profileView },
-  media: { title: "Media", build: mediaView },
   logs: { title: "Logs", build: logsView },
 };
 const POLL_MILLISECONDS = 2000;
@@ -89,7 +89,9 @@ async function poll() {
 /** TensorBoard calls this once, in an empty frame. */
 export function render() {
   document.documentElement.lang = "en";
-  document.head.append(element("link", { rel: "stylesheet", href: "static/style.css" }));
+  for (const sheet of ["style", "samples"]) {
+    document.head.append(element("link", { rel: "stylesheet", href: `static/${sheet}.css` }));
+  }
   followTheme(() => screen?.reload());
   panel.append(notice("Looking for runs…"));
   const tabList = element("nav", { role: "tablist", ariaLabel: "Views" }, tabs);

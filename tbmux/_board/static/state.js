@@ -10,7 +10,7 @@ export const state = {
   scalars: {},
   machines: {},
   profile: {},
-  media: {},
+  samples: {},
   logs: {},
   ...JSON.parse(sessionStorage.getItem(KEY)),
 };
@@ -22,8 +22,8 @@ export function save() {
 /** Another run has other steps and ranks, but most likely the same tags. */
 export function pickRun(run) {
   if (run === state.run) return;
-  const { scalars, media } = state;
+  const { scalars } = state;
   Object.assign(state, { run, overview: {}, machines: {}, profile: {}, logs: {} });
   state.scalars = { tag: scalars.tag };
-  state.media = { tag: media.tag, otherTag: media.otherTag };
+  state.samples = {};
 }
