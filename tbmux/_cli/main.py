@@ -344,9 +344,10 @@ def export(
 ) -> None:
     """Write every scalar point of the runs in PATH to FILE: .csv, .jsonl or .parquet.
 
-    With neither FILE nor --media, CSV goes to stdout.
+    With neither FILE nor --media, CSV goes to stdout. FILE.html gets the table of samples, with
+    its clips and images in it, at the last step unless --step names others.
     """
-    from tbmux._export import scalars, tables
+    from tbmux._export import page, scalars, tables
     from tbmux._export.hparams import hparams_table
     from tbmux._export.media import write_media
     from tbmux._export.runs import Wanted, open_runs
@@ -357,6 +358,17 @@ def export(
     if hparams and (reduced or replaced):
         raise UsageError("--hparams goes with neither --reduced nor --all. Export one at a time.")
     scalars.check(wanted, reduced=reduced)
+    if file is not None and page.is_a_page(file):
+        if reduced or hparams or replaced or media:
+            raise UsageError(
+                "FILE.html goes with none of --reduced, --hparams, --all and --media. Export one "
+                "at a time."
+            )
+        wanted = wanted._replace(steps=StepSet("last")) if step is None else wanted
+        count = page.write_page(path, file, wanted, recursive=recursive)
+        size = f"{os.path.getsize(file) / 1e6:,.1f} MB"
+        click.echo(f"Wrote {count:,} sample{'s' * (count > 1)} to {file} ({size})")
+        return
     if file is not None:
         tables.check_format(file)
     runs = open_runs(path, recursive=recursive, for_hparams=hparams)

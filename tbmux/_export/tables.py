@@ -130,7 +130,8 @@ def check_format(path: str) -> str:
     extension = os.path.splitext(path)[1].lower()
     if extension not in _WRITERS:
         raise UsageError(
-            f"cannot tell the format of {path!r}. End its name in .csv, .jsonl or .parquet."
+            f"cannot tell the format of {path!r}. End its name in .csv, .jsonl or .parquet, or in "
+            ".html for the table of samples."
         )
     return extension
 
