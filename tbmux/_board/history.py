@@ -7,11 +7,12 @@ from tbmux._board.runs import OpenRun, Recent
 from tbmux._diagnose.history import Historian, Report
 from tbmux._diagnose.summary import summary
 from tbmux._format.text import printable
+from tbmux._reader.query.run import Run
 
 MAX_LAUNCHES = 1000
 
 
-def _row(report: Report) -> dict[str, Any]:
+def _row(run: Run, report: Report) -> dict[str, Any]:
     launch, cause = report.launch, report.ending.cause or next(iter(report.findings), None)
     return {
         "number": launch.number,
@@ -20,7 +21,7 @@ def _row(report: Report) -> dict[str, Any]:
         "hosts": len(launch.hosts),
         "firstStep": report.first_step,
         "lastStep": report.last_step,
-        "outcome": report.ending.outcome,
+        "outcome": "unknown" if run.is_foreign(launch) else report.ending.outcome,
         "cause": cause and printable(cause.message),
         "seconds": {name: round(part, 1) for name, part in report.seconds._asdict().items()},
     }
@@ -34,5 +35,5 @@ def history(opened: OpenRun, _: Question) -> dict[str, Any]:
     return {
         "summary": printable(summary(found)),
         "seconds": found.seconds._asdict(),
-        "launches": list(map(_row, found.reports[-MAX_LAUNCHES:])),
+        "launches": [_row(opened.run, report) for report in found.reports[-MAX_LAUNCHES:]],
     }

@@ -92,6 +92,14 @@ class _Verdict(NamedTuple):
     is_over: bool
 
 
+def _timed_by(steps: Steps, launch: Launch) -> Launch:
+    """Give another writer's launch the times of its first and last step. With none they are 0."""
+    times = steps.wall_time[steps.wall_time > 0]
+    if not len(times):
+        return launch
+    return launch._replace(started=float(times.min()), ended=float(times.max()))
+
+
 def _end_of(launch: Launch, steps: Steps, following: Launch | None, *, is_over: bool) -> float:
     if not is_over:
         return max(launch.ended, time.time())
@@ -113,11 +121,13 @@ class Historian:
     def history(self) -> History:
         """Return it, as of the run's latest refresh."""
         launches, reports = self._run.launches(), list[Report]()
-        for launch, following in zip(launches, [*launches[1:], None], strict=True):
-            ending, found, is_over = self._judge(launch, len(launches))
-            steps = self._run.steps(launch)
+        for told, following in zip(launches, [*launches[1:], None], strict=True):
+            ending, found, is_over = self._judge(told, len(launches))
+            steps = self._run.steps(told)
+            launch = _timed_by(steps, told) if self._run.is_foreign(told) else told
             ended = _end_of(launch, steps, following, is_over=is_over)
-            down = max(launch.started - reports[-1].ended, 0.0) if reports else 0.0
+            before = next((report.ended for report in reversed(reports) if report.ended), None)
+            down = max(launch.started - before, 0.0) if before else 0.0
             seconds = time_spent(launch.started, ended, steps)._replace(down=down)
             first, last = steps.step[[0, -1]].tolist() if len(steps.step) else (None, None)
             program = self._run.program(launch)

@@ -14,7 +14,7 @@ from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
 from tbmux._reader.files import discover
 from tbmux._reader.files.health import HealthLog
-from tbmux._reader.files.inventory import Inventory, StockInventory, StreamInventory
+from tbmux._reader.files.inventory import Inventory, StockInventory, StreamInventory, stock_files_in
 from tbmux._reader.files.items import note_at
 from tbmux._reader.files.options import Options
 from tbmux._reader.files.sources import Source
@@ -122,6 +122,11 @@ class Run:
         with self._lock:
             return self._indexer.problems(while_writing=while_writing)
 
+    def has_unread_stock_files(self) -> bool:
+        """Tell whether other writers' event files lie beside its own, and are left out."""
+        is_read = isinstance(self._indexer.inventory, StockInventory)
+        return not is_read and bool(stock_files_in(self.path))
+
     def count_gone_files(self) -> int:
         """Return how many files have been deleted since they were read."""
         with self._lock:
@@ -144,6 +149,10 @@ class Run:
             choice = f"Choose one from 1 to {count}" if count > 1 else "It has only launch 1"
             raise UsageError(f"{self.path} has no launch {number}. {choice}.")
         return known[number - 1]
+
+    def is_foreign(self, launch: Launch) -> bool:
+        """Tell whether a launch has only event files, which tell of no start and no ending."""
+        return all(source.foreign for source in self._sources(launch))
 
     def attempts(
         self, launch: Launch, stall_after: float, *, with_health: bool = True
