@@ -1,14 +1,21 @@
 """Find the runs in TensorBoard's log directory, without making TensorBoard wait."""
 
+import contextlib
 import os
 import re
 import threading
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from tbmux import _storage as storage
 from tbmux._format import names
-from tbmux._storage.tree import Tree
+
+if TYPE_CHECKING:
+    from tbmux._reader.files.discover import ListedRun
+
+T = TypeVar("T")
 
 _MIN_REST_SECONDS, _REST_FACTOR = 2.0, 10
 
@@ -24,8 +31,8 @@ class Root(NamedTuple):
 class Search(NamedTuple):
     """What the latest search has found."""
 
-    runs: dict[str, str]
-    """Their paths, by the names that TensorBoard gives them."""
+    runs: dict[str, "ListedRun"]
+    """By the names that TensorBoard gives them. tbmux's own come first."""
     problems: list[str]
     is_done: bool = True
 
@@ -45,56 +52,98 @@ def _located(root: Root) -> str:
     return storage.locate(os.path.expanduser(root.path))
 
 
-def _may_hold_a_run(path: str) -> bool:
-    """Look quickly, so that TensorBoard need not import the reader for other people's runs."""
-    tree = Tree(path, lambda directory: not os.path.basename(directory).startswith("."))
-    files = (os.path.basename(f) for change in tree.refresh(thorough=True) for f in change.files)
-    return any(names.is_rank_file(name) or names.generation_of(name) for name in files)
+def _holds_a_run(root: Root) -> bool:
+    """Stop at the first file of a run. TensorBoard's start waits for this, so import no reader."""
+    pending, seen = [_located(root)], set()
+    while pending:
+        directory = pending.pop()
+        with contextlib.suppress(OSError):  # a colleague's private folder, say
+            if (real := _real(directory)) in seen:
+                continue
+            seen.add(real)
+            files, directories = storage.listing(directory)
+            if any(names.is_rank_file(n) or "tfevents" in n for n in map(os.path.basename, files)):
+                return True
+            pending += (d for d in directories if not os.path.basename(d).startswith("."))
+    return False
 
 
-def _runs_in(root: Root) -> dict[str, str]:
-    path = _located(root)
-    if not storage.is_url(path) and not _may_hold_a_run(path):
-        return {}
-    from tbmux._reader.files.discover import find_runs, relative
-
-    inside = (run for run in find_runs(path).runs if run.startswith(path))
-    return {os.path.join(root.name, relative(run, path)).removesuffix("/."): run for run in inside}
+def _real(path: str) -> str:
+    return path if storage.is_url(path) else os.path.realpath(path)
 
 
-class Logdir:
-    """Searches in the background when it is asked, and at most a tenth of the time."""
+def _runs_in(root: Root) -> dict[str, "ListedRun"]:
+    from tbmux._reader.files.discover import list_runs
 
-    def __init__(self, roots: list[Root]) -> None:
-        self._roots, self._found = roots, Search({}, [], is_done=False)
+    runs = list_runs(_located(root)).items()
+    return {os.path.join(root.name, name).removesuffix("/."): run for name, run in runs}
+
+
+class _Background(Generic[T]):
+    """Looks in a thread of its own when it is asked, and at most a tenth of the time."""
+
+    def __init__(self, look: Callable[[], T], initial: T) -> None:
+        self._look, self.latest = look, initial
         self._lock, self._rest_until = threading.Lock(), 0.0
         self._thread: threading.Thread | None = None
 
-    def search(self, patience: float) -> Search:
-        """Start a search if one is due, and wait some seconds for it if no run is known yet."""
+    def get(self, patience: float) -> T:
+        """Start a look if one is due, wait some seconds for it, and return the latest result."""
         with self._lock:
             is_idle = not (self._thread and self._thread.is_alive())
             if is_idle and time.monotonic() >= self._rest_until:
-                self._thread = threading.Thread(target=self._search, name="tbmux", daemon=True)
+                self._thread = threading.Thread(target=self._run, name="tbmux", daemon=True)
                 self._thread.start()
             thread = self._thread
-        if thread and not self._found.runs:
+        if thread:
             thread.join(patience)
-        return self._found
+        return self.latest
+
+    def _run(self) -> None:
+        began = time.monotonic()
+        self.latest, now = self._look(), time.monotonic()
+        self._rest_until = now + max(_MIN_REST_SECONDS, _REST_FACTOR * (now - began))
+
+
+class Logdir:
+    """The log directory, with all that is linked into it. TensorBoard follows links too."""
+
+    def __init__(self, roots: list[Root]) -> None:
+        self._roots = roots
+        self._glance = _Background(self._has_a_run, initial=False)
+        self._found = _Background(self._search, Search({}, [], is_done=False))
+
+    def has_a_run(self, patience: float) -> bool:
+        """Tell whether a run of any sort has been seen, waiting some seconds for the first."""
+        return self._glance.latest or self._glance.get(patience)
+
+    def search(self, patience: float) -> Search:
+        """Start a search if one is due, and wait some seconds for it if no run is known yet."""
+        return self._found.get(0 if self._found.latest.runs else patience)
 
     def holds(self, path: str) -> bool:
-        """Tell whether a path is in the log directory."""
-        spell = str if storage.is_url(path) else os.path.realpath
-        roots = (os.path.join(spell(_located(root)), "") for root in self._roots)
-        return any(f"{spell(path)}/".startswith(root) for root in roots)
+        """Tell whether a path is in the log directory, or in a folder of runs linked into it."""
+        roots = tuple(os.path.join(_located(root), "") for root in self._roots)
+        runs = [run.path for run in self._found.latest.runs.values()]
+        above = {str(parent) for run in runs for parent in PurePath(run).parents}
+        folders = {*roots, *runs, *(folder for folder in above if folder.startswith(roots))}
+        real = os.path.join(_real(path), "")
+        return any(real.startswith(os.path.join(_real(folder), "")) for folder in folders)
 
-    def _search(self) -> None:
-        began, found = time.monotonic(), Search({}, [])
+    def _has_a_run(self) -> bool:
+        for root in self._roots:
+            with contextlib.suppress(Exception):  # each object store has errors of its own
+                if _holds_a_run(root):
+                    return True
+        return False
+
+    def _search(self) -> Search:
+        runs, problems = {}, []
         for root in self._roots:
             try:
-                found.runs.update(_runs_in(root))
+                runs.update(_runs_in(root))
             except Exception as error:  # noqa: BLE001 - each object store has errors of its own
-                found.problems.append(f"{root.path} could not be searched: {error}")
-        now = time.monotonic()
-        self._found = found
-        self._rest_until = now + max(_MIN_REST_SECONDS, _REST_FACTOR * (now - began))
+                problems.append(f"{root.path} could not be searched: {error}")
+        return Search(
+            dict(sorted(runs.items(), key=lambda run: run[1].origin != "ranks")), problems
+        )

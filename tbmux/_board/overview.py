@@ -12,14 +12,21 @@ from tbmux._diagnose.status import Status, rank_to_json, take_status
 from tbmux._format.names import natural_key
 from tbmux._format.ranks import RankSet
 from tbmux._format.text import printable
+from tbmux._kinds.audio import CLIPS
+from tbmux._kinds.images import IMAGES
 from tbmux._kinds.scalars import SCALARS
 from tbmux._reader.model.launches import DEAD, FINISHED, MISSING, RUNNING, STALLED, Attempt
+from tbmux._reader.query.run import Run
 
 PAGE = 100
 
 _MAX_LISTED, _MAX_RANKS_OF_A_FINDING = 20, 8
 _MEMORY_POINTS = 120
 _WORST_FIRST = (DEAD, STALLED, MISSING, RUNNING, FINISHED)
+_UNREAD = (
+    "This run's directory also holds another writer's event files. "
+    "Their points are only in TensorBoard's own tabs."
+)
 
 
 class OverviewQuestion(LaunchQuestion):
@@ -89,24 +96,14 @@ def _sorted(rows: list[dict[str, Any]], column: str, *, descending: bool) -> lis
     return known + [row for row in rows if row[column] is None]
 
 
-def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
-    """Return the job's progress, its findings, and a page of its ranks."""
-    wanted, status = RankSet(asked.ranks), _status(opened, asked.launch)
-    held = wanted.holds(np.array([rank.rank for rank in status.ranks]))
-    rows = [_row(rank) for rank, is_held in zip(status.ranks, held, strict=True) if is_held]
-    page = min(asked.page, max(len(rows) - 1, 0) // PAGE)
-    shown = _sorted(rows, asked.sort, descending=asked.descending)[page * PAGE :][:PAGE]
-    states = Counter(rank.state for rank in status.ranks)
-    scalars = {series.full_tag for series in opened.run.series() if series.kind is SCALARS}
+def _findings(run: Run, status: Status) -> dict[str, Any]:
+    scalars = {series.full_tag for series in run.series() if series.kind is SCALARS}
+    # Nothing tells whether another writer is still at work, and so in the middle of a record.
+    may_be_writing = run.origin == "stock" or any(rank.state == RUNNING for rank in status.ranks)
+    problems = run.problems(while_writing=may_be_writing)
+    if run.has_unread_stock_files():
+        problems = [_UNREAD, *problems]
     return {
-        "states": {state: states[state] for state in _WORST_FIRST if states[state]},
-        "launch": status.launch,
-        "launches": status.launches,
-        "isHalted": status.is_halted(),
-        "step": status.step,
-        "totalSteps": status.total_steps,
-        "elapsed": status.elapsed_seconds,
-        "remaining": status.eta_seconds if states[RUNNING] else None,
         "findings": [
             {
                 **finding.to_json(),
@@ -120,7 +117,48 @@ def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
         "bottlenecks": [
             {"kind": each.kind, "message": printable(each.message)} for each in status.bottlenecks
         ],
-        "problems": opened.run.problems(while_writing=bool(states[RUNNING]))[:_MAX_LISTED],
+        "problems": problems[:_MAX_LISTED],
+    }
+
+
+def _contents(run: Run) -> dict[str, Any]:
+    """Count the tags of each kind, which is about all that event files tell of a job."""
+    kinds = Counter(series.kind for series in run.series())
+    tags = {kind.name: kinds.pop(kind, 0) for kind in (SCALARS, CLIPS, IMAGES)}
+    return {"tags": {**tags, "other": kinds.total()}}
+
+
+def overview(opened: OpenRun, asked: OverviewQuestion) -> dict[str, Any]:
+    """Return the job's progress, its findings, and a page of its ranks.
+
+    Event files do not say how a rank has ended, so a launch of those gets the run's contents
+    instead. Its number is None if the run has no other sort of launch, and so no timeline.
+    """
+    run = opened.run
+    wanted, status = RankSet(asked.ranks), _status(opened, asked.launch)
+    if run.is_foreign(run.launch(status.launch)):
+        return {
+            "origin": "archive" if run.is_archive else "stock",
+            "launch": status.launch if run.origin == "ranks" else None,
+            **_contents(run),
+            **_findings(run, status),
+        }
+    held = wanted.holds(np.array([rank.rank for rank in status.ranks]))
+    rows = [_row(rank) for rank, is_held in zip(status.ranks, held, strict=True) if is_held]
+    page = min(asked.page, max(len(rows) - 1, 0) // PAGE)
+    shown = _sorted(rows, asked.sort, descending=asked.descending)[page * PAGE :][:PAGE]
+    states = Counter(rank.state for rank in status.ranks)
+    return {
+        "origin": "ranks",
+        "states": {state: states[state] for state in _WORST_FIRST if states[state]},
+        "launch": status.launch,
+        "launches": status.launches,
+        "isHalted": status.is_halted(),
+        "step": status.step,
+        "totalSteps": status.total_steps,
+        "elapsed": status.elapsed_seconds,
+        "remaining": status.eta_seconds if states[RUNNING] else None,
+        **_findings(run, status),
         "ranks": shown,
         "page": {"number": page, "size": PAGE, "total": len(rows)},
     }

@@ -12,7 +12,7 @@ _LISTING_PATIENCE_SECONDS = 1.0
 
 
 class RanksPlugin(TBPlugin):  # type: ignore[misc]
-    """Is active when the log directory holds a tbmux run."""
+    """Is active when the log directory holds a run, whichever writer made it."""
 
     plugin_name = "ranks"
 
@@ -29,7 +29,7 @@ class RanksPlugin(TBPlugin):  # type: ignore[misc]
 
     def is_active(self) -> bool:
         """Tell whether a run has been found. All tabs wait for this, so it is never slow."""
-        return bool(self._logdir.search(_LISTING_PATIENCE_SECONDS).runs)
+        return self._logdir.has_a_run(_LISTING_PATIENCE_SECONDS)
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Any]]:
         """Return the WSGI applications by path."""

@@ -1,23 +1,23 @@
 """The few runs that are open, and what is remembered of each."""
 
-import functools
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 from tbmux import _storage as storage
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError
 from tbmux._errors import TbmuxError
+from tbmux._reader.files.discover import ListedRun
 from tbmux._reader.files.options import Options
 from tbmux._reader.query.query import Query
 from tbmux._reader.query.run import Run
 
 T = TypeVar("T")
 
-_OPEN_RUNS, _KEPT_ANSWERS = 3, 16
+_KEPT_CHOICES, _KEPT_ANSWERS = 3, 16
 _MIN_REST_SECONDS, _REST_FACTOR = 1.0, 4
 _REFRESH_SECONDS, _SEARCH_PATIENCE_SECONDS = 1.0, 20.0
 
@@ -42,12 +42,12 @@ class Recent(Generic[T]):
 class OpenRun:
     """A run, and the answers that are worth keeping. Hold `lock` to work on those."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self.lock = path, threading.Lock()
+    def __init__(self, listed: ListedRun) -> None:
+        self._listed, self.lock = listed, threading.Lock()
         self._open()
 
     def _open(self) -> None:
-        self.run = Run(self.path)
+        self.run = Run.open(self._listed)
         self.version = time.time()
         """Changes whenever the run does."""
         self._gone_files, self._refreshed_at = self.run.count_gone_files(), time.monotonic()
@@ -89,29 +89,66 @@ class OpenRun:
         return self.run.select(lambda series: series == wanted)
 
 
+def _has_gone(path: str) -> bool:
+    return not storage.is_url(path) and storage.stat(path) is None
+
+
+class _Slot:
+    """The place of one run, which is taken before the run is opened."""
+
+    def __init__(self) -> None:
+        self.opening = threading.Lock()
+        self.opened: OpenRun | None = None
+
+
 class OpenRuns:
-    """Opens runs by name. A request never supplies a path."""
+    """Opens runs by name. A request never supplies a path.
+
+    The three latest choices stay open. A choice is the runs that one request is about, and one that
+    is part of another does not count: so a comparison of six stays open while its clips are fetched
+    run by run, and browsing keeps three.
+    """
 
     def __init__(self, logdir: Logdir) -> None:
         self._logdir, self._lock = logdir, threading.Lock()
-        self._opened = functools.lru_cache(_OPEN_RUNS)(self._open)
+        self._choices: list[set[ListedRun]] = []
+        self._slots: dict[ListedRun, _Slot] = {}
 
     def get(self, name: str) -> OpenRun:
         """Return a run, refreshed. Raises TbmuxError or OSError."""
-        path = self._logdir.search(_SEARCH_PATIENCE_SECONDS).runs.get(name)
-        if path is None:
-            raise NotFoundError(f"The log directory has no tbmux run {name!r}. Pick another run.")
+        return self.get_all([name])[0]
+
+    def get_all(self, names: Sequence[str]) -> list[OpenRun]:
+        """Do as `get` does for runs that are compared. They stay open together."""
+        known = self._logdir.search(_SEARCH_PATIENCE_SECONDS).runs
+        for name in names:
+            if name not in known:
+                raise NotFoundError(f"The log directory has no run {name!r}. Pick another run.")
+        runs = [known[name] for name in names]
+        slots = self._choose({*runs})
+        return [self._refreshed(run, slots[run]) for run in runs]
+
+    def _choose(self, runs: set[ListedRun]) -> dict[ListedRun, _Slot]:
         with self._lock:
-            opened = self._opened(path)
+            latest = next((choice for choice in reversed(self._choices) if runs <= choice), runs)
+            others = [choice for choice in self._choices if not choice <= latest]
+            self._choices = [*others, latest][-_KEPT_CHOICES:]
+            kept = set[ListedRun]().union(*self._choices)
+            self._slots = {run: self._slots.get(run) or _Slot() for run in kept}
+            return self._slots
+
+    def _refreshed(self, run: ListedRun, slot: _Slot) -> OpenRun:
+        with slot.opening:
+            opened = slot.opened = slot.opened or self._open(run)
         opened.refresh()
         return opened
 
-    def _open(self, path: str) -> OpenRun:
-        inputs = () if storage.is_url(path) else Options.load(path).inputs
+    def _open(self, run: ListedRun) -> OpenRun:
+        inputs = () if storage.is_url(run.path) else Options.load(run.path).inputs
         for source in inputs:
-            if not self._logdir.holds(source):
+            if not self._logdir.holds(source) and not _has_gone(source):
                 raise TbmuxError(
                     f"This run was merged from {source}, which is outside the log directory. "
-                    "Start TensorBoard with a --logdir that holds both."
+                    "Link that into it, or start TensorBoard with a --logdir that holds both."
                 )
-        return OpenRun(path)
+        return OpenRun(run)

@@ -4,6 +4,7 @@ import gzip
 import shutil
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -36,7 +37,7 @@ def values(tab, **query):
         ("heatmap", {"tag": "*"}, 404, "no scalars with the tag '*'"),
         ("overview", {"sort": "__class__"}, 400, "sort"),
         ("overview", {"ranks": "7-3"}, 400, "does not name ranks"),
-        ("overview", {"run": "../run"}, 404, "no tbmux run '../run'"),
+        ("overview", {"run": "../run"}, 404, "no run '../run'"),
         ("machines", {"since": "nan"}, 400, "since"),
         ("machines", {"launch": 2}, 400, "has no launch 2"),
         ("logs", {"before": "soon"}, 400, "before"),
@@ -79,6 +80,19 @@ def test_a_run_that_was_merged_from_outside_the_log_directory_is_not_read(tmp_pa
     tbmux.merge(tmp_path / "all" / "node1", out=tmp_path / "all" / "node" / "run")
     assert "outside the log directory" in new_tab("all/node").ask("overview", 422)
     assert values(new_tab("all"), run="node/run") == [0, 1, 2]
+
+
+def test_links_in_the_log_directory_are_followed_as_tensorboard_does(tmp_path, new_tab):
+    scratch, logs = tmp_path / "scratch", tmp_path / "logs"
+    small(scratch / "whole"), small(scratch / "part", 10), small(scratch / "job" / "node1", 20)
+    tbmux.merge(scratch / "job" / "node1", out=scratch / "job" / "merged")
+    (logs / "part").mkdir(parents=True)
+    for name in ("whole", "part/ranks", "job"):
+        (logs / name).symlink_to(scratch / name)
+    tab = new_tab(logs)
+    assert [values(tab, run=name)[0] for name in ("whole", "part", "job/merged")] == [0, 10, 20]
+    for name in (str(scratch / "whole"), "whole/../part", "../scratch/whole"):
+        assert "has no run" in tab.ask("overview", 404, run=name)
 
 
 def test_a_copy_of_a_merged_run_is_read_from_its_own_files(tmp_path, new_tab):
@@ -127,14 +141,48 @@ def test_only_a_few_runs_and_answers_are_kept(tmp_path):
     assert [first.kept(key, object) is made[key] for key in (99, 0)] == [True, False]
 
 
+def test_compared_runs_stay_open_until_the_user_has_moved_on(tmp_path):
+    names = [*"abcdef"]
+    for name in [*names, *"xyz"]:
+        small(tmp_path / name)
+    opened = runs.OpenRuns(Logdir([Root(str(tmp_path))]))
+    six = opened.get_all(names)
+    assert [opened.get(name) for name in names] == six
+    opened.get("x"), opened.get("y")
+    assert opened.get_all(names) == six
+    opened.get("x"), opened.get("y"), opened.get("z")
+    assert not {*opened.get_all(names)} & {*six}
+
+
+def test_a_run_that_is_slow_to_open_holds_up_no_other_and_is_opened_once(tmp_path, monkeypatch):
+    small(tmp_path / "slow"), small(tmp_path / "quick")
+    opened, read = runs.OpenRuns(Logdir([Root(str(tmp_path))])), runs.Run.open
+    began, disk = threading.Event(), threading.Event()
+
+    def slowly(listed):
+        if listed.path.endswith("slow"):
+            began.set(), disk.wait()
+        return read(listed)
+
+    monkeypatch.setattr(runs.Run, "open", slowly)
+    with ThreadPoolExecutor() as pool:
+        try:
+            slow = [pool.submit(opened.get, "slow") for _ in range(2)]
+            assert began.wait(30)
+            assert pool.submit(opened.get, "quick").result(30).run.path.endswith("quick")
+        finally:
+            disk.set()
+    assert slow[0].result() is slow[1].result()
+
+
 @pytest.mark.parametrize(
     ("logdir", "spec", "expected"),
     [
-        ("a", "", ["run", "run/eval"]),
+        ("a", "", ["run", "run/eval", "stock"]),
         ("a/run", "", [".", "eval"]),
         ("a/run/ranks", "", []),
-        ("", "old:a,new:~/b:c", ["old/run", "old/run/eval", "new"]),
-        ("", "a/run/eval,missing,a/stock", ["a/run/eval"]),
+        ("", "old:a,new:~/b:c", ["old/run", "old/run/eval", "new", "old/stock"]),
+        ("", "a/stock,missing,a/run/eval", ["a/run/eval", "a/stock"]),
     ],
 )
 def test_runs_have_the_names_that_tensorboard_gives(tmp_path, monkeypatch, logdir, spec, expected):
@@ -152,22 +200,22 @@ def test_the_tab_is_active_once_there_is_a_run_and_a_hung_disk_holds_up_no_listi
 ):
     monkeypatch.setattr(logdir, "_MIN_REST_SECONDS", 0)
     plugin = RanksLoader().load(SimpleNamespace(logdir=str(tmp_path), flags=None))
-    stock(tmp_path / "stock", [1])
+    (tmp_path / "loop").symlink_to(tmp_path)
     assert not plugin.is_active()
     small(run)
-    disk, search = threading.Event(), logdir._runs_in
-    monkeypatch.setattr(logdir, "_runs_in", lambda root: disk.wait() and search(root))
+    disk, search = threading.Event(), logdir._holds_a_run
+    monkeypatch.setattr(logdir, "_holds_a_run", lambda root: disk.wait() and search(root))
     assert not plugin.is_active()
     disk.set()
     eventually(plugin.is_active)
 
 
 @pytest.mark.slow
-def test_without_a_run_tensorboard_does_not_even_import_the_reader(tmp_path):
+def test_stock_runs_make_the_tab_active_without_an_import_of_the_reader(tmp_path):
     stock(tmp_path / "stock", [1])
     program = (
         "import sys, types; from tbmux._board.loader import RanksLoader;"
         "plugin = RanksLoader().load(types.SimpleNamespace(logdir='.', flags=None));"
         "print(plugin.is_active(), {'tbmux._reader', 'torch', 'plotly'} & {*sys.modules})"
     )
-    assert execute(sys.executable, "-c", program).stdout == "False set()\n"
+    assert execute(sys.executable, "-c", program).stdout == "True set()\n"
