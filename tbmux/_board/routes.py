@@ -122,7 +122,8 @@ class Routes:
         runs, problems, is_done = self._logdir.search(_SEARCH_PATIENCE_SECONDS)
         if len(runs) > _MAX_RUNS:
             problems = [*problems, f"Only {_MAX_RUNS:,} runs are listed. Use a narrower --logdir."]
-        return {"runs": list(runs)[:_MAX_RUNS], "problems": problems, "isDone": is_done}
+        origins = {name: run.origin for name, run in list(runs.items())[:_MAX_RUNS]}
+        return {"runs": list(origins), "origins": origins, "problems": problems, "isDone": is_done}
 
     def _answer(self, name: str, request: Request) -> Any:
         if name == "samples":  # this and the next can be about several runs
@@ -135,8 +136,8 @@ class Routes:
             return samples.samples({run: self._runs.get(run) for run in names}, table)
         if name == "profile":
             both = msgspec.convert(request.args.to_dict(), profile.ProfileQuestion, strict=False)
-            other = None if both.other is None else self._runs.get(both.other)
-            return profile.profile(self._runs.get(both.run), both, other)
+            own, *other = self._runs.get_all([n for n in (both.run, both.other) if n is not None])
+            return profile.profile(own, both, other[0] if other else None)
         question, answer = _QUESTIONS[name]
         asked = msgspec.convert(request.args.to_dict(), question, strict=False)
         return answer(self._runs.get(asked.run), asked)
