@@ -9,6 +9,20 @@ const LAST_LINES = 12;
 const PATIENCE_MILLISECONDS = 300;
 const BARS = "▁▂▃▄▅▆▇█";
 
+const ORIGINS = {
+  stock: {
+    title: "Not logged with tbmux",
+    why: "Plain event files do not tell whether a job still runs, or how it ended.",
+  },
+  archive: {
+    title: "An archive",
+    why:
+      "Its rank files are gone, so this is its merged stream: one rank, with the tags that " +
+      "TensorBoard shows. That does not tell how the job ended.",
+  },
+};
+const TAG_KINDS = { scalars: "Scalars", audio: "Audio", images: "Images" };
+
 const COLUMNS = [
   { key: "rank", title: "Rank", isNumber: true },
   { key: "host", title: "Host" },
@@ -38,6 +52,25 @@ function headline({ launch, launches, states, step, totalSteps, elapsed, remaini
   ];
 }
 
+/** What stands in for the launches and the ranks, where there are only event files. */
+function contents({ origin, tags }) {
+  const { title, why } = ORIGINS[origin];
+  const line = (label, number, where = "") =>
+    number > 0 &&
+    element("li", {}, `${label}: ${count(number)} ${number === 1 ? "tag" : "tags"}${where}`);
+  const lines = [
+    ...Object.entries(TAG_KINDS).map(([kind, label]) => line(label, tags[kind])),
+    line("Other kinds", tags.other, ", in TensorBoard's own tabs"),
+  ];
+  return element(
+    "section",
+    { className: "card contents", ariaLabel: "Contents" },
+    element("h2", {}, title),
+    lines.some(Boolean) ? element("ul", {}, lines) : element("p", {}, "It has logged nothing."),
+    element("p", { className: "quiet" }, why),
+  );
+}
+
 function findingRow(finding, number, screen, openRank) {
   const { kind, message, tag, ranks, isScalar } = finding;
   const plot = () => screen.goTo("scalars", { tag: { tag, kind: "scalars" }, drawn: ranks });
@@ -48,7 +81,8 @@ function findingRow(finding, number, screen, openRank) {
     element("span", { className: "message" }, message),
     isScalar
       ? button(`finding ${number}`, plot, "Show heat map")
-      : ranks.length > 0 &&
+      : openRank &&
+          ranks.length > 0 &&
           button(`finding ${number}`, () => openRank(ranks[0]), `Show rank ${ranks[0]}`),
   );
 }
@@ -93,6 +127,7 @@ function details(answer, close) {
 
 function table(ranks, screen, openRank) {
   const { sort = "rank", descending = false } = screen.settings;
+  const columns = COLUMNS.filter(({ key }) => key === sort || ranks.some((r) => r[key] !== null));
   const heading = ({ key, title, isNumber }) => {
     const order = key === sort ? (descending ? "descending" : "ascending") : null;
     const onclick = () => screen.change({ sort: key, descending: order === "ascending", page: 0 });
@@ -100,7 +135,7 @@ function table(ranks, screen, openRank) {
     return element("th", properties, button(key, onclick, title));
   };
   const row = (rank) => {
-    const cells = COLUMNS.map(({ key, isNumber, show = String }) => {
+    const cells = columns.map(({ key, isNumber, show = String }) => {
       const content = rank[key] === null ? "–" : show(rank[key]);
       return element("td", { className: isNumber ? "number" : "" }, content);
     });
@@ -108,7 +143,7 @@ function table(ranks, screen, openRank) {
     more.ariaLabel = `Details of rank ${rank.rank}`;
     return element("tr", {}, cells, element("td", { className: "number" }, more));
   };
-  const head = element("thead", {}, element("tr", {}, COLUMNS.map(heading), element("td")));
+  const head = element("thead", {}, element("tr", {}, columns.map(heading), element("td")));
   return element("table", {}, head, element("tbody", {}, ranks.map(row)));
 }
 
@@ -118,6 +153,7 @@ export function overviewView(screen) {
   const launches = new Region(element("div", { className: "launches" }));
   const history = element("section", { className: "card", ariaLabel: "Launches", hidden: true });
   history.append(summary.element, launches.element);
+  const described = new Region(element("div"));
   const lastLines = new Region(element("div"));
   const top = new Region(element("p", { className: "headline" }));
   const findings = new Region(element("section", { ariaLabel: "Findings" }));
@@ -136,15 +172,16 @@ export function overviewView(screen) {
     screen.change({ opened: null });
   }
 
-  function showFindings({ findings: found, moreFindings, bottlenecks, problems }) {
+  function showFindings({ origin, findings: found, moreFindings, bottlenecks, problems }) {
     const showProfile = () => screen.goTo("profile", { launch: settings.launch });
-    findings.show([found, moreFindings, bottlenecks, problems], () => {
+    findings.show([origin, found, moreFindings, bottlenecks, problems], () => {
       const costs = bottlenecks.map((bottleneck) => bottleneckRow(bottleneck, showProfile));
-      const rows = found.map((finding, number) => findingRow(finding, number, screen, openRank));
+      const onrank = origin === "ranks" && openRank;
+      const rows = found.map((finding, number) => findingRow(finding, number, screen, onrank));
       return [
         rows.length
           ? element("ul", { className: "card findings" }, rows)
-          : notice("No findings: no rank stands out."),
+          : origin === "ranks" && notice("No findings: no rank stands out."),
         moreFindings > 0 && notice(`${count(moreFindings)} more are in tbmux status --json.`),
         costs.length > 0 && element("ul", { className: "card findings bottlenecks" }, costs),
         problems.map((problem) => notice(problem, "warning")),
@@ -171,16 +208,10 @@ export function overviewView(screen) {
     lastLines.show([last, launch], () => last.length > 0 && card());
   }
 
-  async function load() {
-    const { sort, descending, page, launch, ranks: wanted, opened: rank = null } = settings;
-    const question = { sort, descending, page, launch, ranks: wanted };
-    const answer = await screen.ask("overview", question).catch((error) => {
-      screen.remember({ launch: null }); // the run may have been cleared, and have fewer now
-      throw error;
-    });
+  async function loadRanks(answer) {
+    const { sort, descending, launch, opened: rank = null } = settings;
     content.classList.toggle("halted", answer.isHalted);
     top.show({ ...answer, ranks: null }, () => headline(answer));
-    showFindings(answer);
     ranks.show([answer.ranks, answer.page, sort, descending], () => [
       answer.ranks.length ? table(answer.ranks, screen, openRank) : notice("No rank matches."),
       pager(answer.page, (number) => screen.change({ page: number })),
@@ -194,6 +225,18 @@ export function overviewView(screen) {
       opened.element.querySelector("button").focus();
       opened.element.scrollIntoView({ block: "nearest" });
     }
+  }
+
+  async function load() {
+    const { sort, descending, page, launch, ranks: wanted } = settings;
+    const answer = await screen.ask("overview", { sort, descending, page, launch, ranks: wanted });
+    const hasRanks = answer.origin === "ranks";
+    showFindings(answer);
+    described.show(answer.tags ?? null, () => !hasRanks && contents(answer));
+    for (const part of [controls, top.element, opened.element, ranks.element])
+      part.hidden = !hasRanks;
+    if (hasRanks) await loadRanks(answer);
+    if (answer.launch === null) return;
     // The timeline moves all below it, so they appear together. A long history is not waited for.
     const timer = setTimeout(() => content.removeAttribute("hidden"), PATIENCE_MILLISECONDS);
     showHistory(await screen.ask("history").finally(() => clearTimeout(timer)), answer.launch);
@@ -201,7 +244,10 @@ export function overviewView(screen) {
     showLastLines(await screen.ask("logs", { launch: answer.launch }), answer.launch);
   }
 
-  const regions = [top, findings, opened, ranks, lastLines].map((region) => region.element);
-  const content = element("div", {}, history, regions);
-  return { controls: ranksField(screen), content, load, followsTheClock: true };
+  const regions = [described, top, findings, opened, ranks, lastLines].map(
+    (region) => region.element,
+  );
+  const content = element("div", { className: "overview" }, history, regions);
+  const controls = element("div", {}, ranksField(screen));
+  return { controls, content, load, followsTheClock: true };
 }

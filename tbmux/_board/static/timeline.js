@@ -38,7 +38,8 @@ function bar(launches, chosen, choose) {
 
 function legend(seconds) {
   const total = Object.values(seconds).reduce((sum, part) => sum + part, 0) || 1;
-  const entries = Object.entries(PARTS).map(([part, title]) => {
+  const present = Object.entries(PARTS).filter(([part]) => seconds[part] > 0);
+  const entries = present.map(([part, title]) => {
     const share = `${Math.round((100 * seconds[part]) / total)}%`;
     const text = `${part} ${duration(seconds[part])} (${share})`;
     return element("span", { title }, element("i", { className: part }), text);
@@ -56,7 +57,7 @@ function row(launch, chosen, choose) {
     "tr",
     { className: number === chosen ? "chosen" : "" },
     element("td", {}, pick),
-    element("td", {}, element("time", {}, moment(started))),
+    element("td", {}, element("time", {}, started ? moment(started) : "–")),
     numbers.map((text) => element("td", { className: "number" }, text)),
     element("td", {}, element("span", { className: `state ${outcome}` }, outcome)),
     element("td", { className: "cause", title: cause ?? "" }, cause),
