@@ -5,11 +5,12 @@
 // nothing to show, `load` returns a sentence that says why.
 
 import { ask } from "./api.js";
-import { div, element, notice, Region } from "./dom.js";
-import { save, state } from "./state.js";
+import { button, div, element, notice, Region } from "./dom.js";
+import { save, settingsOf, state } from "./state.js";
 
 export class Screen {
   #run = state.run;
+  #name;
   #open;
   #message = new Region(element("div", { role: "status" }));
   #version = null;
@@ -18,9 +19,9 @@ export class Screen {
   #isClosed = false;
 
   constructor(name, build, open) {
-    this.#open = open;
-    /** The user's choices in this view. They survive a reload of the page. */
-    this.settings = state[name];
+    [this.#name, this.#open] = [name, open];
+    /** The user's choices in this view. They are plain JSON, since the address holds them. */
+    this.settings = settingsOf(name);
     this.view = build(this);
     this.view.content.hidden = true;
     this.element = div("screen", this.#message.element, this.view.content);
@@ -42,12 +43,12 @@ export class Screen {
   /** Change settings whose result already shows. */
   remember(settings) {
     Object.assign(this.settings, settings);
-    save();
+    if (!this.#isClosed) save();
   }
 
   /** Open another view with these settings. */
   goTo(view, settings) {
-    state[view] = settings;
+    state.settings[view] = settings;
     this.#open(view);
   }
 
@@ -79,6 +80,7 @@ export class Screen {
         const emptiness = await this.view.load();
         this.view.content.hidden = Boolean(emptiness);
         this.#say(emptiness);
+        this.remember({}); // a view may have made a choice, such as its first tag
       } catch (error) {
         this.#version = null;
         this.#say(error.message, "failed");
@@ -89,6 +91,9 @@ export class Screen {
   }
 
   #say(text, tone) {
-    this.#message.show(text ?? null, () => (text ? notice(text, tone) : []));
+    // A link may have brought a setting that fails, and that no control can undo.
+    const isSet = tone && Object.values(this.settings).some((value) => (value ?? null) !== null);
+    const reset = () => button("reset view", () => this.goTo(this.#name, {}), "Reset this view");
+    this.#message.show([text, isSet], () => text && [notice(text, tone), isSet && reset()]);
   }
 }
