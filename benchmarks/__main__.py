@@ -20,6 +20,7 @@ from benchmarks import (
     ranks_tab,
     reading,
     real_faults,
+    samples,
     writing,
 )
 
@@ -53,6 +54,7 @@ GROUPS = {
     "history": history.many_launches,
     "tab": ranks_tab.heat_maps,
     "tab-start": ranks_tab.start,
+    "samples": samples.listening,
 }
 
 

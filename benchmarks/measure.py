@@ -1,5 +1,6 @@
 """Rows of the result, and ways to measure and check."""
 
+import re
 import struct
 import subprocess
 import sys
@@ -47,6 +48,12 @@ def duration(seconds: float) -> str:
         u for u in [("s", 1), ("ms", 1e-3), ("µs", 1e-6)] if seconds >= u[1] or u[0] == "µs"
     )
     return f"{seconds / scale:.3g} {unit}"
+
+
+def megabytes(pid: int, field: str) -> float:
+    """Return a running process's `VmRSS`, or its peak `VmHWM`."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 def faster(work: str, ours: float, peer: str, theirs: float, target: float | None) -> Row:

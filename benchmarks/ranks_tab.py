@@ -4,7 +4,6 @@ import contextlib
 import importlib.metadata
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tbmux
-from benchmarks.measure import Row, duration
+from benchmarks.measure import Row, duration, megabytes
 from benchmarks.simulated import TAGS, Writer, noisy_scalars
 from tests.support.processes import eventually
 from tests.support.ranks import stock
@@ -97,24 +96,19 @@ def _waits(tab: RanksTab, writers: list[Writer], steps: int, new_step: int) -> I
     yield tab.frame.locator("body").evaluate(f"() => ({_UNTIL_DRAWN})(null, performance.now())")
 
 
-def _megabytes(server: Server, field: str) -> float:
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
-
-
 def _visits(run: Path, steps: int, ranks: str) -> dict[str, float]:
     writers, figures = _write(run, steps), defaultdict(list)
     for repeat in range(REPEATS):
         tbmux.merge(run, ranks=ranks)
         os.sync()
         with _loaded_server(run, steps) as server:
-            figures[_MEMORY_BEFORE].append(before := _megabytes(server, "VmRSS"))
+            figures[_MEMORY_BEFORE].append(before := megabytes(server.pid, "VmRSS"))
             with ranks_tab(server, _ON_SCALARS) as tab:
                 tab.page.set_default_timeout(300_000)
                 waits = _waits(tab, writers, steps, steps + repeat)
                 for work, wait in zip(_WAITS, waits, strict=True):
                     figures[work].append(wait)
-            figures[_MEMORY].append(_megabytes(server, "VmHWM") - before)
+            figures[_MEMORY].append(megabytes(server.pid, "VmHWM") - before)
     return {work: statistics.median(own) for work, own in figures.items()}
 
 

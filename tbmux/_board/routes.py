@@ -133,7 +133,7 @@ class Routes:
                 {**given, "others": others}, samples.SamplesQuestion, strict=False
             )
             names = [*(other for other in table.others if other != table.run), table.run]
-            return samples.samples({run: self._runs.get(run) for run in names}, table)
+            return samples.samples(dict(zip(names, self._runs.get_all(names), strict=True)), table)
         if name == "profile":
             both = msgspec.convert(request.args.to_dict(), profile.ProfileQuestion, strict=False)
             own, *other = self._runs.get_all([n for n in (both.run, both.other) if n is not None])

@@ -61,7 +61,7 @@ class FileQuestion(Question):
 
 
 def _source(opened: OpenRun, name: str) -> Source:
-    known: dict[float, Source] = opened.kept("samples", dict)
+    known: dict[float, Source] = opened.kept(("samples", name), dict)
     if opened.version not in known:
         known.clear()
         known[opened.version] = Source(name, opened.run)

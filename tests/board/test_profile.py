@@ -9,5 +9,5 @@ def test_a_profile_is_compared_only_with_a_run_of_the_log_directory(tmp_path, ru
     places = [row[0] for row in tab.ask("profile")["rows"]]
     assert places == ["__getitem__ (data.py:14)", "forward (model.py:30)", "not attributed"]
     assert "has no samples" in tab.ask("profile", other="old")["notes"][0]
-    assert "no tbmux run" in tab.ask("profile", 404, other=str(tmp_path / "old"))
+    assert "has no run" in tab.ask("profile", 404, other=str(tmp_path / "old"))
     assert "no launch 2" in tab.ask("profile", 400, launch=2)

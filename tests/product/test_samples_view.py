@@ -194,7 +194,7 @@ def test_the_exported_page_plays_sorts_and_filters_and_fetches_nothing(tmp_path,
     cli("export", run, "page.html", "--step", "0-999")
     with new_page() as page:
         trouble = []
-        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("pageerror", lambda error: trouble.append(error.message))
         page.on("console", lambda message: trouble.append(message.text))
         page.on(
             "request", lambda asked: re.match("data:|file:", asked.url) or trouble.append(asked)

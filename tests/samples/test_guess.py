@@ -60,14 +60,34 @@ def samples(ids, patterns="", **forms):
             "val/#",
             "generated bigvgan gt metrics/pesq",
         ),
-        (range(3), {"audio": "gt/audio# gen/audio#", "images": "gen/mel#"}, "#", "gt/audio gen/audio gen/mel"),
-        (["cat", "dog"], {"images": "val/#/input val/#/pred", "scalars": "val/#/iou"}, "val/#", "input pred iou"),
+        (
+            range(3),
+            {"audio": "gt/audio# gen/audio#", "images": "gen/mel#"},
+            "#",
+            "gt/audio gen/audio gen/mel",
+        ),
+        (
+            ["cat", "dog"],
+            {"images": "val/#/input val/#/pred", "scalars": "val/#/iou"},
+            "val/#",
+            "input pred iou",
+        ),
         (["a3f9c2e", "0b77d1"], {"images": "#/target #/output"}, "#", "target output"),
         (["говорящий_1", "说话人_2"], {"audio": "#/generated"}, "#", "generated"),
-        ([""], {"audio": "speech/generated gt/audio", "images": "mel/gen", "scalars": "loss"}, "", "speech/generated gt/audio mel/gen"),
-        (["val"], {"audio": "#/generated", "text": "#/text #/notes", "scalars": "#/loss"}, "#", "generated text"),
+        (
+            [""],
+            {"audio": "speech/generated gt/audio", "images": "mel/gen", "scalars": "loss"},
+            "",
+            "speech/generated gt/audio mel/gen",
+        ),
+        (
+            ["val"],
+            {"audio": "#/generated", "text": "#/text #/notes", "scalars": "#/loss"},
+            "#",
+            "generated text",
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_forms_that_people_use(ids, forms, name, labels):
     expected = {name.replace("#", str(one)): {*labels.split()} for one in ids}
     assert samples(ids, **forms) == expected
@@ -114,7 +134,13 @@ def test_what_is_no_pattern_gets_an_example(pattern):
 PIECES = st.sampled_from([*"/_- .7é\n", "12345", "gt", "val", "audio", "LJ0", "x" * 400, "1_" * 99])
 
 
-@given(st.sets(st.tuples(st.lists(PIECES, max_size=6).map("".join), st.sampled_from(["audio", "images", "text"]))))  # fmt: skip
+@given(
+    st.sets(
+        st.tuples(
+            st.lists(PIECES, max_size=6).map("".join), st.sampled_from(["audio", "images", "text"])
+        )
+    )
+)
 def test_every_clip_and_image_is_in_some_sample(tags):
     fields = fields_of([Tag(*tag) for tag in tags])
     media = {tag for tag in tags if tag[1] != "text"}

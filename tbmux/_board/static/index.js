@@ -174,5 +174,6 @@ export function render() {
   );
   onLink(() => runs.length && followLink());
   poll();
-  loadPlotly().catch(() => {}); // ahead of time. The Scalars view tries again, and reports.
+  // Ahead of time, unless it would keep a listener waiting. Scalars tries again, and reports.
+  if ((readLink() ?? state).view !== "samples") loadPlotly().catch(() => {});
 }

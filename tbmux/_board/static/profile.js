@@ -56,12 +56,8 @@ export function profileView(screen) {
 
   async function load() {
     const { runs } = await ask("runs");
-    if (!runs.includes(settings.other)) screen.remember({ other: null });
     const { launch, other } = settings;
-    const answer = await screen.ask("profile", { launch, other }).catch((error) => {
-      screen.remember({ launch: null }); // the run may have been cleared, and have fewer now
-      throw error;
-    });
+    const answer = await screen.ask("profile", { launch, other });
     showChoices(answer.launches, runs);
     shown.show(answer, () => report(answer));
   }

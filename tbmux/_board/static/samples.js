@@ -202,5 +202,10 @@ export function samplesView(screen) {
     box("Pattern, if the samples are wrong", "pattern", "like val/{sample}/*"),
   );
   const content = div("listening", slider.element, table, footer.element);
-  return { controls, content, load, close: () => player.pause() };
+  return {
+    ...{ controls, content, load, close: () => player.pause() },
+    get followsTheClock() {
+      return settings.columns === "runs"; // another run may grow
+    },
+  };
 }

@@ -45,6 +45,7 @@ function neighbour(figure, [right, down]) {
 export class Player {
   #container;
   #playing = null;
+  #begun = null;
   #enlarged = null;
   #selected = null;
 
@@ -158,21 +159,30 @@ export class Player {
   /** Play from where it was paused, or from some second. A clip that is shorter starts over. */
   #play(figure, seconds) {
     const audio = audioOf(figure);
-    if (figure !== this.#playing) this.pause();
-    this.#playing = figure;
+    this.#turnTo(figure);
     if (seconds !== undefined) audio.currentTime = seconds < figure.dataset.seconds ? seconds : 0;
     audio.play().catch(() => {}); // a pause has come first, or the event "error" tells
   }
 
+  /** Only one clip has a playhead. Any other starts from its beginning. */
+  #turnTo(figure) {
+    if (this.#begun && this.#begun !== figure) {
+      audioOf(this.#begun).pause();
+      audioOf(this.#begun).currentTime = 0;
+      this.#begun.style.removeProperty("--played");
+    }
+    this.#begun = this.#playing = figure;
+  }
+
   #began(figure) {
     if (audioOf(figure).paused) return;
-    if (figure !== this.#playing) this.pause();
-    this.#playing = figure;
+    this.#turnTo(figure);
     figure.dataset.playing = "";
     for (const other of rowOf(figure).querySelectorAll("audio")) other.preload = "auto";
     const draw = () => {
+      if (figure !== this.#playing) return;
       figure.style.setProperty("--played", audioOf(figure).currentTime / figure.dataset.seconds);
-      if (figure === this.#playing) requestAnimationFrame(draw);
+      requestAnimationFrame(draw);
     };
     draw();
   }
