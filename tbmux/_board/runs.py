@@ -52,7 +52,7 @@ class OpenRun:
         """Changes whenever the run does."""
         self._gone_files, self._refreshed_at = self.run.count_gone_files(), time.monotonic()
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
-        self._kept_alone: dict[Hashable, Any] = {}
+        self._kept_alone: dict[str, tuple[object, Any]] = {}
 
     def refresh(self) -> None:
         """Read what is new, unless that was done a moment ago."""
@@ -73,12 +73,12 @@ class OpenRun:
             self._kept.popitem(last=False)
         return value
 
-    def kept_alone(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Do as `kept` does, for something so large that only the latest is kept."""
-        if key not in self._kept_alone:
-            self._kept_alone.clear()
-            self._kept_alone[key] = make()
-        value: T = self._kept_alone[key]
+    def kept_alone(self, sort: str, key: object, make: Callable[[], T]) -> T:
+        """Do as `kept` does, for a sort of thing so large that only the latest is kept."""
+        if sort not in self._kept_alone or self._kept_alone[sort][0] != key:
+            self._kept_alone.pop(sort, None)
+            self._kept_alone[sort] = key, make()
+        value: T = self._kept_alone[sort][1]
         return value
 
     def select(self, kind: str, tag: str) -> Query:

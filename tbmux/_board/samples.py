@@ -61,11 +61,7 @@ class FileQuestion(Question):
 
 
 def _source(opened: OpenRun, name: str) -> Source:
-    known: dict[float, Source] = opened.kept(("samples", name), dict)
-    if opened.version not in known:
-        known.clear()
-        known[opened.version] = Source(name, opened.run)
-    return known[opened.version]
+    return opened.kept_alone("source", (name, opened.version), lambda: Source(name, opened.run))
 
 
 def _address(figure: Figure, route: str) -> str:
@@ -177,7 +173,8 @@ def samples(runs: Mapping[str, OpenRun], asked: SamplesQuestion) -> dict[str, An
         ):  # one order, so that two requests never meet
             locks.enter_context(opened.lock)
         sources = [_source(opened, name) for name, opened in runs.items()]
-        return _page(Samples(sources, asked.pattern, asked.ranks), asked)
+        given = sources, asked.pattern, asked.ranks
+        return _page(runs[asked.run].kept_alone("samples", given, lambda: Samples(*given)), asked)
 
 
 def media_file(opened: OpenRun, asked: FileQuestion) -> bytes:

@@ -69,7 +69,7 @@ def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
 
 def _fine_map(opened: OpenRun, tag: str, query: Query, columns: Columns) -> HeatMap:
     rows = Rows.one_each(query)
-    chart = opened.kept_alone((tag, columns, rows), lambda: HeatMap(columns, rows))
+    chart = opened.kept_alone("map", (tag, columns, rows), lambda: HeatMap(columns, rows))
     chart.update(query)
     return chart
 

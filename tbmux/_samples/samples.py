@@ -54,6 +54,7 @@ class Slot(NamedTuple):
     """Items up to this step are left to an earlier column."""
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_a_reference(label: str, kind: str) -> bool:
     words = {word.text.lower().rstrip("0123456789") for word in words_of(label)}
     return not words & OUTPUT_WORDS and (kind == TEXTS.name or bool(words & REFERENCE_WORDS))
@@ -72,12 +73,11 @@ def _gathered(tags: frozenset[Tag], patterns: str) -> dict[str, Labelled]:
 
 def _sorted_out(tags: Labelled) -> Fields:
     fields = Fields()
-    is_a_reference = functools.cache(_is_a_reference)
-    has_outputs = any(t.kind in MEDIA and not is_a_reference(label, t.kind) for label, t in tags)
+    has_outputs = any(t.kind in MEDIA and not _is_a_reference(label, t.kind) for label, t in tags)
     for label, tag in tags:
         if tag.kind == SCALARS.name:
             fields.numbers.append((label or "value", tag))
-        elif is_a_reference(label, tag.kind) and (has_outputs or tag.kind not in MEDIA):
+        elif _is_a_reference(label, tag.kind) and (has_outputs or tag.kind not in MEDIA):
             fields.references.append((label, tag))
         else:
             fields.outputs.append((label, tag))

@@ -22,7 +22,7 @@ T = TypeVar("T")
 NO_RANK = -1
 """Stands for the rank in a job of one process."""
 
-_KEPT_STEPS = 8
+_KEPT_STEPS, _KEPT_NUMBERS = 8, 20_000
 _RANKS_PER_STEP = 1.5
 _OF_A_RANK = re.compile(r"(.*)/rank([0-9]{1,9})", re.DOTALL)
 
@@ -149,6 +149,8 @@ class Source:
         self, tags: frozenset[Tag], wanted: Collection[Tag], step: int
     ) -> Mapping[Tag, Mapping[int, float]]:
         """Return by rank the values at a step of at least the `wanted` ones of some scalars."""
+        if step not in self._numbers and sum(map(len, self._numbers.values())) > _KEPT_NUMBERS:
+            self._numbers.clear()
         (query, owners), known = self._numbers_of(tags), self._numbers[step]
 
         def take(points: Points) -> None:

@@ -1,6 +1,8 @@
 """Take a tag apart into words, and tell those that name a sample from those that name a field."""
 
+import functools
 import re
+import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,41 +33,35 @@ class Word(NamedTuple):
 
     gap: str
     text: str
+    names_a_field: bool
+    """Whether it is like `generated`, `mel`, `source2` or `16k`."""
+    is_an_id: bool
+    """Whether it is like `7` or `LJ012`."""
+    names_a_split: bool
+    """Whether it is like `train` or `val`."""
 
-    @property
-    def names_a_field(self) -> bool:
-        """Whether it is like `generated`, `mel`, `source2` or `16k`."""
-        word = self.text.lower()
-        return bool(
-            {word, word.rstrip("0123456789")} & _FIELD_WORDS or _WITH_A_UNIT.fullmatch(word)
-        )
 
-    @property
-    def is_an_id(self) -> bool:
-        """Whether it is like `7` or `LJ012`."""
-        return any(map(str.isdigit, self.text)) and not self.names_a_field
-
-    @property
-    def names_a_split(self) -> bool:
-        """Whether it is like `train` or `val`."""
-        return _SPLITS.fullmatch(self.text.lower()) is not None
+@functools.lru_cache(maxsize=4096)
+def _word(gap: str, text: str) -> Word:
+    word = text.lower()
+    is_a_field = bool(
+        {word, word.rstrip(string.digits)} & _FIELD_WORDS or _WITH_A_UNIT.fullmatch(word)
+    )
+    is_an_id = not is_a_field and any(map(str.isdigit, word))
+    return Word(gap, text, is_a_field, is_an_id, bool(_SPLITS.fullmatch(word)))
 
 
 def words_of(tag: str) -> list[Word]:
     """Split a tag. In `gt/audio7`, which has no other id, the 7 becomes a word of its own."""
-    words = [Word(*found) for found in re.findall(r"([\W_]*)([^\W_]+)", tag)]
+    words = [_word(*found) for found in re.findall(r"([\W_]*)([^\W_]+)", tag)]
     if len(words) > _MAX_WORDS:
-        return [Word("", tag)]
+        return [_word("", tag)]
     if not any(word.is_an_id for word in words):
-        for at, (gap, text) in enumerate(words):
-            numbered = re.fullmatch(r"(\D+)(\d+)", text)
-            if numbered and text.lower() not in _FIELD_WORDS:
-                return [
-                    *words[:at],
-                    Word(gap, numbered[1]),
-                    Word("", numbered[2]),
-                    *words[at + 1 :],
-                ]
+        for at, word in enumerate(words):
+            numbered = re.fullmatch(r"(\D+)(\d+)", word.text)
+            if numbered and word.text.lower() not in _FIELD_WORDS:
+                words[at : at + 1] = _word(word.gap, numbered[1]), _word("", numbered[2])
+                break
     return words
 
 

@@ -201,15 +201,7 @@ class Index:
     def _list(self, points: Points, source: Array) -> None:
         listed = self.catalog.listed[:]  # other threads may add to it
         if listed and (marks := np.isin(points.segment, listed, kind="table")).any():
-            own = points.take(marks)
-            self.listed.append(
-                {
-                    "source": source[marks],
-                    "series": own.segment,
-                    "step": own.step,
-                    "position": own.position,
-                }
-            )
+            self.listed.absorb(points, source, marks)
 
     def _note_lowest_steps(self, rows: Array, first: Array, step: Array) -> None:
         """Keep each segment's three lowest steps. Each row's points begin at its `first`."""

@@ -1,17 +1,17 @@
 """Where each clip, image and text is, so that one of any step takes a single read.
 
-Finding it as a scalar is found would mean stepping over all the clips before it. The list takes 24
+Finding it as a scalar is found would mean stepping over all the clips before it. The list takes 25
 bytes for each, beside the kilobytes that they have in their files.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tbmux._format.arrays import Array, changes, greatest_by, least_by, pair
+from tbmux._format.arrays import Array, changes, greatest_by, groups, least_by, order_by, pair
 from tbmux._format.table import Columns, Table, column
 from tbmux._reader.index.segments import Preemptions, Segments
-from tbmux._reader.model.points import NEVER
+from tbmux._reader.model.points import NEVER, Points
 
 _AT_A_TIME = 2**16
 
@@ -23,6 +23,8 @@ class ListedPoints(Table):
     series: Array = column("i4")
     step: Array = column("i8")
     position: Array = column("i8")
+    precedes_others: Array = column("?")
+    """Whether other points may lie between it and its source's next, or share its record."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,6 +35,14 @@ class ListedPoints(Table):
         """Add rows."""
         super().append(columns)
         self.complete = self.columns()
+
+    def absorb(self, points: Points, source: Array, marks: Array) -> None:
+        """Add the marked ones of some decoded points."""
+        record = np.cumsum(changes(source, points.position))
+        goes_on = np.append(marks[1:] & (source[1:] == source[:-1]), False)
+        ends = ~goes_on | np.isin(record, record[~marks], kind="table")
+        columns = source, points.segment, points.step, points.position, ends
+        self.append({name: own[marks] for name, own in zip(self.complete, columns, strict=True)})
 
 
 class ValidPoints:
@@ -85,18 +95,23 @@ class ValidPoints:
         return positions
 
 
-def surroundings(listed: Columns, step: int, sources: int) -> tuple[Array, Array]:
-    """Return for each source the two positions between which it listed only points of a step.
+def stretches_beside(listed: Columns, step: int) -> Iterator[tuple[int, int, int]]:
+    """Yield where other points were logged along with the listed ones of a step.
 
-    A source that logged clips at 100, 200, 200 and 300 gets those of the first and the last for
-    200. One without a point at the step gets NEVER and -1.
+    Each stretch is a source, a position and the position after its end. For a source that has
+    clips at 100, 200 and 300, those of 200 lie between the last clip of 100 and the first of 300.
     """
     source, position = listed["source"], listed["position"]
-    own = np.flatnonzero(listed["step"] == step)
-    first = least_by(source[own], position[own], sources, NEVER)
-    last = greatest_by(source[own], position[own], sources, -1)
-    before, after = position < first[source], position > last[source]
-    return (
-        np.where(last < 0, NEVER, greatest_by(source[before], position[before], sources, 0)),
-        np.where(last < 0, -1, least_by(source[after], position[after], sources, NEVER)),
-    )
+    own, count = np.flatnonzero(listed["step"] == step), int(source.max(initial=0)) + 1
+    first = least_by(source[own], position[own], count, NEVER)[source]
+    last = greatest_by(source[own], position[own], count, -1)[source]
+    before, after = (position < first) & (last >= 0), position > last
+    start = greatest_by(source[before], position[before], count, 0)
+    end = least_by(source[after], position[after], count, NEVER)
+    rows = np.flatnonzero(~before & ~after)
+    rows = rows[order_by(source[rows])]
+    for row in groups(rows, source[rows]):
+        number = int(source[row[0]])
+        bounds = [int(start[number]), *position[row].tolist(), int(end[number])]
+        for at in np.flatnonzero(np.append(True, listed["precedes_others"][row])).tolist():
+            yield number, bounds[at], bounds[at + 1]

@@ -142,17 +142,14 @@ class Selection:
         """Where its valid clips, images and texts are."""
         return listed.ValidPoints(self._index.listed.complete, self.segments, self.preemptions)
 
-    def beside_listed(self, step: int) -> "Selection":
-        """Return the same segments, cut down to what was logged around the clips of a step."""
-        first, last = listed.surroundings(self._index.listed.complete, step, len(self.sources))
-        near = self.take(np.arange(len(self)))
-        own = near.segments
-        for column in (own.first_position, own.new_position):
-            np.maximum(column, first[own.source], out=column)
-        # Another point at the same step could be anywhere, and would change the value.
-        last = np.where(own.repeats | own.accumulates, -1, last[own.source])
-        np.minimum(own.last_position, last, out=own.last_position)
-        return near
+    def points_beside_listed(self, step: int) -> Points:
+        """Return those valid points of a step that lie beside its listed ones in their files."""
+        # Where another point at the same step would change the value, that could be anywhere.
+        is_plain = ~(self.segments.repeats | self.segments.accumulates)
+        if reading := self._reading(np.where(is_plain, step, NEVER), step):
+            stretches = listed.stretches_beside(self._index.listed.complete, step)
+            return streaming.in_stretches(reading, stretches, self._index.decoder())
+        return points.concatenate([])
 
     def item(self, segment: int, position: int) -> Item:
         """Return a point that is not a scalar."""

@@ -5,7 +5,7 @@ fall in step, so each has a `next_step` below which it can bring nothing more. W
 `next_step` of every segment of its series is complete, and is sorted and passed on.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -188,6 +188,37 @@ def at_once(reading: Reading, decoder: Decoder) -> Points:
     return _Sorter(reading)(joined)
 
 
+def in_stretches(
+    reading: Reading, stretches: Iterable[tuple[int, int, int]], decoder: Decoder
+) -> Points:
+    """Return those of the points that are in some sources, from one position to before another."""
+    segments, found = reading.segments, list[Points]()
+    ends = greatest_by(segments.source, segments.last_position + 1, len(reading.sources), 0)
+
+    def pieces() -> Iterator[Piece]:
+        for number, start, end in stretches:
+            at, limit = start, min(end, int(ends[number]))
+            while at < limit:
+                size = min(limit - at, _ROUND_BYTES)
+                piece, at = next_piece(reading.sources[number], at, size, skim=True)
+                yield from [piece] if piece else []
+
+    for decoded in decoder.decode(pieces(), _marked_series(segments)):
+        row = segments.find(decoded.source, decoded.points.segment)
+        known = decoded.points._replace(segment=row).take(row >= 0)
+        row, step = known.segment, known.step
+        is_wanted = (reading.from_step[row] <= step) & (step <= reading.max_step[row])
+        is_valid = segments.hold(reading.preemptions, row, step, known.position)
+        found.append(known.take(is_wanted & is_valid))
+    return _Sorter(reading)(points.concatenate(found))
+
+
+def _marked_series(segments: Segments) -> Array:
+    marks = np.zeros(segments.series.max(initial=0) + 2, bool)
+    marks[segments.series] = True
+    return marks
+
+
 def in_batches(reading: Reading, decoder: Decoder, points_wanted: int) -> Iterator[Points]:
     """Yield the points, each batch sorted by step and `shown_as`.
 
@@ -239,8 +270,7 @@ def as_logged(segments: Segments, sources: Sequence[Source], decoder: Decoder) -
     first = least_by(which, segments.first_position, len(numbers), NEVER).tolist()
     last = greatest_by(which, segments.last_position, len(numbers), -1).tolist()
     spans = zip((sources[number] for number in numbers.tolist()), first, last, strict=True)
-    wanted = np.zeros(segments.series.max(initial=0) + 2, bool)
-    wanted[segments.series] = True
+    wanted = _marked_series(segments)
     for span in sorted(spans, key=lambda span: (span[0].header.rank, span[0].precedence)):
         for decoded in decoder.decode(pieces_of(*span), wanted):
             row = segments.find(decoded.source, decoded.points.segment)

@@ -196,7 +196,7 @@ class Query:
 
         Unlike `points`, this is as quick in the middle of a long run as at its end.
         """
-        return self._selection.beside_listed(step).points(step, step)
+        return self._selection.points_beside_listed(step)
 
     # Scalars across the ranks.
 
