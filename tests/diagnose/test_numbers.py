@@ -10,6 +10,8 @@ from tbmux._diagnose import observe
 from tbmux._diagnose.status import take_status
 from tbmux._format import events
 from tbmux._reader.query.run import Run
+from tests.support.healthy_curves import HEALTHY, healthy
+from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 from tests.support.simulated_jobs import FORWARD, health
 
@@ -126,6 +128,14 @@ def test_overflows_that_have_passed_are_told_for_each_axis(run):
 
 
 # Spikes and drift
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_no_rank_is_named_for_a_falling_loss_or_an_accuracy_near_1(tmp_path, ranks):
+    for seed in range(by_length(usual=2, long=100)):
+        run = tmp_path / str(seed)
+        tags = {name: healthy(name, ranks, seed)[0] for name in HEALTHY}
+        assert found(run, plain(run, ranks), **tags) == []
 
 
 @pytest.mark.parametrize("pair", [[0, 1], [2, 3]])
