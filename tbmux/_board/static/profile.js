@@ -6,9 +6,11 @@ import { count } from "./format.js";
 
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
+/** The last column names ranks that stand out, and is left out if none does. */
 function table({ heading, rows }) {
   const className = (at) => (at > 0 && at < heading.length - 1 ? "number" : "");
-  const titles = heading.map((text, at) =>
+  const kept = (cells) => (rows.some((own) => own.at(-1)) ? cells : cells.slice(0, -1));
+  const titles = kept(heading).map((text, at) =>
     element("th", { className: className(at) }, capital(text)),
   );
   const row = (cells, number) => {
@@ -18,15 +20,16 @@ function table({ heading, rows }) {
     return element("tr", { className: isRest ? "quiet" : "" }, made);
   };
   const head = element("thead", {}, element("tr", {}, titles));
-  return element("table", {}, head, element("tbody", {}, rows.map(row)));
+  return element("table", {}, head, element("tbody", {}, rows.map(kept).map(row)));
 }
 
-function report(answer) {
+function report(answer, other) {
   const { about, verdict, rows, more, notes } = answer;
-  const basis = about.length > 1 ? `This: ${about[0]}. Other: ${about[1]}` : capital(about[0]);
+  const basis =
+    about.length > 1 ? `This: ${about[0]}. Other: ${other}, ${about[1]}` : capital(about[0]);
   return element(
     "section",
-    { className: "card", ariaLabel: "Places" },
+    { className: "card profile", ariaLabel: "Places" },
     element("h2", {}, verdict),
     element("p", { className: "quiet" }, `${basis}.`),
     rows.length > 0 && table(answer),
@@ -59,7 +62,7 @@ export function profileView(screen) {
     const { launch, other } = settings;
     const answer = await screen.ask("profile", { launch, other });
     showChoices(answer.launches, runs);
-    shown.show(answer, () => report(answer));
+    shown.show([answer, other], () => report(answer, other));
   }
 
   return { controls: choices.element, content: shown.element, load, followsTheClock: true };
