@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from tbmux._board.bins import Chart, Columns, Extremes
-from tbmux._format.arrays import Array
+from tbmux._format.arrays import Array, changes
+from tbmux._format.events import REDUCTIONS
 from tbmux._reader.model.points import Points
 from tbmux._reader.query.query import Query
 
@@ -36,10 +37,17 @@ class ReducedCurve:
 
     def __init__(self, columns: Columns) -> None:
         self._columns, self.grid = columns, Extremes(columns, 4)
+        self._reductions: set[int] = set()
+
+    def fill_from(self, finer: "ReducedCurve") -> None:
+        """Start from a curve whose columns fit into ours."""
+        finer.grid.copy_to(self.grid)
+        self._reductions = {*finer._reductions}  # noqa: SLF001
 
     def add(self, query: Query, points: Points) -> None:
         """Take a batch."""
-        curve = query.reduce(points)
+        curve, counts = query.reduce(points), points.weight != 0
+        self._reductions.update(points.reduction[counts][changes(points.step[counts])].tolist())
         for row, sign, value in [
             (_LOW, -1, curve.value),
             (_HIGH, 1, curve.value),
@@ -54,7 +62,8 @@ class ReducedCurve:
         line = _line(points[row <= _HIGH])
         at = np.unique(column).searchsorted(self._columns.of(np.array(line["step"], np.int64)))
         low, high = (numbers(points[row == edge]["value"][at]) for edge in (_BAND_LOW, _BAND_HIGH))
-        return {**line, "low": low, "high": high}
+        reductions = [REDUCTIONS[number] for number in sorted(self._reductions)]
+        return {**line, "low": low, "high": high, "reductions": reductions}
 
 
 class RankCurve(Chart):

@@ -15,11 +15,6 @@ from tbmux._reader.query.query import Query
 
 MAX_ROWS = 128
 
-_FAR, _FAR_IN_ALL, _MAX_FURTHEST = 10.0, 20.0, 5
-"""A rank is named for one cell at a distance of 20, or for four at 10."""
-_TIMES_THE_TYPICAL = 4
-"""In a long run every rank has some of those. So it needs this many times a typical rank's too."""
-
 
 class Rows(NamedTuple):
     """Which ranks each row has. All the tag's ranks stand in one order, of which some are shown."""
@@ -78,7 +73,7 @@ class HeatMap(Chart):
     def fill_from(self, finer: "HeatMap") -> None:
         """Start from a map with a row for each rank, whose columns fit into ours."""
         finer.cells.copy_to(self.cells, self.rows.holding(np.array(finer.rows.ranks)))
-        finer.curve.grid.copy_to(self.curve.grid)
+        self.curve.fill_from(finer.curve)
         self.caught_up_with = finer.caught_up_with
 
     def _margin(self, query: Query) -> int:
@@ -99,13 +94,20 @@ class HeatMap(Chart):
         fields = {"segment": points.segment, "step": points.step, "value": points.value}
         self.cells.offer(row, np.abs(distance), distance=distance, **fields)
 
+    def furthest_steps(self, query: Query, least: float) -> list[int]:
+        """Return the step of each rank's furthest cell beyond a distance, the furthest first."""
+        points = self.cells.kept()[2]
+        points = points[np.abs(points["distance"]) >= least]
+        points = points[np.argsort(-np.abs(points["distance"]), kind="stable")]
+        firsts = np.unique(query.rank[points["segment"]], return_index=True)[1]
+        return [*dict.fromkeys(points["step"][np.sort(firsts)].tolist())]
+
     def to_json(self, query: Query) -> dict[str, Any]:
         """Return the map and the reduced curve, given the query of the latest `update`."""
         column, row, points = self.cells.kept()
         column = np.unique(column, return_inverse=True)[1]
         segments, writer = np.unique(points["segment"], return_inverse=True)
         steps = groups(points["step"], column)
-        furthest = _furthest(query.rank[points["segment"]], points["distance"], self.rows)
         return {
             "stepsInAColumn": self.columns.width,
             "columns": [(int(own.min()) + int(own.max())) / 2 for own in steps],
@@ -119,18 +121,5 @@ class HeatMap(Chart):
                 "value": numbers(points["value"]),
                 "distance": numbers(points["distance"].astype(np.float64).round(1)),
             },
-            "furthest": furthest if len(self.rows.ranks) > 1 else [],
             "curve": self.curve.to_json(),
         }
-
-
-def _furthest(rank: Array, distance: Array, rows: Rows) -> list[int]:
-    """Return the peak cells of the few ranks that are furthest, be it once or all the time."""
-    size = np.where(np.abs(distance) >= _FAR, np.abs(distance), 0).astype(np.float64)
-    own = np.unique(rank, return_inverse=True)[1]
-    scores = np.bincount(own, size**2)
-    shows_most = 2 * (rows.edges[-1] - rows.edges[0]) > len(rows.ranks)
-    typical = np.sort(scores)[(len(scores) - 1) // 2] if shows_most and len(scores) > 2 else 0
-    chosen = np.argsort(-scores, kind="stable")[:_MAX_FURTHEST]
-    chosen = chosen[scores[chosen] >= _FAR_IN_ALL**2 + _TIMES_THE_TYPICAL * typical]
-    return [int(np.where(own == number, size, 0).argmax()) for number in chosen]

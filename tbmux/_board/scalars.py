@@ -44,27 +44,33 @@ def heat_map(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
     """Return a tag's heat map, its reduced curve, and where launches resumed it."""
     with opened.lock:
         query = opened.select(SCALARS.name, asked.tag)
-        rows = Rows.of(query.latest_hosts(), asked.top, asked.bottom, by_host=asked.group == "host")
-        columns = Columns.over(query, asked.first_step, asked.last_step)
-        most = min(_FINE_CELLS // len(rows.ranks), _FINE_COLUMNS)
-        fine = Columns.over(query, -MAX_STEP, MAX_STEP, most)
-        if is_coarser := fine.width <= columns.width:
-            columns = Columns.over(query, *fine.around(columns.first_step, columns.last_step))
-
-        def new_map() -> HeatMap:
-            chart = HeatMap(columns, rows)
-            if is_coarser:
-                chart.fill_from(_fine_map(opened, asked.tag, query, fine))
-            return chart
-
-        chart = opened.kept(("map", asked.tag, columns, rows), new_map)
-        chart.update(query)
+        chart = current_map(opened, asked, query)
         resumes = [
             [launch, step]
             for series in query.series
             for launch, step in opened.run.resumes(series).items()
         ]
         return {**chart.to_json(query), "resumes": resumes[-_MAX_RESUMES:]}
+
+
+def current_map(opened: OpenRun, asked: MapQuestion, query: Query) -> HeatMap:
+    """Return the map, caught up with the tag's query. Hold the run's lock."""
+    rows = Rows.of(query.latest_hosts(), asked.top, asked.bottom, by_host=asked.group == "host")
+    columns = Columns.over(query, asked.first_step, asked.last_step)
+    most = min(_FINE_CELLS // len(rows.ranks), _FINE_COLUMNS)
+    fine = Columns.over(query, -MAX_STEP, MAX_STEP, most)
+    if is_coarser := fine.width <= columns.width:
+        columns = Columns.over(query, *fine.around(columns.first_step, columns.last_step))
+
+    def new_map() -> HeatMap:
+        chart = HeatMap(columns, rows)
+        if is_coarser:
+            chart.fill_from(_fine_map(opened, asked.tag, query, fine))
+        return chart
+
+    chart = opened.kept(("map", asked.tag, columns, rows), new_map)
+    chart.update(query)
+    return chart
 
 
 def _fine_map(opened: OpenRun, tag: str, query: Query, columns: Columns) -> HeatMap:

@@ -11,6 +11,7 @@ from tbmux._board import scalars
 from tbmux._board.distance import distances
 from tbmux._kinds.scalars import ScalarEncoder
 from tbmux._reader.index.selection import Selection
+from tests.support.healthy_curves import HEALTHY, healthy
 from tests.support.quick import by_length, only_long
 from tests.support.ranks import RankFile
 
@@ -35,8 +36,9 @@ def cells(answer):
     return list(zip(ranks, found["step"], found["value"], strict=True))
 
 
-def furthest(answer):
-    return [cells(answer)[index] for index in answer["furthest"]]
+def named(tab, **zoom):
+    """Return the ranks and the step of each finding that the map of `x` rings."""
+    return [(f["ranks"], f["step"]) for f in tab.ask("findings", tag="x", **zoom)["findings"]]
 
 
 @pytest.mark.parametrize(
@@ -48,8 +50,9 @@ def test_a_spike_of_one_step_on_one_rank_keeps_its_cell_and_is_named(run, tab, r
     values[401, ranks - 1] = spike
     write(run, values)
     answer = tab.ask("heatmap", tag="x")
-    assert furthest(answer) == [(ranks - 1, 401, spike)]
-    assert answer["cells"]["distance"][answer["furthest"][0]] * np.sign(spike) > 100
+    assert named(tab) == [([ranks - 1], 401)]
+    at = cells(answer).index((ranks - 1, 401, spike))
+    assert answer["cells"]["distance"][at] * np.sign(spike) > 100
     assert all(values[step, rank] == value for rank, step, value in cells(answer))
     assert len(cells(answer)) == 150 * min(ranks, 128)
     assert spike in answer["curve"]["high" if spike > 0 else "low"]
@@ -61,7 +64,7 @@ def test_a_single_process_keeps_its_spike_and_is_far_from_nobody(run, tab):
     write(run, values)
     answer = tab.ask("heatmap", tag="x")
     assert (0, 777, 9.0) in cells(answer)
-    assert furthest(answer) == []
+    assert named(tab) == []
 
 
 def test_a_rank_that_leaves_the_exact_agreement_of_the_others_is_far(run, tab):
@@ -71,7 +74,7 @@ def test_a_rank_that_leaves_the_exact_agreement_of_the_others_is_far(run, tab):
     answer = tab.ask("heatmap", tag="x")
     distance = zip(cells(answer), answer["cells"]["distance"], strict=True)
     assert {cell[:2] for cell, far in distance if far} == {(1, step) for step in range(60, 100)}
-    assert furthest(answer)[0][:2] == (1, 60)
+    assert named(tab) == [([1], 60)]
 
 
 def test_the_distance_counts_usual_distances_from_the_median():
@@ -125,6 +128,7 @@ def test_the_curve_is_the_one_that_tensorboard_shows(run, tab, reduce):
         file.close()
     answer, table = tab.ask("heatmap", tag="x"), tbmux.read_scalars(run, reduced=True)
     names = {"step": "step", "value": "value", "low": "min", "high": "max"}
+    assert answer["curve"].pop("reductions") == [reduce]
     assert answer["curve"] == {ours: table[theirs].tolist() for ours, theirs in names.items()}
     assert {rank for rank, _, _ in cells(answer)} == {0, 1}
 
@@ -206,7 +210,7 @@ def test_a_map_that_is_filled_from_the_fine_one_equals_one_that_is_read(
     with monkeypatch.context() as patch:
         patch.setattr(Selection, "batches", None)
         filled = tab.ask("heatmap", tag="x", **zoom)
-    assert furthest(filled)[0] == (50, 777, 50)
+    assert (50, 777, 50) in cells(filled)
     assert (11, 300, "Infinity") in cells(filled)
 
     monkeypatch.setattr(scalars, "_FINE_COLUMNS", 1)
@@ -241,10 +245,59 @@ def test_new_steps_and_deep_zooms_are_judged_beside_the_steps_around(run, tab, m
 def test_a_rank_whose_last_step_alone_has_survived_a_kill_is_not_far(run, tab):
     for rank in range(3):
         RankFile(run, rank, world_size=3).curve("x", range(500 + (rank == 2)), offset=0).write()
-    assert furthest(tab.ask("heatmap", tag="x")) == []
+    assert named(tab) == []
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4, 5])
 def test_noise_names_no_rank_in_a_long_run(run, tab, ranks):
     write(run, noise(50_000, ranks))
-    assert furthest(tab.ask("heatmap", tag="x")) == []
+    assert named(tab) == []
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_healthy_ranks_are_not_named_and_a_spike_among_them_is(tmp_path, new_tab, name, ranks):
+    for seed in range(by_length(usual=2, long=50)):
+        write(tmp_path / str(seed) / "run", *healthy(name, ranks, seed))
+        answer = new_tab(tmp_path / str(seed)).ask("findings", tag="x")
+        assert (answer["findings"], answer["tags"]) == ([], [])
+    values, stride = healthy(name, ranks, 0)
+    values[30, 1] = 100 * values[30].max()
+    write(tmp_path / "spike" / "run", values, stride)
+    assert named(new_tab(tmp_path / "spike")) == [([1], 30 * stride)]
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("ranks", [2, 3, 4, 8, 256])
+def test_healthy_ranks_get_a_faint_tint_at_most(name, ranks):
+    for seed in range(20 if ranks < 256 else 1):
+        values = healthy(name, ranks, seed)[0].astype(float)
+        step, rank = np.indices(values.shape).reshape(2, -1)
+        far = np.abs(distances(step, rank, values.ravel()))
+        assert far.max() < 12  # colour begins at 7, and is strongest at 100
+        assert (far > 7).mean() < 0.02
+
+
+def test_spikes_are_named_however_old_and_in_whichever_launch(run, tab):
+    values = noise(4000, 4)
+    values[[500, 2000], [1, 2]] = 40, -40  # neither leads the other, so status reads neither
+    write(run, values)
+    assert sorted(named(tab)) == [([1], 500), ([2], 2000)]
+    for rank in range(4):
+        RankFile(run, rank, world_size=4, launch="two", started=9e3).curve(
+            "x", [4000], -3999
+        ).close()
+    assert named(tab, firstStep=400, lastStep=600) == [([1], 500)]
+
+
+def test_a_rank_is_odd_in_each_of_its_tags_and_no_others(run, tab):
+    values = noise(100, 4)
+    for rank in range(4):
+        file = RankFile(run, rank, world_size=4)
+        for step, value in enumerate(values[:, rank].tolist()):
+            odd = value * (5 if rank == 2 and step >= 40 else 1)
+            file.scalars({"x": value, "drifts": odd, "too": odd}, step)
+        file.close()
+    answer = tab.ask("findings", tag="x")
+    assert answer["tags"] == [{"tag": "drifts", "ranks": "2"}, {"tag": "too", "ranks": "2"}]
+    assert (answer["findings"], answer["isCurrent"]) == ([], True)

@@ -15,7 +15,7 @@ from tbmux._diagnose.findings import (
 from tbmux._diagnose.findings.finding import Finding
 from tbmux._diagnose.snapshot import Snapshot
 
-__all__ = ["Finding", "find"]
+__all__ = ["Finding", "find", "find_all"]
 
 _EXPLAINS = {
     "stuck": {"slow", "outlier"},
@@ -39,10 +39,15 @@ _MOST_URGENT_FIRST = [
 ]
 
 
+def find_all(snapshot: Snapshot) -> list[Finding]:
+    """Return a launch's findings with those that others explain, as one rank's in a second tag."""
+    return [finding for search in _MOST_URGENT_FIRST for finding in search(snapshot)]
+
+
 def find(snapshot: Snapshot) -> list[Finding]:
     """Return a launch's findings, the most urgent first."""
     found: list[Finding] = []
-    for finding in (finding for search in _MOST_URGENT_FIRST for finding in search(snapshot)):
+    for finding in find_all(snapshot):
         causes = (f for f in found if finding.kind in (f.kind, *_EXPLAINS.get(f.kind, ())))
         explained = {rank for cause in causes for rank in cause.ranks}
         if not (finding.ranks and explained.issuperset(finding.ranks)):

@@ -25,6 +25,8 @@ class Finding(NamedTuple):
     """Set for a fingerprint that breaks its expectation."""
     what: str = ""
     """For a crash or a hang: the error or the place alone, by which a recurrence shows."""
+    is_spike: bool = False
+    """Set if it is about `step` alone, and not about the steps from there on."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the public fields."""

@@ -220,7 +220,12 @@ def _find(
                     found.setdefault(key, (outlier, ranks))[1].update(ranks)
     return [
         Finding(
-            "outlier", sorted(ranks), f"{tag!r} {how} on {named(ranks)} {o.words}.", tag, o.step
+            "outlier",
+            sorted(ranks),
+            f"{tag!r} {how} on {named(ranks)} {o.words}.",
+            tag,
+            o.step,
+            is_spike=bool(o.height),
         )
         for (tag, *_), (o, ranks) in sorted(found.items(), key=lambda item: -item[1][0].height)
     ]
