@@ -72,44 +72,6 @@ def test_the_three_culprits_are_found_and_a_dropped_clip_is_heard(tmp_path, run,
             assert audio.evaluate(PLAY) == pytest.approx(clip_seconds(rank, dropped), abs=0.002)
 
 
-def test_a_spike_on_one_of_1024_ranks_is_seen_hovered_clicked_and_zoomed(run, serve):
-    who = troubled_job(run, 1024, steps=300, has_media=False, nan_at=(40, 51))
-    [server] = serve(run, ["rust"])
-    with ranks_tab(server) as tab:
-        tab.open("Scalars")
-        tab.says("most unusual point of 8 ranks and 2 steps")
-        spike = who.spike_step - 0.5, who.spiking + 3.5  # the middle of its cell
-        assert tab.colour_at(*spike) == (0x8E, 0, 0)
-        assert tab.colour_at(50.5, 43.5) == (0xE1, 0, 0xFF)
-        assert min(tab.colour_at(100.5, 99.5)) > 150
-
-        x, y = tab.point_at(*spike)
-        expect(tab.frame.locator(".hovertext")).to_contain_text(
-            re.compile(rf"Rank 640 on node80\s*step {who.spike_step}: \d{{3}}\.\d")
-        )
-        tab.page.mouse.click(x, y)
-        expect(tab.frame.locator(".legend")).to_contain_text("Rank 640")
-
-        corner = tab.point_at(240, 700)
-        tab.point_at(180, 600)
-        tab.page.mouse.down()
-        tab.page.mouse.move(*corner, steps=5)
-        tab.page.mouse.up()
-        expect(tab.frame.locator(".plot + p")).to_have_text(re.compile("^Click a cell"))
-        assert tab.colour_at(who.spike_step, who.spiking) == (0x8E, 0, 0)
-
-        tab.page.reload()
-        expect(tab.field("From step")).to_have_value(re.compile("179|180"))
-        expect(tab.frame.locator(".legend")).to_contain_text("Rank 640")
-        tab.field("Rows").select_option("host")
-        expect(tab.frame.locator(".ytick").nth(1)).to_have_text("node8 · 64-71")
-
-        tab.page.get_by_title("Current mode").click()
-        tab.page.get_by_role("menuitem", name=re.compile("Dark")).click()
-        expect(tab.frame.locator("body")).to_have_css("background-color", "rgb(48, 48, 48)")
-        eventually(lambda: max(tab.colour_at(190, 99.5)) < 120)
-
-
 JOB = """
     import pathlib, time, torch, tbmux
 

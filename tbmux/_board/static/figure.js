@@ -1,7 +1,7 @@
 // The Scalars figure: the heat map above the curves, on one axis of steps.
 
 import { count, value } from "./format.js";
-import { columnEdges, heatMapTraces, rankAxis } from "./heatmap.js";
+import { columnEdges, heatMapTraces, mapHeight, rankAxis, strikingRows } from "./heatmap.js";
 import { colour } from "./theme.js";
 
 export const RANK_COLOURS = [
@@ -17,13 +17,13 @@ export const CONFIG = {
 };
 
 const FONT = "Roboto, sans-serif";
-const CURVES_HEIGHT = 160;
+const CURVES_HEIGHT = 260;
 const GAP = 20;
-const MARGIN = { l: 80, r: 120, t: 18, b: 36 }; // if labels need more, Plotly draws all twice
+const MARGIN = { l: 80, r: 150, t: 18, b: 36 }; // if labels need more, Plotly draws all twice
 
-const finite = (values) => values.map((own) => (typeof own === "string" ? null : own));
+const placed = (values, { to }) => values.map((own) => (typeof own === "string" ? null : to(own)));
 
-function line(name, curve, color, width) {
+function line(name, curve, scale, color, width) {
   const text = curve.step.map((step, at) => {
     return `<b>${name}</b><br>step ${count(step)}: <b>${value(curve.value[at])}</b>`;
   });
@@ -34,22 +34,49 @@ function line(name, curve, color, width) {
     yaxis: "y2",
     name,
     x: curve.step,
-    y: finite(curve.value),
+    y: placed(curve.value, scale),
     text,
     ...look,
   };
 }
 
-function curveTraces(reduced, drawn) {
+/** "Mean of the ranks". A tag that one rank alone logs has that rank's own curve. */
+function reducedName({ curve, rows }) {
+  if (rows.total === 1) return `Rank ${rows.ranks[0]}`;
+  const how = curve.reductions.join(" or ") || "mean";
+  return `${how[0].toUpperCase()}${how.slice(1)} of the ranks`;
+}
+
+/** The reduced curve is drawn last, on top of the ranks', and comes first in the legend. */
+function curveTraces(map, drawn, scale) {
+  const { curve: reduced } = map;
   const edge = { type: "scatter", yaxis: "y2", x: reduced.step, mode: "lines", hoverinfo: "skip" };
   edge.line = { width: 0 };
-  const band = { name: "min to max", fill: "tonexty", fillcolor: colour("band") };
+  const band = { name: "Lowest to highest", fill: "tonexty", fillcolor: colour("band") };
+  const own = ({ rank, curve }, at) => line(`Rank ${rank}`, curve, scale, RANK_COLOURS[at], 1.25);
   return [
-    { ...edge, y: finite(reduced.low), showlegend: false },
-    { ...edge, y: finite(reduced.high), ...band },
-    line("All ranks", reduced, colour("curve"), 2),
-    ...drawn.map(({ rank, curve }, at) => line(`Rank ${rank}`, curve, RANK_COLOURS[at], 1.5)),
+    { ...edge, y: placed(reduced.low, scale), showlegend: false },
+    { ...edge, y: placed(reduced.high, scale), ...band, showlegend: map.rows.total > 1 },
+    ...drawn.map(own),
+    { ...line(reducedName(map), reduced, scale, colour("curve"), 2), legendrank: 1 },
   ];
+}
+
+/** Return all the numbers that the curves have. */
+export function curveValues({ curve }) {
+  return [...curve.low, ...curve.high, ...curve.value].filter(Number.isFinite);
+}
+
+/** Return the curves' range and ticks. `lowest` and `highest` are those of a zoom, if any. */
+function valueAxis(values, { scale, lowest, highest }) {
+  const [bottom, top] = [Math.min(...values), Math.max(...values)].map(scale.to);
+  const margin = (top - bottom || Math.abs(top) || 1) / 20;
+  const place = (zoomed, usual) => {
+    const isUsable = Number.isFinite(zoomed) && Number.isFinite(scale.to(zoomed));
+    return isUsable ? scale.to(zoomed) : usual;
+  };
+  const range = [place(lowest, bottom - margin), place(highest, top + margin)];
+  return values.length ? { range, ...scale.ticks(...range.map(scale.from)) } : {};
 }
 
 /** A dotted line through the curves where each launch resumed, with a marker to hover over. */
@@ -90,14 +117,10 @@ export function paper() {
   };
 }
 
-/** No row is lower than three pixels, or a spike could fall between two of them. */
-export function mapHeight(rows, rowHeight) {
-  return Math.min(Math.max(rowHeight * rows.ranks.length, 112), 384);
-}
-
 /** Return Plotly's data and layout. `drawn` is a list of {rank, curve}. */
-export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
-  const upper = mapHeight(map.rows, 28);
+export function figure(map, drawn, ringed, look) {
+  const { colourBy, group, scale } = look;
+  const upper = mapHeight(map.rows, group, 28);
   const height = upper + GAP + CURVES_HEIGHT;
   const edges = columnEdges(map.columns);
   const axis = { gridcolor: colour("border"), zeroline: false, automargin: true };
@@ -105,12 +128,17 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
   const curvesTop = CURVES_HEIGHT / height;
   const { traces, shapes } = resumeMarks(map.resumes, [edges[0], edges.at(-1)]);
   return {
-    data: [...heatMapTraces(map, colourBy, bar), ...curveTraces(map.curve, drawn), ...traces],
+    data: [
+      ...heatMapTraces(map, ringed, colourBy, bar),
+      ...curveTraces(map, drawn, scale),
+      ...traces,
+    ],
     layout: {
       shapes,
       height: height + MARGIN.t + MARGIN.b,
       margin: MARGIN,
       ...paper(),
+      showlegend: true,
       legend: {
         y: curvesTop,
         yanchor: "top",
@@ -126,14 +154,16 @@ export function figure(map, drawn, { colourBy, group, isLogarithmic }) {
         tickprefix: "step ",
         showtickprefix: "first",
       },
-      yaxis: { ...axis, ...rankAxis(map.rows, group), domain: [1 - upper / height, 1] },
+      yaxis: {
+        ...axis,
+        ...rankAxis(map.rows, group, upper, strikingRows(map, ringed)),
+        domain: [1 - upper / height, 1],
+      },
       yaxis2: {
         ...axis,
         domain: [0, curvesTop],
-        type: isLogarithmic ? "log" : "linear",
         exponentformat: "e",
-        minorloglabels: "complete",
-        fixedrange: true,
+        ...valueAxis(curveValues(map), look),
       },
       yaxis3: { overlaying: "y2", range: [0, 1], visible: false, fixedrange: true },
     },

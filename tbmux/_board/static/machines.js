@@ -1,9 +1,19 @@
 // The Machines view: a heat map of ranks by time for each figure of the ranks' health.
 
-import { button, dropdown, element, field, notice, Region, ranksField, textBox } from "./dom.js";
-import { CONFIG, mapHeight, paper } from "./figure.js";
+import {
+  button,
+  div,
+  dropdown,
+  element,
+  field,
+  notice,
+  Region,
+  ranksField,
+  textBox,
+} from "./dom.js";
+import { CONFIG, paper } from "./figure.js";
 import { count, duration, gigabytes, moment } from "./format.js";
-import { heatMap, ORDERS, rankAxis, rankLabel } from "./heatmap.js";
+import { heatMap, hottestRows, mapHeight, ORDERS, rankAxis, rankLabel } from "./heatmap.js";
 import { loadPlotly } from "./plotly.js";
 import { colour } from "./theme.js";
 
@@ -49,6 +59,13 @@ function timeAxis([left, right]) {
   };
 }
 
+/** Return the rows whose colour is clearly not the median's, the most striking first. */
+function strikingRows({ row, value }, { zmin, zmax }) {
+  const median = [...value].sort((one, other) => one - other)[Math.floor(value.length / 2)];
+  const share = (index) => Math.abs(value[index] - median) / (zmax - zmin);
+  return hottestRows(row, (index) => (share(index) < 0.25 ? 0 : share(index)));
+}
+
 function figure(map, { rows, edges, writers, started }, group) {
   const look = FIGURES[map.figure];
   const text = (index) => {
@@ -57,15 +74,20 @@ function figure(map, { rows, edges, writers, started }, group) {
   };
   const { colorbar, ...colours } = scale(map.value, look);
   const { trace, grid } = heatMap(rows, edges, map, { ...colorbar, ypad: 4, x: 1, xpad: 8 });
+  const height = mapHeight(rows, group, 16);
   const axis = { showgrid: false, zeroline: false, automargin: true };
   return {
     data: [{ ...trace, ...colours, z: grid((index) => map.value[index]), text: grid(text) }],
     layout: {
       ...paper(),
-      height: mapHeight(rows, 16) + MARGIN.t + MARGIN.b,
+      height: height + MARGIN.t + MARGIN.b,
       margin: MARGIN,
       xaxis: { ...axis, ...timeAxis([edges[0], edges.at(-1)]) },
-      yaxis: { ...axis, ...rankAxis(rows, group), fixedrange: true },
+      yaxis: {
+        ...axis,
+        ...rankAxis(rows, group, height, strikingRows(map, colours)),
+        fixedrange: true,
+      },
     },
     config: CONFIG,
   };
@@ -102,7 +124,7 @@ export function machinesView(screen) {
     return { name, plot, card, isListening: false };
   });
   const sections = cards.map(({ card }) => card);
-  const content = element("div", {}, top.element, sections);
+  const content = element("div", {}, top.element, div("maps", sections));
   let plotly = null;
 
   function listen(plot) {

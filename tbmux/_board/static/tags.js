@@ -1,60 +1,78 @@
-// A list of a run's tags, with a box that narrows it down.
+// A list of a run's scalars, with a box that narrows it down. Those with an odd rank come first.
+//
+// It is made of radio buttons, since the options of a <select> cannot wrap in every browser.
 
-import { div, element, field, Region, textBox } from "./dom.js";
-import { count } from "./format.js";
+import { div, element, Region, textBox } from "./dom.js";
+import { count, ranksNamed } from "./format.js";
 
-const ROWS = 10;
-
-const same = (one, other) => one?.tag === other?.tag && one?.kind === other?.kind;
+/** Let a long tag wrap between its words. */
+const breakable = (tag) => tag.split(/(?<=[/_])/).map((part) => [part, element("wbr")]);
 
 export class TagPicker {
   #screen;
-  #view;
-  #setting;
-  #none;
-  #choices = [];
-  #list = element("select");
-  #options = new Region(this.#list);
+  #tags = [];
+  #odd = [];
+  #revealed;
+  #list = element("div", { role: "radiogroup", ariaLabel: "Tag" });
+  #choices = new Region(this.#list);
   #remark = element("small");
 
-  /** It keeps {tag, kind} in the screen's `setting`. With a label for `none`, that may be null. */
-  constructor(screen, view, { label, setting, none, onpick }) {
-    [this.#screen, this.#view, this.#setting, this.#none] = [screen, view, setting, none];
-    const narrow = (text) => screen.change({ [`${setting}Filter`]: text });
-    const filter = textBox(screen.settings[`${setting}Filter`], "Filter tags", narrow);
-    filter.ariaLabel = `Filter: ${label}`;
-    this.#list.onchange = () => {
-      screen.change({ [setting]: this.#choices[this.#list.selectedIndex], ...onpick });
-    };
-    const labelled = field(label, this.#list);
-    this.element = div("tags", labelled, filter, this.#remark);
+  /** It keeps {tag} in the screen's setting `tag`. A pick also sets the settings in `onpick`. */
+  constructor(screen, onpick) {
+    this.#screen = screen;
+    const narrow = (tagFilter) => screen.change({ tagFilter });
+    const filter = textBox(screen.settings.tagFilter, "Filter tags", narrow);
+    filter.ariaLabel = "Filter tags";
+    this.#list.onchange = ({ target }) => screen.change({ tag: { tag: target.value }, ...onpick });
+    this.element = div("field tags", element("span", {}, "Tag"), filter, this.#list, this.#remark);
   }
 
-  /** Bring the list up to date, and return the chosen {tag, kind}, if there is one. */
+  /** Bring the list up to date, and return the chosen tag, if there is one. */
   async load() {
     const { settings } = this.#screen;
-    const find = (text) => this.#screen.ask("tags", { view: this.#view, text });
-    const { tags, matches } = await find(settings[`${this.#setting}Filter`]);
-    const before = settings[this.#setting];
-    const has = (some) => some.some((tag) => same(tag, before));
-    const exists = before && (has(tags) || has((await find(before.tag)).tags));
-    if (!exists && settings[this.#setting] === before) {
-      const likely = tags.find(({ tag }) => /loss/i.test(tag)) ?? tags[0];
-      settings[this.#setting] = this.#none ? null : likely;
+    const find = (text) => this.#screen.ask("tags", { text });
+    const { tags, matches } = await find(settings.tagFilter);
+    const before = settings.tag?.tag;
+    const exists = before && (tags.includes(before) || (await find(before)).tags.includes(before));
+    if (!exists && settings.tag?.tag === before) {
+      const likely = tags.find((tag) => /loss/i.test(tag)) ?? tags[0];
+      this.#screen.remember({ tag: likely === undefined ? null : { tag: likely } });
     }
-    const chosen = settings[this.#setting];
-    this.#choices = this.#none ? [null, ...tags] : tags;
-    this.#options.show(tags, () => this.#choices.map((choice) => this.#option(choice)));
-    this.#list.size = Math.max(2, Math.min(this.#choices.length, ROWS));
-    this.#list.selectedIndex = this.#choices.findIndex((choice) => same(choice, chosen));
-    const isCut = matches > tags.length;
+    this.#tags = tags;
+    this.#show();
     const cut = `The first ${count(tags.length)} of ${count(matches)}. Filter for the others.`;
-    this.#remark.textContent = isCut ? cut : "";
-    return chosen;
+    this.#remark.textContent = matches > tags.length ? cut : "";
+    return settings.tag?.tag;
   }
 
-  #option(choice) {
-    const label = choice?.tag ?? this.#none;
-    return element("option", { title: label }, label);
+  /** `odd` is a list of {tag, ranks}. */
+  markOdd(odd) {
+    this.#odd = odd;
+    this.#show();
   }
+
+  #show() {
+    const { tag: chosen, tagFilter } = this.#screen.settings;
+    const text = (tagFilter ?? "").toLowerCase();
+    const odd = this.#odd.filter(({ tag }) => tag.toLowerCase().includes(text));
+    const others = this.#tags.filter((tag) => !odd.some((own) => own.tag === tag));
+    const choices = [...odd, ...others.map((tag) => ({ tag }))];
+    const hadFocus = this.#list.contains(document.activeElement);
+    this.#choices.show(choices, () => choices.map(choice));
+    const radios = [...this.#list.querySelectorAll("input")];
+    for (const radio of radios) radio.checked = radio.value === chosen?.tag;
+    const checked = radios.find((radio) => radio.checked);
+    if (hadFocus) checked?.focus({ preventScroll: true });
+    if (this.#revealed !== chosen?.tag) checked?.parentElement.scrollIntoView({ block: "nearest" });
+    this.#revealed = chosen?.tag;
+    const isNews = odd.length > 0 && !this.#list.classList.contains("has-odd");
+    if (isNews && !this.#list.matches(":hover")) this.#list.scrollTop = 0;
+    this.#list.classList.toggle("has-odd", odd.length > 0);
+  }
+}
+
+function choice({ tag, ranks }) {
+  const radio = element("input", { type: "radio", name: "tag", value: tag });
+  const mark = ranks && element("small", { className: "odd" }, ranksNamed(ranks));
+  return element("label", {}, radio, element("span", {}, breakable(tag)), mark);
 }
