@@ -4,7 +4,6 @@ Status reads only the end of the latest launch, and a map shows the whole run. S
 the map's furthest cells are put before the same judge, in case that one of them is a spike.
 """
 
-import threading
 from typing import Any, NamedTuple
 
 from tbmux._board.runs import OpenRun, Recent
@@ -24,9 +23,6 @@ _WORTH_A_LOOK, _MAX_LOOKS = 10.0, 5
 """Cells at this distance are looked at, and this many of them."""
 _POINTS_AROUND, _MIN_STEPS_AROUND, _MAX_STEPS_AROUND = 2**16, 30, 1000
 _MAX_FINDINGS, _MAX_TAGS = 8, 100
-
-_ONE_AT_A_TIME = threading.Lock()
-"""Judging takes seconds in a large job. Under the run's lock it would hold up a zoom."""
 
 
 class _Verdict(NamedTuple):
@@ -69,7 +65,6 @@ def findings(opened: OpenRun, asked: MapQuestion) -> dict[str, Any]:
 
         latest = opened.kept("findings", lambda: Recent(lambda: _of_the_latest_launch(opened)))
         around = opened.kept(("spikes", asked.tag, *sorted(steps)), lambda: Recent(look_around))
-    with _ONE_AT_A_TIME:
         verdicts = [own.answer(opened.version, lambda _: False) for own in (latest, around)]
 
     odd: dict[str | None, set[int]] = {}

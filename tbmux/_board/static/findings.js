@@ -1,7 +1,8 @@
 // The findings of the Scalars view. They take seconds in a large job, so they are asked for once
-// the map is drawn and the user pauses, and nothing waits for them.
+// the map is drawn and the user pauses.
 
 const PAUSE_MILLISECONDS = 200;
+const LONGER_PAUSE_MILLISECONDS = 1000; // if the tag has been judged before
 const RETRY_MILLISECONDS = 2000;
 
 export class Findings {
@@ -27,7 +28,7 @@ export class Findings {
   }
 
   /** Ask about a map soon, and again until the answer is for the run as it is. */
-  follow(question, delay = PAUSE_MILLISECONDS) {
+  follow(question, delay = this.of(question.tag) ? LONGER_PAUSE_MILLISECONDS : PAUSE_MILLISECONDS) {
     this.wait();
     if (this.#isClosed) return;
     this.#question = question;
