@@ -13,7 +13,17 @@ import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from tbmux._board import history, logs, machines, overview, profile, samples, scalars, tags
+from tbmux._board import (
+    findings,
+    history,
+    logs,
+    machines,
+    overview,
+    profile,
+    samples,
+    scalars,
+    tags,
+)
 from tbmux._board.logdir import Logdir
 from tbmux._board.questions import NotFoundError, Question
 from tbmux._board.runs import OpenRun, OpenRuns
@@ -40,6 +50,7 @@ _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "rank": (overview.RankQuestion, overview.rank_details),
     "tags": (tags.TagsQuestion, tags.tags),
     "heatmap": (scalars.MapQuestion, scalars.heat_map),
+    "findings": (scalars.MapQuestion, findings.findings),
     "curve": (scalars.CurveQuestion, scalars.rank_curve),
     "machines": (machines.MachinesQuestion, machines.machines),
     "file": (samples.FileQuestion, samples.media_file),

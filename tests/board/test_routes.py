@@ -124,8 +124,8 @@ def test_a_run_that_is_deleted_and_begun_again_shows_only_the_new_job(run, tab):
 def test_tags_are_filtered_as_text_sorted_naturally_and_bounded(run, tab, monkeypatch):
     monkeypatch.setattr(tags, "MAX_TAGS", 2)
     RankFile(run, 0).scalars(dict.fromkeys(["U.10", "u.9", "u.11", "u.2", "ux1"], 1.0), 0).close()
-    answer = tab.ask("tags", view="scalars", text="u.")
-    assert ([tag["tag"] for tag in answer["tags"]], answer["matches"]) == (["U.10", "u.2"], 4)
+    answer = tab.ask("tags", text="u.")
+    assert (answer["tags"], answer["matches"]) == (["U.10", "u.2"], 4)
 
 
 def test_only_a_few_runs_and_answers_are_kept(tmp_path):
