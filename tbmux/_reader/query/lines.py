@@ -17,6 +17,9 @@ Bookmark = dict[tuple[str, str], tuple[int, int]]
 Key = tuple[int, int, int]
 """Puts records in order: the millisecond, the source and the position."""
 
+_GROWTH, _MAX_RECORDS = 32, 2**16
+"""To find a span of steps takes reading much on either side. So the spans are few and long."""
+
 
 class Printed(NamedTuple):
     """Lines that one rank has stored together."""
@@ -57,7 +60,7 @@ def newest_first(selection: Selection, before: Key | None) -> Iterator[Printed]:
     This costs the same in a job's fourth week as in its first minute. Lines are stored in blocks
     whose step is the second at which they began, so it reads ever longer spans of steps, backwards.
     """
-    segments, span = selection.segments, 1
+    segments, span = selection.segments, BLOCK_SECONDS
     top = NEVER if before is None else before[0] // 1000
     newest = NEVER  # the blocks after this second have been given
     while (has_more := segments.min_step <= top).any():
@@ -73,12 +76,13 @@ def newest_first(selection: Selection, before: Key | None) -> Iterator[Printed]:
             segments.source[found.segment[inside]],
             found.position[inside],
         ]
-        for at in np.lexsort(columns[::-1])[::-1]:
-            key = int(columns[0][at]), int(columns[1][at]), int(columns[2][at])
+        order = np.lexsort(columns[::-1])[::-1]
+        keys = zip(*(column[order].tolist() for column in columns), strict=True)
+        for key, row in zip(keys, found.segment[inside[order]].tolist(), strict=True):
             if before is None or key < before:
-                row = int(found.segment[inside[at]])
                 lines = selection.item(row, key[2]).note["lines"]
                 yield Printed(key, int(selection.rank[row]), lines)
         if bottom <= segments.min_step.min():
             return
-        newest, top, span = bottom, bottom - 1, 4 * span
+        longest = _MAX_RECORDS * (span + BLOCK_SECONDS) // max(found.size, 1)
+        newest, top, span = bottom, bottom - 1, min(_GROWTH * span, longest) + 1
