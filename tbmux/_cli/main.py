@@ -274,7 +274,7 @@ def _level(_: click.Context, __: click.Parameter, name: str) -> int:
     metavar="LEVEL",
     default="0",
     callback=_level,
-    help="Only this level and above. stderr counts as WARNING.",
+    help="Only this level and above. stderr counts as WARNING, and a crash as ERROR.",
 )
 @_launch_option
 def logs(path: str, follow: bool, rank: str, level: int, launch: int | None) -> None:
@@ -293,10 +293,9 @@ def logs(path: str, follow: bool, rank: str, level: int, launch: int | None) -> 
             if follow:
                 run.refresh()
             chosen = None if launch is None else run.launch(launch)
-            for number, line in run.lines_after(rank, chosen, bookmark):
-                if line.level >= level:
-                    sys.stdout.write(printable(prefixed(line, number)) + "\n")
-                    count += 1
+            for number, line in run.lines_after(rank, chosen, bookmark, level):
+                sys.stdout.write(printable(prefixed(line, number)) + "\n")
+                count += 1
             sys.stdout.flush()
         if not follow:
             for problem in run.problems():

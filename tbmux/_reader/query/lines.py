@@ -1,22 +1,33 @@
-"""The lines that the ranks printed, interleaved by time."""
+"""The lines that the ranks printed, interleaved by time.
+
+The exception that ended a process counts as its last line, of the level ERROR. A script prints its
+traceback to stderr, which is saved as WARNING or not at all, so a filter would miss the one error
+that matters. It is left out where the filter passes the printed one.
+"""
 
 import heapq
 import itertools
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tbmux._format.notes import Line
-from tbmux._kinds.lines import BLOCK_SECONDS
+from tbmux._format.ranks import RankSet
+from tbmux._kinds.lines import BLOCK_SECONDS, LINES, TAG
+from tbmux._reader.files.items import Item, note_at
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import ALWAYS, NEVER
+from tbmux._reader.model.series import Series
 
 Bookmark = dict[tuple[str, str], tuple[int, int]]
 """For each sub-run and source id: the block and the position of the last record that was given."""
 Key = tuple[int, int, int]
 """Puts records in order: the millisecond, the source and the position."""
 
+_CRASH = "<crash>"
+"""The source of such a line. In a bookmark it stands in the place of the sub-run."""
 _GROWTH, _MAX_RECORDS = 32, 2**16
 """To find a span of steps takes reading much on either side. So the spans are few and long."""
 
@@ -29,8 +40,72 @@ class Printed(NamedTuple):
     lines: list[Line]
 
 
-def after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int, Line]]:
+class Asked(NamedTuple):
+    """Which lines are wanted."""
+
+    selection: Selection
+    """The segments of lines."""
+    crashed: list[int]
+    """The numbers of the sources that an exception has ended."""
+    level: int
+
+
+def ask(selection: Selection, sources: Iterable[int], ranks: str, level: int) -> Asked:
+    """Look for crashes among those of some sources that have one of the ranks."""
+    every = selection.sources
+    crashed = [n for n in sources if every[n].error_at >= 0 and not every[n].has_finished]
+    held = RankSet(ranks).holds(np.array([every[n].header.rank for n in crashed], np.int64))
+    return Asked(selection, [*itertools.compress(crashed, held)], level)
+
+
+def after(asked: Asked, bookmark: Bookmark) -> Iterator[tuple[int, Line]]:
     """Yield the rank and the line for those after the bookmark, which is moved to the end."""
+    crashes = []
+    for number in asked.crashed:
+        source = asked.selection.sources[number]
+        if (key := (_CRASH, source.header.id)) not in bookmark:
+            bookmark[key] = NEVER, NEVER
+            crashes += [(source.header.rank, line) for line in _crash(asked, number)]
+    crashes.sort(key=_time)
+    lines = heapq.merge(*_stored_after(asked.selection, bookmark), crashes, key=_time)
+    return (each for each in lines if each[1].level >= asked.level)
+
+
+def newest_first(asked: Asked, before: Key | None) -> Iterator[Printed]:
+    """Yield each record before a key. One whose lines are all below the level is left empty."""
+    sources = asked.selection.sources
+    keys = [(int(sources[number].last_time * 1000), number, 0) for number in asked.crashed]
+    crashes = (
+        Printed(key, sources[key[1]].header.rank, _crash(asked, key[1]))
+        for key in sorted(keys, reverse=True)
+        if before is None or key < before
+    )
+    stored = _stored_before(asked.selection, before)
+    for key, rank, lines in heapq.merge(stored, crashes, key=lambda each: each.key, reverse=True):
+        yield Printed(key, rank, [line for line in lines if line.level >= asked.level])
+
+
+def _time(ranked: tuple[int, Line]) -> float:
+    return ranked[1].time
+
+
+def _crash(asked: Asked, number: int) -> list[Line]:
+    """Return a source's exception as a line, or none if its last lines show it already."""
+    source, segments = asked.selection.sources[number], asked.selection.segments
+    if not (error := note_at(source, source.error_at).get("error")):
+        return []
+    text = error["traceback"].rstrip() or f"{error['type']}: {error['message']}"
+    ending = text.rpartition("\n")[2].strip()
+    for position in segments.last_position[segments.source == number].tolist():
+        last_lines = note_at(source, position).get("lines", [])
+        if any(line.level >= asked.level and ending in line.text for line in last_lines):
+            return []
+    noted = Item(Series(source.sub_run, TAG, LINES.name), source, source.error_at).event.wall_time
+    return [Line(noted, logging.ERROR, _CRASH, text)]
+
+
+def _stored_after(selection: Selection, bookmark: Bookmark) -> list[Iterator[tuple[int, Line]]]:
+    """Return each segment's new lines."""
     segments = selection.segments
     from_block, given = np.full(len(segments), NEVER), np.full(len(segments), -1)
     for row, number in enumerate(segments.source.tolist()):
@@ -47,19 +122,19 @@ def after(selection: Selection, bookmark: Bookmark) -> Iterator[tuple[int, Line]
                 yield int(selection.rank[row]), line
 
     places = sorted(zip(records.segment.tolist(), records.position.tolist(), strict=True))
-    streams = [
+    return [
         lines_of(row, [position for _, position in group])
         for row, group in itertools.groupby(places, key=lambda place: place[0])
     ]
-    return heapq.merge(*streams, key=lambda item: item[1].time)
 
 
-def newest_first(selection: Selection, before: Key | None) -> Iterator[Printed]:
+def _stored_before(selection: Selection, before: Key | None) -> Iterator[Printed]:
     """Yield each record before a key.
 
     This costs the same in a job's fourth week as in its first minute. Lines are stored in blocks
     whose step is the second at which they began, so it reads ever longer spans of steps, backwards.
     """
+    selection = selection.take(np.arange(len(selection)))  # a copy, whose ends are moved back
     segments, span = selection.segments, BLOCK_SECONDS
     top = NEVER if before is None else before[0] // 1000
     newest = NEVER  # the blocks after this second have been given
@@ -84,5 +159,8 @@ def newest_first(selection: Selection, before: Key | None) -> Iterator[Printed]:
                 yield Printed(key, int(selection.rank[row]), lines)
         if bottom <= segments.min_step.min():
             return
-        longest = _MAX_RECORDS * (span + BLOCK_SECONDS) // max(found.size, 1)
+        # Lines are read to a segment's end, whatever the top. Where blocks only rise, end sooner.
+        given = (found.step >= bottom) & (segments.since_step == segments.min_step)[found.segment]
+        np.minimum.at(segments.last_position, found.segment[given], found.position[given])
+        longest = _MAX_RECORDS * (span + BLOCK_SECONDS) // max(len(inside), 1)
         newest, top, span = bottom, bottom - 1, min(_GROWTH * span, longest) + 1

@@ -227,16 +227,21 @@ class Run:
             return progress.first_steps(self._select(series.__eq__), self._launches.sources)
 
     def lines_after(
-        self, ranks: str, launch: Launch | None, bookmark: lines.Bookmark
+        self, ranks: str, launch: Launch | None, bookmark: lines.Bookmark, level: int = 0
     ) -> Iterator[tuple[int, Line]]:
         """Yield the printed lines after a bookmark, and their ranks, by time. It is moved on."""
-        return lines.after(self._select(_is_printed, ranks, launch), bookmark)
+        return lines.after(self._lines(ranks, launch, level), bookmark)
 
     def lines_backwards(
-        self, ranks: str, launch: Launch | None, before: lines.Key | None
+        self, ranks: str, launch: Launch | None, before: lines.Key | None, level: int = 0
     ) -> Iterator[lines.Printed]:
         """Yield the records of printed lines, the newest first."""
-        return lines.newest_first(self._select(_is_printed, ranks, launch), before)
+        return lines.newest_first(self._lines(ranks, launch, level), before)
+
+    def _lines(self, ranks: str, launch: Launch | None, level: int) -> lines.Asked:
+        with self._lock:
+            numbers = self._numbers(launch) if launch else range(len(self._indexer.sources))
+            return lines.ask(self._select(_is_printed, ranks, launch), numbers, ranks, level)
 
     def _numbers(self, launch: Launch) -> list[int]:
         self.launch(launch.number)  # brings the launches up to date, and checks the number
