@@ -3,6 +3,8 @@ import pytest
 
 from tbmux._board import logs
 from tbmux._format import events
+from tbmux._reader.query.run import Run
+from tests.support.processes import cli, python
 from tests.support.quick import by_length
 from tests.support.ranks import RankFile
 from tests.support.troubled_job import print_line
@@ -56,10 +58,53 @@ def test_lines_are_filtered_by_rank_level_and_plain_text(run, tab):
     assert pages(tab, ranks="5") == [[]]
 
 
-def test_a_search_and_a_line_are_bounded(run, tab, monkeypatch):
+def test_a_search_is_bounded_and_a_refresh_does_not_repeat_it(run, tab, monkeypatch):
     monkeypatch.setattr(logs, "_MAX_RECORDS_SEARCHED", 40)
-    file = print_line(RankFile(run, 0), NOON, "needle" + "x" * 10_000)
-    for number in range(100):
-        print_line(file, NOON + 1 + number, "hay")
+    monkeypatch.setattr(logs, "_RECORDS_SEARCHED_AGAIN", 5)
+    file = print_line(RankFile(run, 0), NOON, "needle")
+    for number in range(1, 101):
+        print_line(file, NOON + number, "hay")
     file.close()
-    assert pages(tab, text="needle") == [[], [], ["needle" + "x" * 3994 + " …"]]
+    assert pages(tab, text="needle") == [[], [], ["needle"]]
+    earlier = tab.ask("logs", text="needle", since=(NOON + 90) * 1000)["earlier"]
+    assert earlier.startswith(f"{NOON + 85}000_")
+
+
+@pytest.mark.parametrize(("frames", "message"), [(200, 9), (9000, 9), (200, 10**5), (9000, 10**5)])
+def test_a_long_traceback_keeps_its_exception(run, tab, frames, message):
+    text = "Traceback\n" + '  File "train.py", line 1\n' * frames + "KeyError: " + "x" * message
+    print_line(RankFile(run, 0), NOON, text).close()
+    [[shown]] = pages(tab)
+    assert shown.startswith("Traceback\n")
+    assert "\nKeyError: xxx" in shown
+    assert shown == text if len(text) < 20_000 else len(shown) < 21_000
+
+
+def test_a_crash_is_the_last_line_of_its_rank_and_launch(run, tab):
+    error = {"type": "KeyError", "message": "1", "traceback": "Traceback\nKeyError: 1", "line": ""}
+    first = [print_line(RankFile(run, rank), NOON + rank, f"of {rank}") for rank in range(2)]
+    first[0].note(NOON + 2, error=error).note(NOON + 3, error=None).write()  # it was caught
+    first[1].note(NOON + 4, error=error, end="crashed").write()
+    print_line(RankFile(run, 0, launch="two", after=first[:1]), NOON + 5, "again").close()
+    assert pages(tab) == [["of 0", "of 1", error["traceback"], "again"]]
+    assert pages(tab, level=40) == pages(tab, text="keyerror") == [[error["traceback"]]]
+    assert pages(tab, level=40, ranks="0") == pages(tab, level=40, launch=2) == [[]]
+    assert pages(tab, level=50) == [[]]
+    reader, bookmark = Run(run), {}
+    assert [len([*reader.lines_after("1", None, bookmark)]) for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "tbmux.capture_console(run); print('begun')",
+        "tbmux.get_logger(run).info('begun')",
+        "with tbmux.capture_console(run): {}['lost']",
+    ],
+)
+def test_errors_show_a_real_crash_once_however_it_was_printed(run, tab, start):
+    python(f"import sys, tbmux\nrun = sys.argv[1]\n{start}\n{{}}['lost']", run, status=1)
+    for level in 0, 30, 40:
+        shown = "\n".join(pages(tab, level=level)[0])
+        for text in shown, cli("logs", run, "--level", level).stdout:
+            assert (text.count("Traceback"), text.count("KeyError: 'lost'")) == (1, 1)

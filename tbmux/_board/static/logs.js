@@ -9,6 +9,7 @@ const LEVELS = [
   ["30", "Warning and above, with stderr"],
   ["40", "Error and above"],
 ];
+const PAGE = 200;
 const MAX_LINES = 5000;
 
 function compare(one, other) {
@@ -32,23 +33,30 @@ export function logsView(screen) {
   const { settings } = screen;
   const list = element("div");
   const earlierButton = button("earlier", showEarlier, "Earlier lines");
+  const progress = element("span", { role: "status" });
   const box = element(
     "div",
     { className: "card log", role: "log", tabIndex: 0 },
-    earlierButton,
+    element("div", { className: "earlier" }, earlierButton, progress),
     list,
   );
   const follow = checkbox("Follow new lines", !settings.isPaused, (isOn) => {
     if (isOn) box.scrollTop = box.scrollHeight;
     screen.change({ isPaused: !isOn });
   });
-  /** What is shown: for which filter, its lines by id, and how far it reaches either way. */
+  /**
+   * What is shown: for which filter, its lines by id, how far it reaches either way, and how many
+   * more lines are `wanted`. One answer may have too few, since it searches only so far.
+   */
   let shown = null;
-  let wantsEarlier = false;
 
   function showEarlier() {
-    wantsEarlier = true;
+    if (shown) shown.wanted = Math.max(shown.wanted, 0) + PAGE;
     screen.reload();
+  }
+
+  function isSearching() {
+    return Boolean(shown?.earlier) && shown.wanted > 0;
   }
 
   /** Put each new line in its place. Those that are there stay, and so does a selection. */
@@ -63,16 +71,25 @@ export function logsView(screen) {
     }
   }
 
+  function showReach() {
+    const reached = moment(Number.parseInt(shown.earlier, 10) / 1000);
+    earlierButton.parentNode.hidden = !shown.earlier;
+    earlierButton.hidden = !shown.lines.size;
+    progress.textContent = isSearching() ? `Searching the lines before ${reached}…` : "";
+  }
+
   async function loadEarlier(filter) {
     const page = await screen.ask("logs", { ...filter, before: shown.earlier });
     const fromBottom = box.scrollHeight - box.scrollTop;
     add(page.lines);
     shown.earlier = page.earlier;
+    shown.wanted -= page.lines.length;
+    showReach();
     box.scrollTop = box.scrollHeight - fromBottom;
   }
 
   async function loadLatest(filter) {
-    const page = await screen.ask("logs", filter);
+    const page = await screen.ask("logs", { ...filter, since: shown?.newest });
     const isAtEnd = !shown || box.scrollHeight - box.scrollTop - box.clientHeight < 8;
     const reachesBack =
       shown && (!page.earlier || Number.parseInt(page.earlier, 10) <= shown.newest);
@@ -83,11 +100,13 @@ export function logsView(screen) {
         return screen.remember({ isPaused: true });
       }
       shown = { filter: JSON.stringify(filter), lines: new Map(), earlier: page.earlier };
+      shown.wanted = PAGE - page.lines.length;
       list.replaceChildren();
     }
     shown.newest = page.newest;
     add(page.lines);
-    [box.hidden, earlierButton.hidden] = [false, !shown.earlier];
+    box.hidden = false;
+    showReach();
     if (isAtEnd) box.scrollTop = box.scrollHeight;
   }
 
@@ -95,13 +114,11 @@ export function logsView(screen) {
     const { ranks, launch, level, text } = settings;
     const filter = { ranks, launch, level, text };
     if (shown?.filter !== JSON.stringify(filter)) shown = null;
-    if (wantsEarlier && shown?.earlier) await loadEarlier(filter);
+    const searches = isSearching();
+    if (searches) await loadEarlier(filter);
     else if (!shown || !settings.isPaused) await loadLatest(filter);
-    wantsEarlier = false;
-    earlierButton.hidden = !shown.earlier;
-    earlierButton.textContent = shown.lines.size
-      ? "Earlier lines"
-      : "No recent line matches. Search further back";
+    // A search takes a load for each answer, so that a new filter ends it. Then new lines are due.
+    if (searches || isSearching()) screen.reload();
     if (shown.lines.size || shown.earlier) return;
     if (ranks || launch || Number(level) || text) return "No line matches.";
     return "This run has saved no lines. get_logger, capture_console and tbmux run save them.";
