@@ -91,7 +91,7 @@ def test_a_crash_is_the_last_line_of_its_rank_and_launch(run, tab):
     assert pages(tab, level=40, ranks="0") == pages(tab, level=40, launch=2) == [[]]
     assert pages(tab, level=50) == [[]]
     reader, bookmark = Run(run), {}
-    assert [len([*reader.lines_after("1", None, bookmark)]) for _ in range(2)] == [2, 0]
+    assert [len([*reader.lines_after("1", None, bookmark, 40)]) for _ in range(2)] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,6 @@ def test_a_crash_is_the_last_line_of_its_rank_and_launch(run, tab):
 )
 def test_errors_show_a_real_crash_once_however_it_was_printed(run, tab, start):
     python(f"import sys, tbmux\nrun = sys.argv[1]\n{start}\n{{}}['lost']", run, status=1)
-    for level in 0, 30, 40:
-        shown = "\n".join(pages(tab, level=level)[0])
-        for text in shown, cli("logs", run, "--level", level).stdout:
-            assert (text.count("Traceback"), text.count("KeyError: 'lost'")) == (1, 1)
+    shown = ["\n".join(pages(tab, level=level)[0]) for level in (0, 30, 40)]
+    for text in *shown, cli("logs", run, "--level", "ERROR").stdout:
+        assert (text.count("Traceback"), text.count("KeyError: 'lost'")) == (1, 1)

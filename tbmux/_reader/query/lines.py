@@ -59,9 +59,12 @@ def ask(selection: Selection, sources: Iterable[int], ranks: str, level: int) ->
 
 
 def after(asked: Asked, bookmark: Bookmark) -> Iterator[tuple[int, Line]]:
-    """Yield the rank and the line for those after the bookmark, which is moved to the end."""
+    """Yield the rank and the line for those after the bookmark, which is moved to the end.
+
+    Programs read these as what was printed. So crashes join them only at a level that hides stderr.
+    """
     crashes = []
-    for number in asked.crashed:
+    for number in asked.crashed if asked.level > logging.WARNING else []:
         source = asked.selection.sources[number]
         if (key := (_CRASH, source.header.id)) not in bookmark:
             bookmark[key] = NEVER, NEVER
