@@ -2,9 +2,9 @@
 
     torchrun --standalone --nproc-per-node 4 examples/speech_ddp.py --log-dir runs/speech
 
-Each rank trains on its own speakers, whose WAV files it reads in DataLoader workers. After each
-epoch it logs one sentence in its first speaker's voice. A second start with the same --log-dir
-resumes from the last checkpoint.
+Each rank trains on its own speakers, whose WAV files it reads in DataLoader workers. At the start
+and after each epoch the validation set is dealt out anew, and each rank logs its share. A second
+start with the same --log-dir resumes from the last checkpoint.
 
 With --faults, rank 1 has noisy recordings and rank 2 a slow disk. Neither raises an error, and
 tbmux is not told of them: see what `tbmux status` and TensorBoard's Ranks tab make of the run.
@@ -12,6 +12,7 @@ tbmux is not told of them: see what `tbmux status` and TensorBoard's Ranks tab m
 
 import argparse
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -19,11 +20,11 @@ import torch
 import torch.distributed as dist
 import voices
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, RandomSampler, default_collate
+from torch.utils.data import DataLoader, RandomSampler
 
 from tbmux import SummaryWriter, get_logger
 
-BATCH = 16
+BATCH, LEARNING_RATE, WARM_UP_STEPS = 16, 8e-3, 300
 
 
 def start_process_group() -> torch.device:
@@ -45,15 +46,21 @@ def on(device: torch.device, batch: dict[str, torch.Tensor]) -> dict[str, torch.
 
 
 @torch.no_grad()
-def validate(model, writer: SummaryWriter, speakers: list[int], step: int, device) -> None:
-    """Log this rank's clips. There is no `if rank == 0` here, and that is the point."""
-    batch = on(device, default_collate([voices.utterance(speaker, 0) for speaker in speakers]))
-    predicted = model(batch)
-    writer.add_scalar("val/loss", voices.loss_of(predicted, batch), step, weight=len(speakers))
-    for name, loudness in [("original", batch["loudness"][0]), ("generated", predicted[0])]:
-        sound = voices.waveform(batch["pitch"][0], loudness)
-        writer.add_audio(f"speech/{name}", sound, step, voices.SAMPLE_RATE)
-        writer.add_image(f"spectrogram/{name}", voices.spectrogram(sound), step)
+def validate(model, writer: SummaryWriter, step: int, device: torch.device) -> None:
+    """Log this rank's utterances. There is no `if rank == 0` here, and that is the point."""
+    utterances = list(voices.validation_set().items())
+    random.Random(step).shuffle(utterances)  # alike on all ranks
+    for name, said in utterances[dist.get_rank() :: dist.get_world_size()]:
+        predicted = model(batch := on(device, said))
+        error = voices.loss_of(predicted, batch)
+        writer.add_scalar("val/loss", error, step, accumulate=True)
+        writer.add_scalar(f"val/{name}/error", error, step)
+        sound = voices.waveform(batch["pitch"], predicted)
+        writer.add_audio(f"val/{name}/generated", sound, step, voices.SAMPLE_RATE)
+        if step == 0:  # these never change, and a resume keeps them
+            original = voices.waveform(said["pitch"], said["loudness"])
+            writer.add_audio(f"val/{name}/original", original, step, voices.SAMPLE_RATE)
+            writer.add_text(f"val/{name}/transcript", voices.transcript(said), step)
 
 
 def main() -> None:
@@ -73,7 +80,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     model = voices.Voice().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.Adam(model.parameters())
     checkpoint, done = Path(writer.log_dir, "checkpoint.pt"), 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device)
@@ -81,7 +88,7 @@ def main() -> None:
         optimizer.load_state_dict(saved["optimizer"])
         done = saved["step"]
         log.info("resuming after step %d", done)
-        validate(model, writer, speakers, done, device)  # the last job may have died before it
+    validate(model, writer, done, device)  # after a resume too: the last job may have died first
     ddp = DistributedDataParallel(model)
 
     with tempfile.TemporaryDirectory() as corpus:
@@ -98,6 +105,7 @@ def main() -> None:
                 loss = voices.loss_of(ddp(batch), batch)
                 optimizer.zero_grad()
                 loss.backward()
+                optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(step / WARM_UP_STEPS, 1)
                 optimizer.step()
                 writer.add_scalar("train/loss", loss, step)
 
@@ -109,7 +117,7 @@ def main() -> None:
                 state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
                 torch.save({**state, "step": done}, checkpoint.with_suffix(".new"))
                 checkpoint.with_suffix(".new").replace(checkpoint)
-            validate(model, writer, speakers, done, device)
+            validate(model, writer, done, device)
 
     writer.close()
     dist.destroy_process_group()

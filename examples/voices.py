@@ -16,20 +16,24 @@ from torch.utils.data import Dataset
 
 SAMPLE_RATE = 16_000
 SPEAKERS = 8
-FRAMES, HOP, HARMONICS = 40, 320, 24
+SYLLABLE_FRAMES, HOP, HARMONICS = 10, 320, 24
 
-# The first three formants of /a/, /e/, /i/, /o/ and /u/, in Hz.
+VOWELS = ["ah", "eh", "ee", "aw", "oo"]
+# The first three formants of each, in Hz.
 FORMANTS = torch.tensor(
     [[730, 1090, 2440], [530, 1840, 2480], [270, 2290, 3010], [570, 840, 2410], [300, 870, 2240]]
 )
 
 
-def utterance(speaker: int, number: int) -> dict[str, torch.Tensor]:
-    """Make one utterance. Its vowels depend on its number alone, so speakers can share one."""
+def utterance(
+    speaker: int, number: int, syllables: int = 4, lilt: float = 0.12
+) -> dict[str, torch.Tensor]:
+    """Make one utterance. Its vowels depend on its number alone, and its pitch swings by `lilt`."""
     dice = torch.Generator().manual_seed(number)
-    vowels = torch.randint(len(FORMANTS), (4,), generator=dice).repeat_interleave(FRAMES // 4)
-    along = torch.linspace(0, 1, FRAMES)
-    melody = 1 + 0.12 * torch.sin(7 * along + 6 * torch.rand(1, generator=dice)) - 0.1 * along
+    vowels = torch.randint(len(VOWELS), (syllables,), generator=dice)
+    vowels = vowels.repeat_interleave(SYLLABLE_FRAMES)
+    along = torch.linspace(0, 1, len(vowels))
+    melody = 1 + lilt * torch.sin(7 * along + 6 * torch.rand(1, generator=dice)) - 0.1 * along
     pitch = (100 + 20 * speaker) * melody
     overtones = pitch[:, None] * torch.arange(1, HARMONICS + 1)
     formants = FORMANTS[vowels] * (0.9 + 0.035 * speaker)  # a shorter throat for a higher voice
@@ -43,6 +47,20 @@ def utterance(speaker: int, number: int) -> dict[str, torch.Tensor]:
     }
 
 
+def validation_set() -> dict[str, dict[str, torch.Tensor]]:
+    """Return utterances by their ids. Some are livelier than any in training, and so are hard."""
+    return {
+        f"speaker{number % SPEAKERS}_{number:03}": utterance(
+            number % SPEAKERS, 1000 + number, syllables=4 + number % 7, lilt=0.03 + number % 5 / 25
+        )
+        for number in range(24)
+    }
+
+
+def transcript(said: dict[str, torch.Tensor]) -> str:
+    return " ".join(VOWELS[vowel] for vowel in said["vowels"][::SYLLABLE_FRAMES])
+
+
 def waveform(pitch: torch.Tensor, loudness: torch.Tensor) -> torch.Tensor:
     """Turn one utterance's pitch and harmonics into sound."""
     controls = torch.cat([pitch[None], loudness.T])[None]
@@ -53,7 +71,8 @@ def waveform(pitch: torch.Tensor, loudness: torch.Tensor) -> torch.Tensor:
 
 
 def _syllables(like: torch.Tensor) -> torch.Tensor:
-    return torch.sin(torch.linspace(0, 4 * torch.pi, len(like), device=like.device)).abs().sqrt()
+    syllables = torch.arange(len(like), device=like.device) / (SYLLABLE_FRAMES * HOP)
+    return torch.sin(torch.pi * syllables).abs().sqrt()
 
 
 def measure_loudness(pitch: torch.Tensor, sound: torch.Tensor) -> torch.Tensor:
@@ -93,14 +112,6 @@ class Recordings(Dataset):
         return {**labels, "loudness": measure_loudness(labels["pitch"], sound)}
 
 
-def spectrogram(sound: torch.Tensor) -> torch.Tensor:
-    """Return a (3, H, W) picture of the lowest 4 kHz."""
-    window = torch.hann_window(512, device=sound.device)
-    power = torch.stft(sound, 512, 64, window=window, return_complex=True).abs()[:128].flip(0)
-    level = ((power + 1e-3).log10() / 3.5 + 0.55).clamp(0, 1)
-    return torch.stack([level**0.7, level**2, 0.25 + 0.3 * torch.sin(torch.pi * level)])
-
-
 class Voice(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -111,7 +122,8 @@ class Voice(nn.Module):
         )
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        speakers = self.speakers(batch["speaker"])[:, None].expand(-1, FRAMES, -1)
+        """Take a batch, or one utterance."""
+        speakers = self.speakers(batch["speaker"][..., None].expand_as(batch["vowels"]))
         pitch = 8 * (batch["pitch"] / 170).log()[..., None]
         return (
             self.layers(torch.cat([speakers, self.vowels(batch["vowels"]), pitch], -1)) - 4
