@@ -51,6 +51,13 @@ def test_the_demo_names_its_two_faults_and_plays_the_clips_of_all_four_ranks(run
     with ranks_tab(server) as tab:
         tab.says(re.compile(r"SLOW\s+Rank 2 on "))
         tab.says("'train/loss' has been far from the others on rank 1")
+        tab.open("Samples")
+        tab.field("Sort by").select_option(label="error, highest first")
+        worst = by_step["value"][40].idxmax().removesuffix("/error")
+        expect(tab.frame.locator("tbody").first).to_contain_text(
+            re.compile(f"{worst}\\s+transcript")
+        )
+        expect(tab.frame.locator("tbody").first.locator("audio")).to_have_count(4)
 
     with new_page() as page:
         page.goto(f"{server.url}/#audio")
