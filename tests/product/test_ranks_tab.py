@@ -204,7 +204,7 @@ def test_the_keyboard_reaches_a_traceback_and_trouble_is_put_in_words(tmp_path, 
         expect(tab.button(f"Show rank {culprit}")).to_be_focused()
         for key in ("Shift+Tab", "ArrowLeft"):
             tab.page.keyboard.press(key)
-        tab.says("This run has saved no lines.")
+        tab.says(re.compile(rf"rank {culprit}\s+ERROR\s+RuntimeError: out of memory"))
         for key in ("ArrowRight", "ArrowRight"):
             tab.page.keyboard.press(key)
         tab.says("This run has no clips or images yet.")

@@ -60,6 +60,7 @@ def test_the_worst_utterance_is_found_heard_and_read_in_seven_actions(tmp_path, 
         expect(row).not_to_contain_text(job.name(job.WORST))
         tab.field("Filter").fill("number 25 of")
         expect(tab.frame.locator("tbody h2")).to_have_text([job.name(25)])
+        expect(tab.page).to_have_url(re.compile("number"))
         address = tab.page.url.partition(server.url)[2].lstrip("/")
     with ranks_tab(server, address=address) as tab:
         expect(tab.frame.locator("tbody h2")).to_have_text([job.name(25)])
