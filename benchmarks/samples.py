@@ -28,7 +28,8 @@ RATE, SECONDS, STRIDE, REPEATS = 16_000, 2, 100, 3
 
 # These run in the tab's frame, so that the time to drive the browser does not count.
 _UNTIL_DRAWN = """async (body, began) => {
-    const isInView = (image) => image.getBoundingClientRect().top < innerHeight;
+    const bottom = () => document.querySelector(".table").getBoundingClientRect().bottom;
+    const isInView = (image) => image.getBoundingClientRect().top < bottom();
     const images = () => [...document.querySelectorAll(".samples img")].filter(isInView);
     do await new Promise(requestAnimationFrame);
     while (document.querySelector(".screen")?.ariaBusy !== "false" || !images().length

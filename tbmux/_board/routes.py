@@ -57,6 +57,7 @@ _QUESTIONS: dict[str, tuple[type[Question], Callable[[OpenRun, Any], Any]]] = {
     "spectrogram": (samples.FileQuestion, samples.clip_picture),
     "logs": (logs.LogsQuestion, logs.logs),
 }
+_SMALL = ("version", "file", "spectrogram")
 
 
 @functools.cache
@@ -144,11 +145,13 @@ class Routes:
                 {**given, "others": others}, samples.SamplesQuestion, strict=False
             )
             names = [*(other for other in table.others if other != table.run), table.run]
-            return samples.samples(dict(zip(names, self._runs.get_all(names), strict=True)), table)
+            runs = dict(zip(names, self._runs.get_all(names), strict=True))
+            return runs[table.run].work(samples.samples, runs, table)
         if name == "profile":
             both = msgspec.convert(request.args.to_dict(), profile.ProfileQuestion, strict=False)
             own, *other = self._runs.get_all([n for n in (both.run, both.other) if n is not None])
             return profile.profile(own, both, other[0] if other else None)
         question, answer = _QUESTIONS[name]
         asked = msgspec.convert(request.args.to_dict(), question, strict=False)
-        return answer(self._runs.get(asked.run), asked)
+        opened = self._runs.get(asked.run)
+        return answer(opened, asked) if name in _SMALL else opened.work(answer, opened, asked)

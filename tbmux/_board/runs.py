@@ -4,6 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from tbmux import _storage as storage
@@ -44,7 +45,16 @@ class OpenRun:
 
     def __init__(self, listed: ListedRun) -> None:
         self._listed, self.lock = listed, threading.Lock()
+        self._worker = ThreadPoolExecutor(1, "tbmux")
         self._open()
+
+    def work(self, answer: Callable[..., T], *arguments: object) -> T:
+        """Work out a large answer in this run's one thread for that.
+
+        The server has a thread for each connection, and glibc keeps the memory that a thread has
+        freed for that thread. So each of them would come to hold the largest answer's.
+        """
+        return self._worker.submit(answer, *arguments).result()
 
     def _open(self) -> None:
         self.run = Run.open(self._listed)

@@ -22,7 +22,7 @@ from tbmux._samples.render import render
 from tbmux._samples.samples import Sample, Samples, Slot
 from tbmux._samples.source import Source
 
-PAGE = 20
+PAGE = 10
 MAX_RUNS = 6
 
 _MAX_COLUMNS, _MAX_SORTABLE = 24, 100

@@ -116,7 +116,7 @@ class Samples:
         doubtful = {tag for name, tags in gathered.items() if name.isdigit() for _, tag in tags}
         curves = set[Tag]()
         for source in self.sources if doubtful & self._numbers else ():
-            most = len(source.steps(doubtful)) + 1  # the clips of a step may be yet to come
+            most = len(source.steps(frozenset(doubtful))) + 1  # the clips of a step may be yet to come
             counts = source.most_points(self._numbers)
             curves |= {tag for tag, count in counts.items() if count > most and tag in doubtful}
         return curves
@@ -137,7 +137,8 @@ class Samples:
     def steps(self, source: Source, samples: Iterable[Sample]) -> Array:
         """Return the steps at which a run has any of some samples."""
         fields = {sample.fields for sample in samples}
-        return source.steps({tag for own in fields for _, tag in own.outputs if tag.kind in MEDIA})
+        tags = (tag for own in fields for _, tag in own.outputs)
+        return source.steps(frozenset(tag for tag in tags if tag.kind in MEDIA))
 
     def outputs(self, sample: Sample, slot: Slot) -> list[tuple[str, Tag, Located]]:
         """Return what a sample has in a column: nothing, unless there is a clip or an image."""

@@ -47,6 +47,8 @@ class Source:
         self._items = run.select(lambda series: series.kind.is_listed)
         self.latest = functools.lru_cache(_KEPT_STEPS)(self._latest)
         """Takes a step. Returns each tag's and rank's last item up to there."""
+        self.steps = functools.lru_cache(2)(self._steps)
+        """Takes a frozen set of tags. Returns the steps that any of them has."""
         self._numbers: dict[int, dict[Tag, dict[int, float]]] = defaultdict(dict)
         self._number_query: tuple[frozenset[Tag], Query, list[tuple[Tag, int]]] | None = None
 
@@ -83,8 +85,7 @@ class Source:
 
     # Clips, images and texts.
 
-    def steps(self, tags: Collection[Tag]) -> Array:
-        """Return the steps that any of some tags has."""
+    def _steps(self, tags: frozenset[Tag]) -> Array:
         wanted = np.array([tag in tags for tag, _ in self._item_owners], bool)
         return self._items.listed.steps(wanted)
 

@@ -148,7 +148,7 @@ def test_each_rank_has_its_own_original_from_whichever_step(run, tab):
         if rank % 3 == 0:
             file.media("audio", "original", 5 * rank, clip(0.1, 300 + rank))
         file.media("audio", "generated", 100, clip(0.1, 900 + rank)).write()
-    rows = {name: row for page in range(4) for name, row in table(tab, page=page).rows.items()}
+    rows = {name: row for page in range(7) for name, row in table(tab, page=page).rows.items()}
     assert [*rows] == [f"Rank {rank}" for rank in range(64)]
     for rank, row in enumerate(rows.values()):
         expected = [clip(0.1, 300 + rank)] * (rank % 3 == 0) + [clip(0.1, 900 + rank)]

@@ -100,7 +100,7 @@ def compare_by_keyboard(page, frame):
 def test_a_click_seeks_and_the_keys_compare_move_and_turn_the_page(run, serve):
     long_clips(run)
     file = RankFile(run, 0, world_size=1, worker=True)
-    for number in range(2, 21):
+    for number in range(2, 11):
         file.media("audio", f"{number}/generated", 300, clip(0.1))
     file.write()
     [server] = serve(run, ["rust"])
@@ -114,9 +114,9 @@ def test_a_click_seeks_and_the_keys_compare_move_and_turn_the_page(run, serve):
         for key in ("Space", "."):
             tab.page.keyboard.press(key)
         tab.says("3 of 3")
-        for _ in range(19):
+        for _ in range(9):
             tab.page.keyboard.press("ArrowDown")
-        expect(tab.field("20, generated, Step 300")).to_be_focused()
+        expect(tab.field("10, generated, Step 300")).to_be_focused()
 
 
 def test_a_typed_step_goes_to_one_that_was_logged_and_the_arrows_go_on(run, serve):
@@ -174,7 +174,7 @@ def test_thin_lines_survive_and_a_wide_image_gets_the_width(run, serve):
         squares, strips = (tab.frame.locator("tbody").nth(n).locator("img") for n in range(2))
         assert [strip.bounding_box()["width"] > 900 for strip in strips.all()] == [True] * 4
         for square in squares.all():
-            square.evaluate("image => { image.loading = 'eager'; return image.decode(); }")
+            expect(square).to_have_js_property("naturalWidth", 1024)
             pixels = np.asarray(Image.open(io.BytesIO(square.screenshot())).convert("L"))
             is_dark = pixels[len(pixels) // 2] < 225
             assert len(pixels) < 300

@@ -34,7 +34,7 @@ def test_any_history_of_launches_and_merges_lists_what_is_valid(run, seed):
         }
         assert expected == {
             (step, item.rank): source.files(item.segment, item.position)[0]
-            for step in source.steps({tag}).tolist()
+            for step in source.steps(frozenset([tag])).tolist()
             for item in source.latest(step)[tag].values()
             if item.step == step
         }

@@ -7,6 +7,7 @@ import numpy as np
 
 from tbmux._format import notes
 from tbmux._format.arrays import Array, pair
+from tbmux._reader.files.decode import Decoder
 from tbmux._reader.files.items import Item
 from tbmux._reader.files.sources import Source
 from tbmux._reader.index import listed, seek, streaming
@@ -148,7 +149,9 @@ class Selection:
         is_plain = ~(self.segments.repeats | self.segments.accumulates)
         if reading := self._reading(np.where(is_plain, step, NEVER), step):
             stretches = listed.stretches_beside(self._index.listed.complete, step)
-            return streaming.in_stretches(reading, stretches, self._index.decoder())
+            # A shuffled set's events have new shapes at each step, so none is worth remembering.
+            decoder = Decoder(self._index.catalog, self.sources)
+            return streaming.in_stretches(reading, stretches, decoder)
         return points.concatenate([])
 
     def item(self, segment: int, position: int) -> Item:

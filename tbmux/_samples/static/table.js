@@ -48,6 +48,7 @@ export class Player {
   #begun = null;
   #enlarged = null;
   #selected = null;
+  #watcher = null;
 
   /** It sends `container` the event "pastend" when the keyboard leaves the table, up or down. */
   constructor(container) {
@@ -83,7 +84,7 @@ export class Player {
     const before = [this.#selected, this.#playing, this.#enlarged];
     const seconds = audioOf(this.#playing)?.currentTime;
     this.pause();
-    this.#container.innerHTML = html;
+    this.#fill(html);
     const [selected, playing, enlarged] = before.map((figure) => figure && this.#twin(figure));
     this.#select(selected ?? this.#container.querySelector("figure"));
     if (hadFocus) this.#selected?.focus({ preventScroll: true });
@@ -101,6 +102,28 @@ export class Player {
     const rows = [...this.#container.querySelectorAll("tbody")];
     const figures = figuresIn(rows.at(down > 0 ? 0 : -1));
     least(figures, (figure) => Math.abs(figure.dataset.column - column))?.focus();
+  }
+
+  /** Fetch only the pictures that are in view, or nearly. A browser's own "lazy" takes them all. */
+  #fill(html) {
+    const inert = Object.assign(document.createElement("template"), { innerHTML: html });
+    const reveal = (entries) => {
+      for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+        target.src ||= target.dataset.src;
+      }
+    };
+    this.#watcher?.disconnect();
+    this.#watcher = new IntersectionObserver(reveal, {
+      root: this.#container,
+      rootMargin: "150px",
+    });
+    const images = inert.content.querySelectorAll("img");
+    for (const image of images) {
+      image.dataset.src = image.getAttribute("src");
+      image.removeAttribute("src");
+    }
+    this.#container.replaceChildren(inert.content);
+    for (const image of images) this.#watcher.observe(image);
   }
 
   #twin(old) {
@@ -201,6 +224,7 @@ export class Player {
     const image = figure?.querySelector("img")?.cloneNode();
     this.#enlarged = image ? figure : null;
     if (!image) return;
+    image.src ||= image.dataset.src;
     const line = rowOf(figure).insertRow(figure.closest("tr").sectionRowIndex + 1);
     const cell = line.insertCell();
     line.className = "enlarged";
