@@ -44,7 +44,7 @@ _NEXT_REFRESH = """async (plot) => {
     const polls = performance.getEntries().filter(({ name }) => name.includes("api/runs"));
     return (performance.now() - polls.at(-1).startTime) / 1000;
 }"""
-_ON_SCALARS = """sessionStorage.setItem(`tbmux:${location.pathname}`, '{"view": "scalars"}')"""
+_ON_SCALARS = "#ranks&ranksView=~2e..scalars"  # the run is called "."
 
 _WAITS = {
     "The first heat map, from the start of the tab's page": 3,

@@ -49,14 +49,13 @@ class RanksTab:
 
 
 @contextlib.contextmanager
-def ranks_tab(server, first_script="", address="#ranks"):
+def ranks_tab(server, address="#ranks"):
     """Open the tab. It must raise no error, and fetch from nowhere else."""
     expect.set_options(timeout=45_000)
     with new_page(viewport={"width": 1280, "height": 800}) as page:
         errors, urls = [], []
         page.on("pageerror", lambda error: errors.append(f"{error}\n{error.stack}"))
         page.on("request", lambda request: request.frame.parent_frame and urls.append(request.url))
-        page.add_init_script(first_script)
         page.goto(f"{server.url}/{address}")
         yield RanksTab(page)
     assert [error for error in errors if "/plugin/ranks/" in error] == []
