@@ -121,8 +121,6 @@ def _place(steps: Array, own_last: int, asked: SamplesQuestion) -> int:
 
 def _page(samples: Samples, asked: SamplesQuestion) -> dict[str, Any]:
     rows, text = samples.all, asked.text.casefold()
-    if asked.columns == "ranks":
-        rows = [*{row.name: row._replace(rank=None) for row in rows}.values()]
     named = [row for row in rows if text in row.name.casefold()]
     by_run = [samples.steps(source, named or rows) for source in samples.sources]
     if not len(steps := np.unique(np.concatenate(by_run))):
@@ -139,7 +137,8 @@ def _page(samples: Samples, asked: SamplesQuestion) -> dict[str, Any]:
     present = [row for row in rows if any(samples.outputs(row, slot) for slot in slots)]
     chosen = _sorted(samples, [*filter(matches, present)], slots, asked)
     size = PAGE
-    if asked.columns == "ranks":
+    if asked.columns == "ranks":  # a sample's ranks become one row, where the first of them stood
+        chosen = [*{row.name: row._replace(rank=None) for row in chosen}.values()]
         size = min(max(_CELLS_OF_RANKS // max(len(samples.ranks_of(chosen)), 1), 1), PAGE)
     page = min(asked.page, max(len(chosen) - 1, 0) // size)
     shown = chosen[page * size :][:size]
@@ -159,7 +158,7 @@ def _page(samples: Samples, asked: SamplesQuestion) -> dict[str, Any]:
         "columns": [heading.title for heading, _ in columns],
         "moreColumns": len(whole.headings[_MAX_COLUMNS:]),
         "numbers": sorted(labels, key=natural_key)[:_MAX_SORTABLE],
-        "absent": len(rows) - len(present),
+        "absent": len({row.name for row in rows} - {row.name for row in present}),
         "page": {"number": page, "size": size, "total": len(chosen)},
         "html": "".join(pieces) if shown else "",
     }

@@ -10,7 +10,7 @@ from tbmux._errors import TbmuxError, readable
 from tbmux._export.runs import Wanted
 from tbmux._format.file_types import file_type
 from tbmux._kinds import texts
-from tbmux._reader.files.discover import list_runs, relative
+from tbmux._reader.files.discover import list_runs, listed, relative
 from tbmux._reader.model.series import Series
 from tbmux._reader.query.run import Run
 from tbmux._samples import spectrogram, table
@@ -34,17 +34,17 @@ def _name(path: str) -> str:
 
 def _sources(path: str, *, recursive: bool) -> list[Source]:
     """Read a run, or those in a folder. Only with `recursive` also those nested in a run."""
-    listed = list_runs(path)
-    if not listed:  # one file or directory of a run, or nothing at all
+    runs = list_runs(path)
+    if not runs:  # one file or directory of a run, or nothing at all
         return [Source(_name(path), Run(path, or_streams=True))]
-    own = [found.path for found in listed.values() if found.origin != "stock"]
+    own = [found.path for found in runs.values() if found.origin != "stock"]
     sources = []
-    for name, found in listed.items():
+    for name, found in runs.items():
         if recursive or not found.path.startswith(tuple(f"{run}/" for run in own)):
             try:
                 run = Run.open(found)
             except TbmuxError as error:
-                if len(listed) == 1:
+                if len(runs) == 1:
                     raise
                 warn(f"{found.path} was left out: {error}")
                 continue
@@ -87,16 +87,18 @@ def write_page(given: str, file: str, wanted: Wanted, *, recursive: bool) -> int
         return any(wanted.matches(Series("", text, tag.kind)) for text in spellings)
 
     if not given:
-        Run(given)  # says what is wrong
+        raise TbmuxError("the path is empty. Name a run, or a folder of runs.")
     with readable(given):
         path = storage.locate(given)
         samples = Samples(_sources(path, recursive=recursive), "", wanted.ranks, is_wanted)
         columns = _columns(samples, wanted)
         rows = [row for row in samples.all if any(samples.outputs(row, s) for _, s in columns)]
         if not rows:
+            steps = {step for run in samples.sources for step in samples.steps(run, samples.all)}
+            advice = "Check --rank and --tag. For scalars, name a .csv file."
+            advice = f"Their steps are {listed([*map(str, sorted(steps))])}." if steps else advice
             raise TbmuxError(
-                f"{path} has no clip or image that matches, so {file} was not written. Check "
-                "--step, --rank and --tag. For scalars, name a .csv file."
+                f"{path} has no clip or image that matches, so {file} was not written. {advice}"
             )
         whole = table.read_table(samples, rows, columns)
     with readable("the export"), local.writing(file, text=True) as page:

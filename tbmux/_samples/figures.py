@@ -10,6 +10,7 @@ from PIL import Image
 
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
+from tbmux._samples.samples import FieldItem
 from tbmux._samples.source import Located, Source
 
 _MAX_CHARACTERS = 4000
@@ -22,6 +23,7 @@ class Figure(NamedTuple):
     kind: str
     source: Source
     item: Located
+    is_borrowed: bool
     digest: str = ""
     """It is empty if the item cannot be read."""
     text: str = ""
@@ -64,9 +66,10 @@ def _described(figure: Figure, content: bytes) -> Figure:
     return figure
 
 
-def figures_of(label: str, kind: str, source: Source, item: Located) -> list[Figure]:
+def figures_of(source: Source, field: FieldItem) -> list[Figure]:
     """Read an item. TensorFlow logs several files as one."""
-    figure = Figure(label, kind, source, item)
+    item = field.item
+    figure = Figure(field.label, field.kind, source, item, field.is_borrowed)
     try:
         return [_described(figure, file) for file in source.files(item.segment, item.position)]
     except OSError:

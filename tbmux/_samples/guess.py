@@ -10,7 +10,8 @@ A sample is named by a tag's words up to its last number, without those that nam
 | `val/cat/prediction` | `val/cat` | `prediction` |
 
 Clips found the samples. An image joins the one whose name is in its tag, or else founds its own.
-Texts and numbers only join.
+Texts and numbers only join. Many a tag has a small number by chance, so `val/acc_top_5` needs more
+than that to join `val/5`: see `join`.
 """
 
 import re
@@ -22,7 +23,7 @@ from tbmux._errors import UsageError
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.scalars import SCALARS
-from tbmux._samples.words import OUTPUT_WORDS, Word, joined, words_of
+from tbmux._samples.words import COUNTED_WORDS, OUTPUT_WORDS, Word, joined, words_of
 
 MEDIA = (CLIPS.name, IMAGES.name)
 
@@ -47,6 +48,14 @@ class SampleField(NamedTuple):
     label: str
 
 
+class _Match(NamedTuple):
+    """A sample's name, and the places at which a tag's words have it."""
+
+    key: _Key
+    words: list[Word]
+    places: list[int]
+
+
 def _key(words: Iterable[Word]) -> _Key:
     return tuple(word.text for word in words)
 
@@ -68,6 +77,21 @@ def _is_long(sample_id: _Key) -> bool:
     return digits >= _DIGITS_OF_A_LONG_ID and not (len(sample_id) == 1 and sample_id[0].isdigit())
 
 
+def _ends_in_a_bare_number(key: _Key) -> bool:
+    """Tell whether a name is like `7` or `val/7`."""
+    return bool(key) and key[-1].isdigit() and not any(map(str.isdigit, "".join(key[:-1])))
+
+
+def _stands_alone(words: list[Word], places: list[int]) -> bool:
+    """Tell whether an id is whole, unlike the 5 of `mAP_0.5` or the 2 of `val/3_2`."""
+    if not places:
+        return True
+    first, last = places[0], places[-1]
+    goes_back = first > 0 and words[first - 1].is_an_id and "/" not in words[first].gap
+    goes_on = any(word.is_an_id and "/" not in word.gap for word in words[last + 1 : last + 2])
+    return not (goes_back or goes_on)
+
+
 def _inside(words: list[Word], places: list[int]) -> list[int]:
     """Return the places of the words that may belong to a name although they could name a field.
 
@@ -75,7 +99,7 @@ def _inside(words: list[Word], places: list[int]) -> list[int]:
     """
     found: list[int] = []
     for at in range(min(places, default=0) + 1, max(places, default=0)):
-        follows = (at - 1 in places or at - 1 in found) and "/" not in words[at].gap
+        follows = (at - 1 in places or at - 1 in found) and words[at].gap in ("-", "_")
         if follows and words[at].names_a_field and words[at].text.lower() not in OUTPUT_WORDS:
             found.append(at)
     return found
@@ -118,41 +142,43 @@ class _Samples:
                 self.fields[tag] = self._field(_key(name), words, places)
 
     def join(self, tags: Collection[Tag]) -> None:
-        """Add the tags that have a sample's name in them."""
-        lengths = {len(sample_id) for sample_id in self._by_id}
-        joining = {tag: field for tag in tags if (field := self._match(tag, lengths))}
-        # A bare number is in many a tag. `loss/layer_3` is no field of the sample `3`, unless
-        # most samples have such a tag, and no other number has one.
-        bare = sum(name.isdigit() for name in self._names.values())
-        forms = {tag: (re.sub(r"\d+", "0", tag.text), tag.kind) for tag in tags}
-        strays = {forms[tag] for tag in tags if tag not in joining}
-        counts = Counter(forms[tag] for tag in joining)
-        for tag, field in joining.items():
-            is_sure = forms[tag] not in strays and 2 * counts[forms[tag]] > bare
-            if is_sure or not field.sample.isdigit():
-                self.fields[tag] = field
+        """Add the tags that have a sample's name in them.
 
-    def _match(self, tag: Tag, lengths: Collection[int]) -> SampleField | None:
+        A tag that begins with `val/5` is that sample's. One like `val/mcd/5` is only if the same
+        form is there for all of these samples, and for no other number.
+        """
+        lengths = {len(sample_id) for sample_id in self._by_id}
+        forms = {tag: (re.sub(r"\d+", "0", tag.text), tag.kind) for tag in tags}
+        matches = {tag: match for tag in tags if (match := self._match(tag, lengths))}
+        numbered = Counter(key[:-1] for key in self._names if _ends_in_a_bare_number(key))
+        of_form, joining = Counter(forms.values()), Counter(forms[tag] for tag in matches)
+        for tag, (key, words, places) in matches.items():
+            if _ends_in_a_bare_number(key) and places != [*range(len(key))]:
+                is_whole = of_form[forms[tag]] == joining[forms[tag]] == numbered[key[:-1]]
+                before = words[places[-1] - 1].text.lower()
+                if not is_whole or (before in COUNTED_WORDS and places[-1] - 1 not in places):
+                    continue
+            self.fields[tag] = self._field(key, words, places)
+
+    def _match(self, tag: Tag, lengths: Collection[int]) -> _Match | None:
+        """Find the longest name that is in a tag."""
         words = words_of(tag.text)
         places = [at for at, word in enumerate(words) if not word.names_a_field]
-        key = _key(words[at] for at in places)
-        best: tuple[list[int], _Key] | None = None
+        key, found = _key(words[at] for at in places), []
         for length in lengths:
             for start in range(len(key) - length + 1):
-                names = self._by_id.get(sample_id := key[start : start + length], [])
-                for name in names:
-                    # Without an id, `val/loss` would be a field of the sample in `val/generated`.
+                sample_id, own = key[start : start + length], places[start : start + length]
+                names = self._by_id.get(sample_id, [])
+                for name in names if names and _stands_alone(words, own) else ():
+                    # Or `val/loss` would be a field of the one sample in `val/generated`.
                     is_vague = all(word.names_a_split for word in name)
                     if is_vague and (tag.kind == SCALARS.name or _key(name) != key):
                         continue
-                    before = {*_key(name[: len(name) - length])}
-                    own = [at for at in places[:start] if words[at].text in before]
-                    is_whole = before <= {*key[:start]}
-                    if is_whole or (len(names) == 1 and _is_long(sample_id)):
-                        own += places[start : start + length]
-                        if best is None or len(own) > len(best[0]):
-                            best = own, _key(name)
-        return best and self._field(best[1], words, best[0])
+                    prefix = {*_key(name[: len(name) - length])}
+                    if prefix <= {*key[:start]} or (len(names) == 1 and _is_long(sample_id)):
+                        before = [at for at in places[:start] if words[at].text in prefix]
+                        found.append(_Match(_key(name), words, before + own))
+        return max(found, key=lambda match: len(match.places), default=None)
 
 
 def _guessed(tags: Collection[Tag]) -> dict[Tag, SampleField]:
@@ -188,10 +214,18 @@ def _matched(tags: Iterable[Tag], patterns: str) -> dict[Tag, SampleField]:
                 tag.text[a:b].strip("/_-. ") for a, b in zip(ends[::2], ends[1::2], strict=True)
             )
             fields[tag] = SampleField("/".join(match.groups()), "/".join(filter(None, rest)))
-    samples = {field.sample for tag, field in fields.items() if tag.kind in MEDIA}
-    return {tag: field for tag, field in fields.items() if field.sample in samples}
+    return fields
 
 
 def fields_of(tags: Collection[Tag], patterns: str = "") -> Mapping[Tag, SampleField]:
     """Return where each tag belongs, if anywhere. The user's patterns take the guess's place."""
-    return _matched(sorted(tags), patterns) if patterns.strip() else _guessed(sorted(tags))
+    fields = _matched(sorted(tags), patterns) if patterns.strip() else _guessed(sorted(tags))
+    # Tags that differ only in their punctuation, as `0.5` and `0_5` do, cannot share a field.
+    counts = Counter((field, tag.kind) for tag, field in fields.items())
+    fields = {tag: field for tag, field in fields.items() if counts[field, tag.kind] == 1} | {
+        tag: SampleField(tag.text, "")
+        for tag, field in fields.items()
+        if counts[field, tag.kind] > 1 and tag.kind in MEDIA
+    }
+    samples = {field.sample for tag, field in fields.items() if tag.kind in MEDIA}
+    return {tag: field for tag, field in fields.items() if field.sample in samples}

@@ -15,12 +15,15 @@ from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
 from tbmux._kinds.scalars import SCALARS
 from tbmux._kinds.texts import TEXTS
-from tbmux._reader.model.points import ALWAYS
+from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._samples.guess import MEDIA, Tag, fields_of
 from tbmux._samples.source import NO_RANK, ByRank, Located, Source
 from tbmux._samples.words import OUTPUT_WORDS, REFERENCE_WORDS, words_of
 
 _ORDER = (CLIPS.name, IMAGES.name, TEXTS.name, SCALARS.name)
+
+_SEVERAL_RANKS = 1.5
+"""A tag with so many ranks at its average step is not just duplicated now and then."""
 
 Labelled = list[tuple[str, Tag]]
 
@@ -34,6 +37,8 @@ class Fields:
     references: Labelled = field(default_factory=list)
     """What it is to be compared with, so that any column may show it."""
     numbers: Labelled = field(default_factory=list)
+    are_per_rank: bool = False
+    """Whether all ranks log these tags, as in `generated/0`, each for a sample of its own."""
 
 
 class Sample(NamedTuple):
@@ -41,7 +46,7 @@ class Sample(NamedTuple):
 
     name: str
     rank: int | None
-    """Where all ranks log the same tags, as in `generated/0`, each has samples of its own."""
+    """Whose outputs it shows. With None it is whoever had it at each step."""
     fields: Fields
 
 
@@ -52,6 +57,16 @@ class Slot(NamedTuple):
     step: int
     after: int = ALWAYS
     """Items up to this step are left to an earlier column."""
+
+
+class FieldItem(NamedTuple):
+    """What one field has in one cell."""
+
+    label: str
+    kind: str
+    item: Located
+    is_borrowed: bool = False
+    """Whether it is a reference from another step, although it is logged again and again."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -84,6 +99,27 @@ def _sorted_out(tags: Labelled) -> Fields:
     return fields
 
 
+def _per_rank(source: Source, gathered: Mapping[str, Labelled]) -> set[Tag]:
+    """Return the tags that several ranks log at each step, unless a sampler's padding does that.
+
+    Padding repeats fewer samples than there are ranks, and gives none to all of three or more.
+    """
+    by_label = defaultdict(list)
+    for label, tag in (pair for tags in gathered.values() for pair in tags):
+        if tag.kind in MEDIA and tag in source.spread:
+            split = next((word.text for word in words_of(tag.text) if word.names_a_split), "")
+            by_label[split, label, tag.kind].append(tag)
+    found = set()
+    for tags in by_label.values():
+        spreads = [source.spread[tag] for tag in tags]
+        ranks = len(set().union(*(source.earliest[tag] for tag in tags)))
+        extra, steps = sum(s.items - s.steps for s in spreads), max(s.steps for s in spreads)
+        is_padding = len(tags) > 1 and extra <= (ranks - 1) * steps
+        least = max(ranks - 0.5, 2.5) if is_padding else _SEVERAL_RANKS
+        found |= {tag for tag, s in zip(tags, spreads, strict=True) if s.items >= least * s.steps}
+    return found
+
+
 class Samples:
     """Finds the items of a cell without reading them."""
 
@@ -104,6 +140,7 @@ class Samples:
             tag for tags in gathered.values() for _, tag in tags if tag.kind == SCALARS.name
         )
         curves = self._curves(gathered)
+        self._per_rank = set[Tag]().union(*(_per_rank(source, gathered) for source in sources))
         self.all: list[Sample] = []
         """By name."""
         for name, tags in gathered.items():
@@ -116,15 +153,15 @@ class Samples:
         doubtful = {tag for name, tags in gathered.items() if name.isdigit() for _, tag in tags}
         curves = set[Tag]()
         for source in self.sources if doubtful & self._numbers else ():
-            most = len(source.steps(frozenset(doubtful))) + 1  # the clips of a step may be yet to come
+            most = len(source.steps(frozenset(doubtful))) + 1  # a step's clips may be yet to come
             counts = source.most_points(self._numbers)
             curves |= {tag for tag, count in counts.items() if count > most and tag in doubtful}
         return curves
 
     def _rows(self, name: str, fields: Fields) -> list[Sample]:
         ranks = self.ranks_of([Sample(name, None, fields)])
-        tags = (tag for _, tag in fields.outputs if tag.kind in MEDIA)
-        if any(tag in source.on_many_ranks for tag in tags for source in self.sources):
+        fields.are_per_rank = any(tag in self._per_rank for _, tag in fields.outputs)
+        if fields.are_per_rank:
             return [Sample(name, rank, fields) for rank in ranks]
         return [Sample(name, None, fields)] if ranks else []
 
@@ -140,30 +177,36 @@ class Samples:
         tags = (tag for own in fields for _, tag in own.outputs)
         return source.steps(frozenset(tag for tag in tags if tag.kind in MEDIA))
 
-    def outputs(self, sample: Sample, slot: Slot) -> list[tuple[str, Tag, Located]]:
+    def outputs(self, sample: Sample, slot: Slot) -> list[FieldItem]:
         """Return what a sample has in a column: nothing, unless there is a clip or an image."""
         latest, found = slot.source.latest(slot.step), []
         for label, tag in sample.fields.outputs:
-            own = _of_rank(latest, tag, sample.rank)
-            own = [item for item in own if item.step > slot.after and item.rank in self._ranks]
-            if own:
-                found.append((label, tag, max(own, key=lambda item: (item.step, -item.rank))))
-        return found if found and found[0][1].kind in MEDIA else []
+            items = _of_rank(latest, tag, sample.rank)
+            items = [item for item in items if item.step > slot.after and item.rank in self._ranks]
+            if items:
+                newest = max(items, key=lambda item: (item.step, -item.rank))
+                found.append(FieldItem(label, tag.kind, newest))
+        return found if found and found[0].kind in MEDIA else []
 
-    def references(
-        self, sample: Sample, slot: Slot, lead: Located
-    ) -> list[tuple[str, Tag, Located]]:
-        """Return the references that were current when the first of a cell's outputs was logged."""
+    def references(self, sample: Sample, slot: Slot, lead: Located) -> list[FieldItem]:
+        """Return the references that go with the first of a cell's outputs."""
         source, found = slot.source, []
+        rank = max(lead.rank, 0) if sample.fields.are_per_rank else None
         for label, tag in sample.fields.references:
-            own = _of_rank(source.latest(slot.step), tag, sample.rank)
-            if any(item.step > lead.step for item in own):
-                own = _of_rank(source.latest(lead.step), tag, sample.rank)
-            if own:
-                item = max(own, key=lambda item: (item.step, item.rank == lead.rank, -item.rank))
-                found.append((label, tag, item))
-            elif later := _of_rank(source.earliest, tag, sample.rank):
-                found.append((label, tag, min(later)))
+            is_repeated = tag in source.spread and source.spread[tag].steps > 1
+            items = _of_rank(source.latest(lead.step), tag, rank) if is_repeated else []
+            if is_repeated and all(item.step != lead.step for item in items):
+                # A loop may count its step up in between, unless it logs outputs there too.
+                following = self.outputs(sample, Slot(source, lead.step + 1, lead.step))
+                items = items if following else _of_rank(source.latest(lead.step + 1), tag, rank)
+            if items:
+                item = max(items, key=lambda item: (item.step, item.rank == lead.rank, -item.rank))
+            elif later := _of_rank(source.earliest, tag, rank):
+                item = min(later)
+            else:
+                continue
+            is_borrowed = item.step != lead.step and len(_steps(source, tag, rank)) > 1
+            found.append(FieldItem(label, tag.kind, item, is_borrowed))
         return found
 
     def numbers(self, samples: Sequence[Sample], slot: Slot) -> list[dict[str, float]]:
@@ -172,17 +215,26 @@ class Samples:
         by_step = defaultdict(list)
         for sample, numbers in zip(samples, found, strict=True):
             if sample.fields.numbers and (outputs := self.outputs(sample, slot)):
-                *_, lead = outputs[0]
-                by_step[lead.step].append((sample, lead.rank, numbers))
+                lead = outputs[0].item
+                if len(slot.source.with_repeats(lead)) == 1:  # or it would not be all the clips'
+                    by_step[lead.step].append((sample, lead.rank, numbers))
         for step, cells in by_step.items():
             wanted = {tag for sample, *_ in cells for _, tag in sample.fields.numbers}
             values = slot.source.numbers(self._numbers, wanted, step)
             for sample, rank, numbers in cells:
                 for label, tag in sample.fields.numbers:
-                    value = _number(values[tag], rank, slot.source, is_own=sample.rank is not None)
+                    value = _number(
+                        values[tag], rank, slot.source, is_own=sample.fields.are_per_rank
+                    )
                     if value is not None:
                         numbers[label] = value
         return found
+
+
+def _steps(source: Source, tag: Tag, rank: int | None) -> set[int]:
+    """Return at least a tag's first step and its last."""
+    ends = source.earliest, source.latest(NEVER)
+    return {item.step for items in ends for item in _of_rank(items, tag, rank)}
 
 
 def _of_rank(items: ByRank, tag: Tag, rank: int | None) -> list[Located]:

@@ -22,8 +22,7 @@ T = TypeVar("T")
 NO_RANK = -1
 """Stands for the rank in a job of one process."""
 
-_KEPT_STEPS, _KEPT_NUMBERS = 8, 20_000
-_RANKS_PER_STEP = 1.5
+_KEPT_STEPS, _KEPT_NUMBERS = 16, 20_000
 _OF_A_RANK = re.compile(r"(.*)/rank([0-9]{1,9})", re.DOTALL)
 
 
@@ -34,6 +33,13 @@ class Located(NamedTuple):
     rank: int
     segment: int
     position: int
+
+
+class Spread(NamedTuple):
+    """At how many steps a tag was logged, and how often if each rank counts once at a step."""
+
+    steps: int
+    items: int
 
 
 ByRank = dict[Tag, dict[int, Located]]
@@ -90,13 +96,12 @@ class Source:
         return self._items.listed.steps(wanted)
 
     @functools.cached_property
-    def on_many_ranks(self) -> set[Tag]:
-        """The tags that several ranks log at a step, as a rule and not as padding."""
-        tags = [tag for tag, _ in self._item_owners]
-        steps, cells = self._count_steps(tags), Counter[Tag]()
+    def spread(self) -> dict[Tag, Spread]:
+        """How widely each tag was logged."""
+        steps, items = self._count_steps([tag for tag, _ in self._item_owners]), Counter[Tag]()
         for (tag, _), count in self._count_steps(self._item_owners).items():
-            cells[tag] += count
-        return {t for t, count in cells.items() if count >= _RANKS_PER_STEP * max(steps[t], 1)}
+            items[tag] += count
+        return {tag: Spread(steps[tag], items[tag]) for tag in steps if steps[tag]}
 
     def _count_steps(self, groups: Sequence[T]) -> dict[T, int]:
         """Take a group for each segment, and return how many steps each group has."""

@@ -11,9 +11,8 @@ from tbmux._format.ranks import describe_ranks
 from tbmux._kinds.texts import TEXTS
 from tbmux._reader.model.points import ALWAYS
 from tbmux._samples.figures import Figure, figures_of
-from tbmux._samples.guess import Tag
-from tbmux._samples.samples import Sample, Samples, Slot
-from tbmux._samples.source import Located, Source
+from tbmux._samples.samples import FieldItem, Sample, Samples, Slot
+from tbmux._samples.source import Source
 
 MAX_FIGURES = 16
 """A cell shows so many files of one tag."""
@@ -97,24 +96,24 @@ def run_columns(samples: Samples, chosen: Sequence[Sample], step: int) -> Column
     return columns
 
 
-def _read(source: Source, items: Iterable[tuple[str, Tag, Located]]) -> tuple[list[Figure], int]:
-    """Return the figures, and how many are left out."""
-    figures, left_out = [], 0
-    for label, tag, last in items:
-        repeats = source.with_repeats(last)
-        own = [
-            f for item in repeats[-MAX_FIGURES:] for f in figures_of(label, tag.kind, source, item)
-        ]
-        figures += own[:MAX_FIGURES]
-        left_out += len(repeats[:-MAX_FIGURES]) + len(own[MAX_FIGURES:])
+def _read(source: Source, fields: Iterable[FieldItem]) -> tuple[list[Figure], int]:
+    """Return the figures, and how many of a tag are left out. Repeats get numbers."""
+    figures, left_out = list[Figure](), 0
+    for field in fields:
+        repeats, files = source.with_repeats(field.item), list[Figure]()
+        for number, item in [*enumerate(repeats, 1)][-MAX_FIGURES:]:
+            label = f"{field.label} #{number}".lstrip() if len(repeats) > 1 else field.label
+            files += figures_of(source, field._replace(label=label, item=item))
+        figures += files[:MAX_FIGURES]
+        left_out = max(left_out, len(repeats[:-MAX_FIGURES]) + len(files[MAX_FIGURES:]))
     return figures, left_out
 
 
 def texts_of(samples: Samples, sample: Sample, slot: Slot) -> list[str]:
     """Read only the texts of a cell."""
     if outputs := samples.outputs(sample, slot):
-        items = outputs + samples.references(sample, slot, outputs[0][2])
-        figures, _ = _read(slot.source, (item for item in items if item[1].kind == TEXTS.name))
+        fields = outputs + samples.references(sample, slot, outputs[0].item)
+        figures, _ = _read(slot.source, (field for field in fields if field.kind == TEXTS.name))
         return [figure.text for figure in figures]
     return []
 
@@ -135,9 +134,9 @@ def _contents(samples: Samples, rows: Sequence[Sample], slot: Slot) -> list[_Con
     for sample, numbers in zip(rows, samples.numbers(rows, slot), strict=True):
         outputs = samples.outputs(sample, slot)
         figures, left_out = _read(slot.source, outputs)
-        references = samples.references(sample, slot, outputs[0][2]) if outputs else []
+        references = samples.references(sample, slot, outputs[0].item) if outputs else []
         references_read, more = _read(slot.source, references)
-        found.append(_Content(Cell(figures, numbers, left_out + more), references_read))
+        found.append(_Content(Cell(figures, numbers, max(left_out, more)), references_read))
     return found
 
 

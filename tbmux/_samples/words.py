@@ -18,13 +18,18 @@ _OUTPUT = """
 _FORM = """
     align alignment alignments attention attn audio audios caption ch channel clip clips depth diff
     energy f0 fig figure figures flac image images img imgs l mask masks mel mels mp3 mp4 overlay
-    pitch plot plots sample samples sound spec specs spectrogram spectrograms speech stft text top
+    pitch plot plots s sample samples sound spec specs spectrogram spectrograms speech stft text top
     transcript transcription video videos wav wave waveform wavs x y"""
+_COUNTED = "acc block class epoch fold gpu head label layer level rank scale stage step top"
 
+COUNTED_WORDS = frozenset(_COUNTED.split())
+"""The number after one of these counts something else than samples."""
 REFERENCE_WORDS, OUTPUT_WORDS = frozenset(_REFERENCE.split()), frozenset(_OUTPUT.split())
 _FIELD_WORDS = REFERENCE_WORDS | OUTPUT_WORDS | frozenset(_FORM.split())
 _SPLITS = re.compile("train(ing)?|val(id|idation)?|eval(uation)?|dev|test(ing)?")
 _WITH_A_UNIT = re.compile(r"\d+(k|khz|hz|kbps|db|bit|d|x)")
+_WORD = re.compile(r"((?:(?<![^\W_])-(?=\d))?[^\W_]+)")  # `snr_-5` keeps its minus
+_CAMEL_CASE = re.compile(r"([A-Z][a-z]+)([A-Z][a-z]+)")
 _MAX_WORDS = 64
 
 
@@ -53,7 +58,13 @@ def _word(gap: str, text: str) -> Word:
 
 def words_of(tag: str) -> list[Word]:
     """Split a tag. In `gt/audio7`, which has no other id, the 7 becomes a word of its own."""
-    words = [_word(*found) for found in re.findall(r"([\W_]*)([^\W_]+)", tag)]
+    pieces, words = _WORD.split(tag), list[Word]()
+    for gap, text in zip(pieces[::2], pieces[1::2], strict=False):
+        halves = _CAMEL_CASE.fullmatch(text)
+        if halves and halves[2].lower() in _FIELD_WORDS:  # as in `TestAudios`
+            words += _word(gap, halves[1]), _word("", halves[2])
+        else:
+            words.append(_word(gap, text))
     if len(words) > _MAX_WORDS:
         return [_word("", tag)]
     if not any(word.is_an_id for word in words):

@@ -101,7 +101,7 @@ def test_all_pages_are_sorted_and_filtered_by_name_text_or_rank(run, tab):
     assert [*table(tab, sort="error", page=9).rows] == [f"val/{n}" for n in range(4, -1, -1)]
     assert [*table(tab, text="VAL/4").rows] == [f"val/{n}" for n in (4, 40, 41, 42, 43, 44)]
     assert [*table(tab, text="sentence b").rows] == [f"val/{n}" for n in range(1, 45, 6)]
-    assert [*table(tab, ranks="2", count=1, step=100).rows] == [f"val/{n}" for n in range(2, 45, 3)]
+    assert [*table(tab, ranks="2", count=1, step=100).rows] == [f"val/{n}" for n in range(2, 30, 3)]
 
 
 def test_a_number_is_found_wherever_it_was_logged(run, tab):
@@ -140,6 +140,50 @@ def test_a_reference_that_changes_stays_beside_its_own_output(run, tab):
         *[(1, "pred", picture(12)), (1, "target", picture(2))],
     ]
     assert row.texts == ["text <b>1", "text <b>2"]
+
+
+def test_a_reference_that_is_logged_a_step_later_is_its_own_outputs(run, tab):
+    file = RankFile(run, 0, world_size=1)
+    for step in (100, 200):
+        file.media("image", "0/pred", step, picture(step)).text("0/text", step + 1, f"of {step}")
+    file.write()
+    assert table(tab, count=1).rows["0"].texts == ["text step 201 of 200"]
+    assert table(tab).rows["0"].texts == ["text step 101 of 100", "text step 201 of 200"]
+
+
+@pytest.mark.parametrize(("utterances", "ranks"), [(14, 4), (3, 2), (3, 8), (5, 8)])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_padding_makes_no_rows(run, tab, utterances, ranks, shuffle):
+    for rank in range(ranks):
+        file = RankFile(run, rank, world_size=ranks)
+        sampler = torch.utils.data.DistributedSampler(range(utterances), ranks, rank, shuffle)
+        for step in (1, 2):
+            sampler.set_epoch(step)
+            for number in sampler:
+                file.media("image", f"val/{number}/pred", step, picture(number))
+        file.media("image", "train/pred", 2, picture(rank)).write()
+    names = [name for page in range(2) for name in table(tab, page=page, text="val").rows]
+    assert {*names} == {f"val/{number}" for number in range(utterances)}
+    assert len(table(tab, text="train").rows) == ranks
+
+
+@pytest.mark.parametrize(("samples", "ranks"), [(1, 2), (2, 2), (3, 3)])
+def test_tags_that_all_ranks_log_are_sorted_by_each_ranks_number(run, tab, samples, ranks):
+    for rank in range(ranks):
+        file = RankFile(run, rank, world_size=ranks)
+        for number in range(samples):
+            file.media("image", f"val/{number}/pred", 1, picture(rank))
+            file.scalars({f"val/{number}/error": number * 10.0 if rank else -number}, 1)
+        file.write()
+    assert len(table(tab).rows) == samples * ranks
+    worst_first = [f"val/{number}" for number in reversed(range(samples))]
+    assert [*table(tab, columns="ranks", sort="error").rows] == worst_first
+
+
+def test_with_ranks_as_columns_a_shuffled_sample_keeps_its_reference(run, tab):
+    shuffled(run)
+    rows = table(tab, columns="ranks").rows.values()
+    assert [(len(row.figures), len(row.texts), len(row.numbers)) for row in rows] == [(2, 1, 1)] * 6
 
 
 def test_each_rank_has_its_own_original_from_whichever_step(run, tab):
@@ -216,11 +260,13 @@ def test_an_archives_mean_is_no_ranks_number(run, tab):
 def test_all_that_a_lone_script_logs_at_one_step_is_shown_or_counted(run, tab):
     file = RankFile(run, 0, world_size=1)
     for number in range(20):
-        file.media("image", "x", 0, picture(number))
+        file.media("image", "val/0/x", 0, picture(number)).text("val/0/text", 0, f"of {number + 1}")
+        file.scalars({"val/0/error": float(number)}, 0)
     file.write()
     [row] = table(tab).rows.values()
     assert [content(tab, own) for own in row.figures] == [picture(n) for n in range(4, 20)]
-    assert "4 more at this step" in row.text
+    assert " 4 more at this step" in row.text
+    assert (row.figures[0].caption, row.texts[0], row.numbers) == ("x #5", "text #5 of 5", {})
 
 
 def test_clips_of_a_row_share_their_axes(run, tab):

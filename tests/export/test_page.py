@@ -79,7 +79,7 @@ def test_tags_texts_and_names_stay_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [(["--step", "5"], "no clip or image that matches"), (["--reduced"], "one at a time")],
+    [(["--step", "5"], "Their steps are 100, 200, 300."), (["--reduced"], "one at a time")],
 )
 def test_no_page_replaces_an_older_one_if_there_is_nothing_to_show(run, options, words):
     shuffled(run)

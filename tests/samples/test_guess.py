@@ -72,6 +72,29 @@ def samples(ids, patterns="", **forms):
             "val/#",
             "input pred iou",
         ),
+        (
+            range(3),
+            {"audio": "TestAudios/#-audio", "images": "TestFigures/#-prediction"},
+            "Test/#",
+            "Audios/audio Figures/prediction",
+        ),
+        (range(3), {"audio": "val/#/mix val/#/s1 val/#/est_s1"}, "val/#", "mix s1 est_s1"),
+        (
+            [-5, 5],
+            {"audio": "snr_#/utt1/enhanced", "scalars": "snr_#/utt1/pesq"},
+            "snr_#/utt1",
+            "enhanced pesq",
+        ),
+        (
+            range(8),
+            {
+                "images": "val/#/pred",
+                "scalars": "val/iou/# val/acc@1 val/acc@5 val/mAP_0.5 "
+                "val/iou/class_# val/3_2/mcd val/recall_3",
+            },
+            "val/#",
+            "pred iou",
+        ),
         (["a3f9c2e", "0b77d1"], {"images": "#/target #/output"}, "#", "target output"),
         (["говорящий_1", "说话人_2"], {"audio": "#/generated"}, "#", "generated"),
         (
@@ -106,6 +129,13 @@ def test_a_tag_that_only_happens_to_have_a_samples_number_stays_out():
     fields = fields_of(tags | strays | own | {Tag("weights/conv_2", "images")})
     assert fields.keys() & (strays | own) == own
     assert fields[Tag("weights/conv_2", "images")].sample == "weights/conv_2"
+
+
+def test_tags_that_differ_only_in_punctuation_stay_apart():
+    assert samples(["0.5", "0_5"], audio="#/audio", scalars="#/mcd") == {
+        "0.5/audio": {""},
+        "0_5/audio": {""},
+    }
 
 
 @pytest.mark.parametrize(
@@ -145,4 +175,5 @@ def test_every_clip_and_image_is_in_some_sample(tags):
     fields = fields_of([Tag(*tag) for tag in tags])
     media = {tag for tag in tags if tag[1] != "text"}
     assert media <= fields.keys()
+    assert len({(field, tag.kind) for tag, field in fields.items()}) == len(fields)
     assert {field.sample for field in fields.values()} == {fields[tag].sample for tag in media}

@@ -25,8 +25,8 @@ const COLUMNS = [
   ["runs", "Runs"],
   ["ranks", "Ranks"],
 ];
-const SETTINGS = ["columns", "count", "beside", "sort", "at", "since", "order", "text"];
-SETTINGS.push("pattern", "ranks", "page");
+/** The settings that the server takes as they are. */
+const SETTINGS = "columns count beside sort at since order text pattern ranks page".split(" ");
 
 function named(name, control) {
   return field(name, Object.assign(control, { name }));
@@ -143,7 +143,7 @@ export function samplesView(screen) {
     if (answer.html !== shown.html) player.replace(answer.html);
     const order = JSON.stringify([answer.page.number, settings.sort, settings.order, settings.at]);
     if (order !== shown.order) table.scrollTop = 0;
-    if (entry) player.enter(entry.down, entry.column);
+    if (entry) player.enter(entry);
     [shown, entry] = [{ ...answer, choice, order }, null];
     footer.show([answer.page, answer.absent, answer.moreColumns, settings.text], () => [
       remarks(settings, answer),
@@ -203,7 +203,10 @@ export function samplesView(screen) {
   );
   const content = div("listening", slider.element, table, footer.element);
   return {
-    ...{ controls, content, load, close: () => player.pause() },
+    controls,
+    content,
+    load,
+    close: () => player.pause(),
     get followsTheClock() {
       return settings.columns === "runs"; // another run may grow
     },

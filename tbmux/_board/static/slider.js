@@ -22,7 +22,11 @@ export class StepSlider {
     this.#box.onchange = () => {
       const typed = this.#box.value.replace(/[\s,_]/g, "");
       this.#isTyping = false;
-      screen.change({ step: /^-?\d+$/.test(typed) ? Number(typed) : typed || null });
+      const isStep = /^(-?\d+)?$/.test(typed);
+      this.#box.setCustomValidity(
+        isStep ? "" : "Type a whole number, or nothing for the last step.",
+      );
+      if (this.#box.reportValidity()) screen.change({ step: typed ? Number(typed) : null });
     };
     this.#box.onkeydown = (event) => {
       const by = { ArrowDown: -1, ArrowUp: 1 }[event.key];

@@ -49,5 +49,7 @@ export function setUpPage(player) {
     const wanted = filter.value.trim().toLowerCase();
     const has = (own) => own.textContent.toLowerCase().includes(wanted);
     for (const row of rows) row.hidden = ![...row.querySelectorAll("h2, .words")].some(has);
+    const matches = rows.filter((row) => !row.hidden).length;
+    document.querySelector("output").value = wanted && `${matches} of ${rows.length} match`;
   };
 }

@@ -97,11 +97,13 @@ export class Player {
     this.#playing = null;
   }
 
-  /** Put the focus in the first row, or with -1 in the last, in the column that it had. */
-  enter(down, column) {
+  /** Go on, in the first row or the last, from where the event "pastend" left another page. */
+  enter({ down, column, wasPlaying }) {
     const rows = [...this.#container.querySelectorAll("tbody")];
     const figures = figuresIn(rows.at(down > 0 ? 0 : -1));
-    least(figures, (figure) => Math.abs(figure.dataset.column - column))?.focus();
+    const next = least(figures, (figure) => Math.abs(figure.dataset.column - column));
+    next?.focus();
+    if (wasPlaying && audioOf(next)) this.#play(next, 0);
   }
 
   /** Fetch only the pictures that are in view, or nearly. A browser's own "lazy" takes them all. */
@@ -160,7 +162,11 @@ export class Player {
   #move(figure, direction) {
     const next = neighbour(figure, direction);
     if (!next) {
-      const detail = { down: direction[1], column: figure.dataset.column };
+      const detail = {
+        down: direction[1],
+        column: figure.dataset.column,
+        wasPlaying: this.isPlaying,
+      };
       if (detail.down) this.#container.dispatchEvent(new CustomEvent("pastend", { detail }));
       return;
     }
