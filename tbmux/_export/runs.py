@@ -1,6 +1,5 @@
 """Open the runs that a PATH stands for in an export, and say what is left out."""
 
-import fnmatch
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,11 +31,7 @@ class Wanted(NamedTuple):
 
     def matches(self, series: Series) -> bool:
         """Tell whether a tag is wanted, with or without its sub-run in front."""
-        return any(
-            tag == glob or fnmatch.fnmatchcase(tag, glob)
-            for glob in self.tags
-            for tag in (series.full_tag, series.tag)
-        )
+        return series.matches(self.tags)
 
     def select(self, run: Run, *kinds: Kind) -> Query:
         """Return the wanted series of some kinds."""

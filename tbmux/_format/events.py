@@ -56,6 +56,14 @@ def note_record(wall_time: float, note: Mapping[str, object], step: int = 0) -> 
     return frames.frame(stamp(wall_time, step), extras(note))
 
 
+def stub_record(wall_time: float, step: int, note: Mapping[str, object]) -> bytes:
+    """Return what takes the place of a pruned clip or image: a point of weight 0.
+
+    The weight comes first, so that a reader that skips plain notes does not skip this.
+    """
+    return frames.frame(stamp(wall_time, step), wire.double(WEIGHT, 0.0), extras(note))
+
+
 def summary_record(wall_time: float, step: int, summary: bytes, added: bytes = b"") -> bytes:
     """Return the record for a serialised Summary, followed by any of tbmux's fields."""
     return frames.frame(stamp(wall_time, step), wire.opening(SUMMARY, len(summary)), summary, added)

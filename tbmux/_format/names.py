@@ -28,6 +28,7 @@ ARCHIVES = f"{RANKS}/.archives"
 EMBEDDINGS = "tbmux-embeddings"
 PROJECTOR_CONFIG = "projector_config.pbtxt"
 RANK_SUFFIX = ".tbmux"
+PRUNING_SUFFIX = ".pruning"
 TIMER_PREFIX = "time/"
 
 _STREAM = re.compile(r"events\.out\.tfevents\.tbmux\.([0-9]+)")

@@ -121,6 +121,8 @@ class Note(TypedDict, total=False):
     fingerprint: Fingerprint
     dropped: Count
     end: str
+    pruned: tuple[Literal["audio", "images"], str]
+    outlived: dict[str, tuple[bool, bool]]
     inputs: dict[str, str]
     cut: dict[str, Step]
 

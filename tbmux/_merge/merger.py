@@ -72,8 +72,7 @@ class Merger:
                 self._cache.distrust()
             elif not self._catch_up(live=live, locked=False):
                 return False
-            self._acquire()
-            with self._lock.held():
+            with self.locked():
                 busy = self._merge_under_lock(live=live)
         except BaseException:
             self._cache.distrust()  # it may be ahead of the disk
@@ -124,7 +123,8 @@ class Merger:
                 return True
             cache.start_over()
         reading = functools.partial(self._progress, "Reading")
-        cache.refresh(live=live, thorough=not (live or self._automatic), progress=reading)
+        thorough = not (live or self._automatic) or (locked and cache.state is None)
+        cache.refresh(live=live, thorough=thorough, progress=reading)
         if (state := cache.state) is None:
             return self.has_data()
         self._schedule.note(is_stale=state.needs_rebuild())
@@ -138,11 +138,15 @@ class Merger:
 
     # Writing.
 
-    def _acquire(self) -> None:
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[Lock]:
+        """Wait for the run's lock, and hold it for a block."""
         local.make_directories(self.out)
         while not self._try_to_acquire():
             self._progress("Waiting for another merge", 0, 0)
             time.sleep(_LOCK_POLL_SECONDS)
+        with self._lock.held():
+            yield self._lock
 
     def _try_to_acquire(self) -> bool:
         try:
@@ -159,7 +163,8 @@ class Merger:
         if self._cache.state is None and local.stat(f"{self.out}/{names.STATE_FILE}") is None:
             adoption.adopt(self.out)
         busy = False
-        if not self._load() or self._catch_up(live=live, locked=True):
+        # With no state file to tell, a pruning may have replaced what was read before the lock.
+        if (not self._load() and self._cache.state) or self._catch_up(live=live, locked=True):
             busy = self._publish(live=live)
         if (self._changes or self._rebuild) and self.has_data():
             self._save_options()
@@ -232,10 +237,10 @@ class Merger:
         cache, beside_job = self._cache, self._automatic or leeway.is_live
         if cache.state:  # before the streams are read, which takes long
             size = sum(cache.state.published.files.sizes.values())
-            rebuilds.check_room(self.out, size, beside_job=beside_job)
+            rebuilds.check_room(cache.indexer, size, beside_job=beside_job)
         old = Predecessors(self.out)
         old.read(cache.indexer)
-        rebuilds.check_room(self.out, sum(s.size for s in old.streams), beside_job=beside_job)
+        rebuilds.check_room(cache.indexer, sum(s.size for s in old.streams), beside_job=beside_job)
         number = old.next_generation(cache.state.generation.number if cache.state else 0)
         generation = Generation(number, cache.wanted_options().to_json(), inherited=old.exist)
         if old.streams:  # a curve that TensorBoard is showing must not shrink while its end waits

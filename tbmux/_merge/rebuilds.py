@@ -25,8 +25,11 @@ class NoRoomError(TbmuxError):
     """The disk cannot hold a second stream."""
 
 
-def check_room(out: str, size: int, *, beside_job: bool) -> None:
-    """Raise unless a stream of `size` bytes fits. Beside a job, as much again has to stay free."""
+def check_room(indexer: Indexer, size: int, *, beside_job: bool) -> None:
+    """Raise unless streams of `size` bytes fit again. Beside a job, as much more must stay free."""
+    out = indexer.run
+    if indexer.index.listed.is_pruned.any():  # the old streams may still have all the media
+        size = min(size, sum(file.size for source in indexer.sources for file in source.files))
     needed = size * (2 if beside_job else 1)
     if (free := shutil.disk_usage(out).free) < needed:
         raise NoRoomError(

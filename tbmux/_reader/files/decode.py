@@ -25,6 +25,7 @@ from tbmux._reader.model.series import Catalog, Series
 _BATCH_BYTES = 2**21
 _STAMP, _NOTE_KEY = events.stamp(0, 0), wire.opening(events.NOTE, 0)[:-1]
 _STEP_START, _MORE, _MAX_VARINT_BYTES = len(_STAMP) - 1, 0x80, 10
+_POINT_KEYS = {"lines", "fingerprint", "pruned"}
 _TENSOR_FIELDS = {
     types_pb2.DT_FLOAT: ("float_val", "<f"),
     types_pb2.DT_DOUBLE: ("double_val", "<d"),
@@ -90,6 +91,9 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
         yield Series(source.sub_run, event.tagged_run_metadata.tag, what), None
     elif "lines" in note:
         yield Series(source.sub_run, lines.TAG, lines.LINES.name), None
+    elif "pruned" in note:
+        kind, tag = note["pruned"]
+        yield _series(source.sub_run, note, tag, kind), None
     elif "fingerprint" in note:
         yield Series(source.sub_run, note["fingerprint"]["tag"], FINGERPRINTS.name), None
 
@@ -209,7 +213,7 @@ class Decoder:
                 decoded.invalid.append((source, at, int(sizes[index]), ascii(str(error))[1:-1]))
                 continue
             wall_time = event.wall_time if math.isfinite(event.wall_time) else 0.0
-            is_a_point = event.HasField("summary") or extras.note.keys() & {"lines", "fingerprint"}
+            is_a_point = event.HasField("summary") or extras.note.keys() & _POINT_KEYS
             if extras.note and not is_a_point:
                 decoded.notes.append((source, at, wall_time, extras.note))
             step = max(-events.MAX_STEP, min(event.step, events.MAX_STEP))

@@ -60,7 +60,7 @@ class Item:
 
     def files(self) -> list[bytes]:
         """Return a clip or an image as a file's content. TensorFlow logs several as one."""
-        return self._series.kind.files(self.value)
+        return [] if self.value is None else self._series.kind.files(self.value)
 
     @functools.cached_property
     def value(self) -> Any:

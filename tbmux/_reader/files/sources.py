@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tbmux._format.notes import Header, Note
+from tbmux._format.notes import Header, Note, locate
 from tbmux._reader.files import slices
 from tbmux._storage import presence, processes
 
@@ -98,6 +98,8 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     program_at: int = -1
     """Likewise that of its command and versions."""
     process_started: float | None = None
+    before_pruning: dict[str, tuple[bool, bool]] = {}
+    """What `outlived` answered, by the other source's id, before pruning moved its records."""
 
     @classmethod
     def begun_by(
@@ -118,6 +120,14 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         _, found, rest = self.seen.partition(f";{other.header.id},")
         end, _, alive = rest.partition(",")
         return (int(end), alive[0] != "0") if found and end.isdecimal() else None
+
+    def outlived(self, later: "Source", end: int) -> tuple[bool, bool]:
+        """Tell whether it has a point, and whether anything, beyond the `end` that another saw."""
+        part, known = locate(end)[0], self.before_pruning.get(later.header.id)
+        return (
+            known[0] if known and locate(self.last_point)[0] == part else self.last_point >= end,
+            known[1] if known and locate(self.cursor)[0] == part else self.cursor > end,
+        )
 
     @property
     def is_stream(self) -> bool:
@@ -177,6 +187,9 @@ class Source(msgspec.Struct, gc=False, array_like=True):
 
     def take_note(self, at: int, wall_time: float, note: Note) -> None:
         """Learn what a note says about the writer."""
+        if "outlived" in note:  # this one is not the writer's own
+            self.before_pruning = self.before_pruning | note["outlived"]
+            return
         self.last_note, self.last_time = at, max(self.last_time, wall_time)
         self.end = note.get("end")
         self.idle = note.get("idle", 0.0)

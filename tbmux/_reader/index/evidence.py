@@ -98,8 +98,9 @@ class Judge:
             return Evidence.CLOCKS_SAY_EARLIER
         if seen := b.saw(a):
             end, alive = seen
-            lingered = a.cursor > end or (alive and not a.end)
-            ended = a.last_point < end and (not lingered or _named_apart(a, b))
+            has_logged_since, has_grown = a.outlived(b, end)
+            lingered = has_grown or (alive and not a.end)
+            ended = not has_logged_since and (not lingered or _named_apart(a, b))
         elif a.header.host == b.header.host:
             together = b.header.started - a.header.started < _SIMULTANEOUS_SECONDS
             ended = a.last_time <= b.header.started

@@ -1,13 +1,16 @@
 """`Indexer`: keeps a run's index current, and hands out selections of it."""
 
+import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tbmux import _storage as storage
 from tbmux._format.arrays import Array, padded
 from tbmux._reader.files.inventory import Inventory
+from tbmux._reader.files.options import Options
 from tbmux._reader.files.sources import File, Source, file_time
 from tbmux._reader.index import resumes, saving
 from tbmux._reader.index.index import Index, OutdatedError
@@ -16,6 +19,7 @@ from tbmux._reader.index.segments import Segments
 from tbmux._reader.index.selection import Selection
 from tbmux._reader.model.points import NEVER
 from tbmux._reader.model.series import Catalog, Series
+from tbmux._storage.journal import Journal
 
 
 class Changes(NamedTuple):
@@ -38,6 +42,16 @@ class Indexer:
         self.has_restarted = False
         """Whether what was saved has turned out wrong, so that everything was read again."""
         self._scanner = Scanner(saving.restore(saved), inventory)
+
+    @classmethod
+    def from_the_last_merge(cls, run: str) -> "Indexer":
+        """Return one that knows what the last merge of a run had read, if that was saved."""
+        if storage.is_url(run):
+            return cls(Inventory(run, Options()))
+        inventory = Inventory(run, Options.load(run))
+        with contextlib.suppress(ValueError):
+            return cls(inventory, [entry.read for entry in Journal(run).read()])
+        return cls(inventory)
 
     @property
     def index(self) -> Index:

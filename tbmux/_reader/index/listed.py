@@ -1,6 +1,6 @@
 """Where each clip, image and text is, so that one of any step takes a single read.
 
-Finding it as a scalar is found would mean stepping over all the clips before it. The list takes 25
+Finding it as a scalar is found would mean stepping over all the clips before it. The list takes 26
 bytes for each, beside the kilobytes that they have in their files.
 """
 
@@ -25,6 +25,7 @@ class ListedPoints(Table):
     position: Array = column("i8")
     precedes_others: Array = column("?")
     """Whether other points may lie between it and its source's next, or share its record."""
+    is_pruned: Array = column("?")
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class ListedPoints(Table):
         record = np.cumsum(changes(source, points.position))
         goes_on = np.append(marks[1:] & (source[1:] == source[:-1]), False)
         ends = ~goes_on | np.isin(record, record[~marks], kind="table")
-        columns = source, points.segment, points.step, points.position, ends
+        columns = source, points.segment, points.step, points.position, ends, points.weight == 0
         self.append({name: own[marks] for name, own in zip(self.complete, columns, strict=True)})
 
 
@@ -59,6 +60,7 @@ class ValidPoints:
             at = start + np.flatnonzero(row >= 0)
             row = row[row >= 0]
             is_valid = segments.hold(preemptions, row, self._step[at], self._position[at])
+            is_valid &= ~listed["is_pruned"][at]
             self._segment[at[is_valid]] = row[is_valid]
 
     def steps(self, wanted: Array) -> Array:

@@ -114,6 +114,7 @@ class Selection:
         *,
         size: int = 0,
         repeats: bool = False,
+        stubs: bool = False,
     ) -> Iterator[Points]:
         """Yield the valid points between two steps, both included, in bounded memory.
 
@@ -121,22 +122,35 @@ class Selection:
         series. Where processes share a rank, one point counts at each step. `size` asks
         for batches of about that many points, if the usual ones are smaller. That saves reads.
         With `repeats`, a job of one process has all that it logged at a step, not just the last.
+        With `stubs`, pruned clips and images are there too, as points of weight 0.
         """
         if reading := self._reading(from_step, to_step, repeats=repeats):
-            yield from streaming.in_batches(reading, self._index.decoder(), size)
+            found = streaming.in_batches(reading, self._index.decoder(), size)
+            yield from found if stubs else (b for b in map(self._without_stubs, found) if b.size)
 
     def points(
         self, from_step: Steps = ALWAYS, to_step: Steps = NEVER, *, repeats: bool = False
     ) -> Points:
         """Return the same as one batch."""
         reading = self._reading(from_step, to_step, repeats=repeats)
-        return (
-            streaming.at_once(reading, self._index.decoder()) if reading else points.concatenate([])
-        )
+        if reading is None:
+            return points.concatenate([])
+        return self._without_stubs(streaming.at_once(reading, self._index.decoder()))
 
     def as_logged(self) -> Iterator[Points]:
         """Yield all points, replaced or not, source after source as they were logged."""
-        return streaming.as_logged(self.segments, self.sources, self._index.decoder())
+        found = streaming.as_logged(self.segments, self.sources, self._index.decoder())
+        return map(self._without_stubs, found)
+
+    def _without_stubs(self, found: Points) -> Points:
+        """Leave out what is pruned. Up to here a stub replaces others, as its clip did."""
+        if found.weight.all():
+            return found
+        return found.take((found.weight != 0) | ~self._are_listed[found.segment])
+
+    @functools.cached_property
+    def _are_listed(self) -> Array:
+        return self.where(lambda logged: logged.kind.is_listed)
 
     @functools.cached_property
     def listed(self) -> listed.ValidPoints:

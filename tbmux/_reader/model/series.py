@@ -1,8 +1,9 @@
 """What a series is, and which kind of series a summary value belongs to."""
 
 import array
+import fnmatch
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,11 @@ class Series(NamedTuple):
     def full_tag(self) -> str:
         """The tag behind the name of any sub-run."""
         return stored_tag(self.sub_run, self.tag)
+
+    def matches(self, globs: Iterable[str]) -> bool:
+        """Tell whether any glob fits, with or without the sub-run. So does the tag, spelled out."""
+        tags = self.full_tag, self.tag
+        return any(tag == glob or fnmatch.fnmatchcase(tag, glob) for glob in globs for tag in tags)
 
     @property
     def kind(self) -> Kind:

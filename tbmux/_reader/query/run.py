@@ -1,6 +1,5 @@
 """`Run`: the one way to ask about a run."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -14,9 +13,8 @@ from tbmux._format.ranks import RankSet
 from tbmux._kinds.lines import LINES
 from tbmux._reader.files import discover
 from tbmux._reader.files.health import HealthLog
-from tbmux._reader.files.inventory import Inventory, StockInventory, StreamInventory, stock_files_in
+from tbmux._reader.files.inventory import StockInventory, StreamInventory, stock_files_in
 from tbmux._reader.files.items import note_at
-from tbmux._reader.files.options import Options
 from tbmux._reader.files.sources import Source
 from tbmux._reader.index import streaming
 from tbmux._reader.index.indexer import Indexer
@@ -25,18 +23,8 @@ from tbmux._reader.model.launches import MISSING, Attempt, Launch, Steps
 from tbmux._reader.model.series import Series
 from tbmux._reader.query import attempts, launches, lines, nonfinite, progress
 from tbmux._reader.query.query import Query
-from tbmux._storage.journal import Journal
 
 Test = Callable[[Series], bool]
-
-
-def _from_the_last_merge(path: str) -> Indexer:
-    if storage.is_url(path):
-        return Indexer(Inventory(path, Options()))
-    inventory = Inventory(path, Options.load(path))
-    with contextlib.suppress(ValueError):
-        return Indexer(inventory, [entry.read for entry in Journal(path).read()])
-    return Indexer(inventory)
 
 
 def _read(indexer: Indexer) -> Indexer:
@@ -46,14 +34,14 @@ def _read(indexer: Indexer) -> Indexer:
 
 def _own(path: str, *, or_streams: bool) -> Indexer:
     """Read what tbmux has written at a path, or else the only run under it."""
-    indexer = _read(_from_the_last_merge(path))
+    indexer = _read(Indexer.from_the_last_merge(path))
     if or_streams and not indexer.inventory.inputs:
         streams = StreamInventory(indexer.run)
         streams.refresh(thorough=True)
         if streams.is_one_run():
             indexer = _read(Indexer(streams))
     if not indexer.inventory.inputs:
-        indexer = _read(_from_the_last_merge(discover.only_run_in(indexer.run)))
+        indexer = _read(Indexer.from_the_last_merge(discover.only_run_in(indexer.run)))
     return indexer
 
 
