@@ -397,6 +397,26 @@ def export(
         )
 
 
+@main.command(cls=_Command)
+@click.argument("path", metavar="RUN")
+@click.option(
+    "--keep",
+    metavar="N",
+    type=int,
+    required=True,
+    help="Keep this many evenly spaced steps of each tag, the first and the last among them.",
+)
+@click.option(
+    "--tag", "tags", metavar="GLOB", multiple=True, help="Only these tags. May be repeated."
+)
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def prune(path: str, keep: int, tags: tuple[str, ...], yes: bool) -> None:
+    """Delete most steps of the clips, images and videos in RUN, to free their space."""
+    from tbmux._cli import pruning
+
+    pruning.prune(path, keep, tags or ("*",), asks=not yes)
+
+
 @main.command(cls=_Command, context_settings={"allow_interspersed_args": False})
 @click.option("--log-dir", metavar="DIR", required=True, help="The run to record in.")
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)

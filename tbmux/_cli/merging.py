@@ -44,6 +44,7 @@ class ProgressBar:
         """Take the bar away."""
         if self._bar:
             self._bar.stop()
+        self._bar, self._phase = None, ""
 
 
 def describe(summaries: list[MergeSummary], *, has_new_tags: bool) -> str:

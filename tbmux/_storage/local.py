@@ -309,6 +309,16 @@ def duplicate(source: str, target: str) -> None:
                 shutil.copyfileobj(original, copy)
 
 
+def copy_attributes(source: str, target: str) -> None:
+    """Give a file another's times, mode and owner, as far as this user and file system can."""
+    with contextlib.suppress(OSError):
+        shutil.copystat(source, target)
+    info = os.stat(source)
+    for owner in ((-1, info.st_gid), (info.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(target, *owner)
+
+
 def empty(path: str) -> None:
     """Cut a file to no bytes."""
     os.truncate(path, 0)
