@@ -3,9 +3,9 @@
 Each fixture has two launches. It was merged after the first, and not since: that of format 1 with
 `--ranks 0-1`.
 
-`format-2-faults` has every note that a rank file can have. It is a torchrun job of three ranks with
-plain tags. In the first launch the weights of rank 2 drift and rank 1 raises. In the second all
-ranks have the same batches, rank 0 drops an item, and rank 2 raises.
+`format-2-faults` has most of the notes that a rank file can have. It is a torchrun job of three
+ranks with plain tags. In the first launch the weights of rank 2 drift and rank 1 raises. In the
+second all ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 
 `format-2-archive` is a lone process whose rank files were deleted before it resumed.
 
@@ -17,6 +17,8 @@ ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 
 `format-2-signals` was never merged, and its stacks have had their directories renamed. Rank 0 gets
 SIGTERM in both launches. Rank 1 gets SIGKILL in the first, and has a segfault in the second.
+
+`format-2-pruned` has two ranks that log the steps 0 to 5, and then 4 to 8. Three steps were kept.
 """
 
 import json
@@ -243,3 +245,11 @@ def test_format_2_with_signal_files(run):
     [killed], [faulted] = (launch["findings"] for launch in launches)
     assert (killed["ranks"], "was killed" in killed["message"]) == ([1], True)
     assert "SIGSEGV: Segmentation fault (train.py:8)" in faulted["message"]
+
+
+def test_format_2_after_pruning(run):
+    shutil.copytree(FAULTS.with_name("format-2-pruned"), run)
+    [summary] = tbmux.merge(run)
+    assert (summary.clips, summary.images, summary.replaced, summary.warnings) == (6, 6, 4, ())
+    assert streams.steps(run, "clip/rank1") == streams.steps(run, "picture/rank0") == [0, 4, 8]
+    assert streams.shown(run)["loss"] == curve(range(9))
