@@ -4,7 +4,6 @@ import functools
 import io
 import itertools
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from tensorboard.compat.proto import summary_pb2
 from tbmux._format.arrays import Array
 from tbmux._kinds.kind import LargeKind
 from tbmux._kinds.media import Media, Trouble
+from tbmux._kinds.png import encode as encode_png
 
 _GRID_COLUMNS = 8
 
@@ -118,11 +118,9 @@ def grid(batch: Array, columns: int, rows: int = 0) -> Array:
     return canvas
 
 
-def png(picture: Image.Image) -> bytes:
-    """Encode quickly. After PNG's filters, run-length coding does as well as a full search."""
-    file = io.BytesIO()
-    picture.save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
-    return file.getvalue()
+def png(picture: Image.Image | Array) -> bytes:
+    """Encode a picture of one to four channels."""
+    return encode_png(np.atleast_3d(np.asarray(picture)))
 
 
 def _image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
@@ -135,8 +133,8 @@ def _image_value(tag: str, shape: Sequence[int], encoded: bytes) -> list[bytes]:
 
 def _encode(batch: Array, decorate: _Decorate | None, tag: str, trouble: Trouble) -> list[bytes]:
     pixels = grid(to_bytes(batch, trouble), min(len(batch), _GRID_COLUMNS))
-    picture = Image.fromarray(pixels)
-    return _image_value(tag, pixels.shape, png(decorate(picture, trouble) if decorate else picture))
+    picture = decorate(Image.fromarray(pixels), trouble) if decorate else pixels
+    return _image_value(tag, pixels.shape, png(picture))
 
 
 def video(pixels: Array, fps: float) -> Media:
