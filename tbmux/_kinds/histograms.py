@@ -12,6 +12,7 @@ from tensorboard.compat.proto import summary_pb2
 
 from tbmux._format.arrays import Array
 from tbmux._kinds import buckets
+from tbmux._kinds.counting import BucketCounter
 from tbmux._kinds.kind import ItemLike, Kind, Rename, Summand
 from tbmux._kinds.media import Media, Trouble
 
@@ -65,7 +66,7 @@ def checked_bins(bins: Any, max_bins: int | None) -> Bins:
 
 
 def histogram(values: Array, bins: Bins, max_bins: int | None) -> Media:
-    """Have values counted. They must be a copy, because they get sorted."""
+    """Have values counted. They must be a copy, because they may get sorted."""
     return Media(values.nbytes, functools.partial(_encode, values, bins, max_bins), HISTOGRAMS.name)
 
 
@@ -157,9 +158,21 @@ def _count(ordered: Array, edges: Array) -> tuple[Array, float, float]:
     return np.diff(below), total, squares
 
 
+@functools.cache
+def _default_counter() -> BucketCounter:
+    return BucketCounter(np.array(TENSORFLOW_EDGES))
+
+
 def _encode(
     values: Array, bins: Bins, max_bins: int | None, tag: str, trouble: Trouble
 ) -> list[bytes]:
+    if bins is None:
+        low, high = float(values.min()), float(values.max())
+        if TENSORFLOW_EDGES[0] < low and high < TENSORFLOW_EDGES[-1]:  # not so for NaN
+            counter = _default_counter()
+            counts, total, squares = counter.count(values.ravel(order="K"))
+            totals = low, high, values.size, total, squares
+            return _trimmed(tag, totals, counter.edges, counts, max_bins, trouble)
     # numpy's rules for choosing bins need all the values in float64.
     ordered = (values.astype(np.float64) if isinstance(bins, str) else values).ravel(order="K")
     ordered.sort()
