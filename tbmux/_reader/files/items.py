@@ -4,7 +4,7 @@ import contextlib
 import functools
 from typing import Any
 
-from tbmux._format import notes
+from tbmux._format import frames, notes
 from tbmux._format.notes import Note
 from tbmux._reader.files import decode, slices
 from tbmux._reader.files.sources import Source
@@ -43,6 +43,12 @@ class Item:
     def payload(self) -> bytes:
         """The serialised event. Raises OSError if the file no longer has it."""
         return _payload(self._source, self._position)
+
+    def end(self) -> tuple[str, int]:
+        """Return the file that has the payload, and the offset at which that ends."""
+        part, offset = notes.locate(self._position)
+        file = self._source.file(part)
+        return file.path if file else "", offset + frames.HEAD + len(self.payload)
 
     @functools.cached_property
     def _parsed(self) -> tuple[Any, notes.Extras]:
