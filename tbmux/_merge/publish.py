@@ -4,15 +4,22 @@ A published byte never changes, because a running TensorBoard would freeze. So a
 staged in files of its own. Saving the state, which lists the steps that install them, commits
 it. A step can be repeated, and is done once its staged file is gone. Whoever holds the lock next
 finishes the steps that are left.
+
+A new file is staged whole, and moved into place. What is appended to a stream is staged as
+`pieces`, in which a clip or an image is only a reference to its rank file.
 """
 
+import errno
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterable
+from typing import cast
 
-from tbmux import _storage as storage
 from tbmux._format import events, names
+from tbmux._merge import pieces
+from tbmux._merge.pieces import Place, Reference
 from tbmux._merge.state import Action, Files, InstallStep, RebuildError, StreamState
 from tbmux._storage import local
 from tbmux._storage.local import Buffer
@@ -36,8 +43,8 @@ class Batch:
         self._staging, self._prefix = f"{out}/{names.SCRATCH}", names.STAGED + secrets.token_hex(4)
         self._staged: dict[str, str] = {}
         self._before = set(files.sizes)
-        self._buffers: dict[str, list[Buffer]] = {}
-        self._buffered = 0
+        self._buffers: dict[str, list[Buffer | Reference]] = {}
+        self._buffered = self._referred = 0
         files.steps = []
 
     def _stage(self, action: Action, target: str, offset: int = 0) -> str:
@@ -73,7 +80,17 @@ class Batch:
         """Add records to a sub-run's stream."""
         self.write_in(self.relative_directory(sub_run), data)
 
-    def write_in(self, directory: str, data: Buffer) -> None:
+    def write_copy(self, sub_run: str, record: bytes, copied: bytes, end: Place) -> None:
+        """Add a record whose payload ends with bytes that were `copied` from an input's `end`."""
+        directory = self.relative_directory(sub_run)
+        if directory in self._before and pieces.is_worth_a_reference(copied, end):
+            self._referred += len(copied)
+            for piece in pieces.split(self._out, record, copied, end):
+                self.write_in(directory, piece)
+        else:
+            self.write_in(directory, record)
+
+    def write_in(self, directory: str, data: Buffer | Reference) -> None:
         """Add records to the stream in a directory."""
         sizes = self._files.sizes
         if directory not in self._staged:
@@ -90,8 +107,11 @@ class Batch:
             self._flush()
 
     def _flush(self) -> None:
-        for directory, pieces in self._buffers.items():
-            local.append(self._staged[directory], *pieces)
+        for directory, buffered in self._buffers.items():
+            if directory in self._before:
+                local.append(self._staged[directory], pieces.pack(buffered))
+            else:
+                local.append(self._staged[directory], *cast("list[Buffer]", buffered))
         self._buffers, self._buffered = {}, 0
 
     def put(self, sub_run: str, path: str, content: Iterable[bytes]) -> None:
@@ -106,8 +126,13 @@ class Batch:
         local.append(self._stage("empty", stream))
 
     def seal(self) -> None:
-        """Make the staged files durable."""
+        """Make the staged files durable. Raises OSError if the streams would fill the disk."""
         self._flush()
+        if self._referred and (disk := shutil.disk_usage(self._out)).free < min(
+            self._referred,
+            disk.total,  # some file systems report no size at all
+        ):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._out)
         self._files.steps.sort(key=lambda step: step.action == "empty")
         for step in self._files.steps:
             local.sync(f"{self._staging}/{step.staged}")
@@ -132,23 +157,22 @@ def install(out: str, files: Files) -> None:
             local.rename(staged.path, target)
             continue
         if action == "append":
-            _append_missing(local.fresh_stat(staged.path), target, offset)
+            end = files.sizes[os.path.dirname(relative)]
+            _append_missing(out, staged.path, target, offset, end)
         elif local.stat(target):
             local.empty(target)
         local.remove(staged.path)
 
 
-def _append_missing(staged: storage.Entry, target: str, offset: int) -> None:
-    done = local.fresh_stat(target).size - offset if local.stat(target) else -1
-    if not 0 <= done <= staged.size:
+def _append_missing(out: str, staged: str, target: str, start: int, end: int) -> None:
+    size = local.fresh_stat(target).size if local.stat(target) else -1
+    if not start <= size <= end:
         raise RebuildError(f"{target} was changed from outside")
-    at = offset
-    for chunk in storage.chunks(staged):
-        present = local.read(target, at, len(chunk)) if at < offset + done else b""
+    for at, chunk in pieces.unpack(out, staged, Place(target, start), end):
+        present = local.read(target, at, len(chunk)) if at < size else b""
         if not chunk.startswith(present):
             raise RebuildError(f"{target} does not hold what was written to it")
-        local.write_at(target, at + len(present), chunk[len(present) :])
-        at += len(chunk)
+        local.write_at(target, at + len(present), memoryview(chunk)[len(present) :])
     local.sync(target)
 
 
