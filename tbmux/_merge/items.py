@@ -19,6 +19,7 @@ from tbmux._kinds.kind import Kind
 from tbmux._merge.draft import Draft
 from tbmux._merge.embeddings import Embeddings
 from tbmux._merge.outputs import Role
+from tbmux._merge.pieces import Place
 from tbmux._merge.rewinds import Rewinds, rewind, standstill
 from tbmux._reader.files.items import Item
 from tbmux._reader.model.points import NEVER, Points
@@ -144,7 +145,10 @@ class ItemWriter:
             return
         if self._rewinds.needs_rewind(output, step):
             draft.batch.write(sub_run, rewind(wall_time, step))
-        draft.batch.write(sub_run, record)
+        if items[-1].payload.endswith(copied := values[-1][-1]):
+            draft.batch.write_copy(sub_run, record, copied, Place(*items[-1].end()))
+        else:
+            draft.batch.write(sub_run, record)
         if kind.keeps_all:
             if step > draft.work.complete_blocks[output]:
                 draft.provisional_line_bytes += len(record)

@@ -79,7 +79,7 @@ def first_merge(run):
 def late_points(run):
     files = first_merge(run)
     tbmux.merge(run)
-    files[1].curve("x", [2, 3, 4], 9).media("image", "i", 3, b"new").scalars(
+    files[1].curve("x", [2, 3, 4], 9).media("image", "i", 3, b"new" * 20_000).scalars(
         {"y": 2.0}, 2, run="sub"
     ).write()
 
@@ -156,7 +156,7 @@ def test_two_rival_mergers_that_keep_being_killed(run, tmp_path):
                 for _ in range(dice.randint(1, 8)):
                     rank = dice.randrange(3)
                     files[rank].curve("x", range(steps[rank], steps[rank] + 5), rank)
-                    files[rank].media("audio", "a", steps[rank], dice.randbytes(20000)).write()
+                    files[rank].media("audio", "a", steps[rank], dice.randbytes(40000)).write()
                     steps[rank] += 5
                     time.sleep(dice.random() / 100)
                 if number == 1:  # or a busy machine might kill them all before their first pass
@@ -180,11 +180,13 @@ def test_a_disk_that_really_fills_up(small_disk):
     tbmux.merge(run)
     watcher = Watcher(run)
     file.media("audio", "a", 1, os.urandom(200_000)).write()
-    for free in (0, 100_000, 300_000):  # before, during and after staging
+    for free in (0, 100_000):  # no room to stage, and none for the stream
         with filled(small_disk, leave=free):
             assert "No space left" in cli("merge", run, status=1).stderr
+        assert sum(path.stat().st_size for path in streams.streams(run)) < 10_000
         watcher.reload()
-    cli("merge", run)
+    with filled(small_disk, leave=300_000):  # the clip needs room only once
+        cli("merge", run)
     watcher.reload()
     assert [(step, len(clip)) for step, clip in streams.shown(run)["a/rank0"]] == [
         (0, 1000),
