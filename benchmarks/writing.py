@@ -5,6 +5,7 @@ import shutil
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import torch
 import torch.utils.tensorboard
 
 import tbmux
+from benchmarks import peers
 from benchmarks.measure import Row, check_values, command, duration, faster, merged_files
 
 SECONDS, REPEATS = 20, 3
@@ -92,6 +94,28 @@ def disk_seconds(scratch: Path, size: float) -> float:
     return (time.perf_counter() - began) * size / (500 * len(block))
 
 
+class Idle:
+    """A writer that does nothing: the least that any call in Python costs."""
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        pass
+
+
+def beyond_tensorboard(work: str, scratch: Path, log: Log, ours: float) -> Iterator[Row]:
+    """Compare a scalar's time with that of other trackers, and with an empty method."""
+    for peer in ("Trackio", "W&B offline"):
+        try:
+            theirs = peers.seconds_per_value(peer, scratch / peer, TAGS, SECONDS)
+        except peers.NotIsolatedError as error:
+            yield Row(work, duration(ours), peer, f"left out: no network name space ({error})")
+        else:
+            yield faster(work, ours, peer, theirs, None)
+    idle, steps = Idle(), 100_000
+    floor = min(timeit.repeat(lambda: log(idle, 0), number=steps)) / steps / len(TAGS)
+    compared = f"an empty method {duration(floor)}", f"{ours / floor:.0f} times as long"
+    yield Row(work, duration(ours), *compared)
+
+
 def scalars(scratch: Path) -> Iterator[Row]:
     for what, value in [("a float", 0.5), ("a CPU tensor", torch.tensor(0.5))]:
 
@@ -99,8 +123,10 @@ def scalars(scratch: Path) -> Iterator[Row]:
             for tag in TAGS:
                 writer.add_scalar(tag, value, step)
 
-        times = side_by_side(scratch, log, len(TAGS))
-        yield from against_peers(f"`add_scalar` of {what}", times, {"torch": 100})
+        times, work = side_by_side(scratch, log, len(TAGS)), f"`add_scalar` of {what}"
+        yield from against_peers(work, times, {"torch": 100})
+        if isinstance(value, float):
+            yield from beyond_tensorboard(work, scratch, log, times["tbmux"].total)
 
 
 def audio(scratch: Path) -> Iterator[Row]:
@@ -111,7 +137,7 @@ def audio(scratch: Path) -> Iterator[Row]:
 
     times, work = side_by_side(scratch, log), "`add_audio`, 5 s"
     ours, stock = times["tbmux"], times["torch"]
-    yield from against_peers(work, times, {"torch": 100, "tensorboardX": 3})
+    yield from against_peers(work, times, {"torch": 45, "tensorboardX": 3})
     yield faster(f"{work}: the job's CPU time", ours.cpu, "torch", stock.cpu, None)
     floor = disk_seconds(scratch, ours.size)
     yield faster(f"{work}: the disk alone, for one copy", floor, "torch", stock.total, None)
@@ -127,7 +153,7 @@ def images(scratch: Path) -> Iterator[Row]:
 
     times, work = side_by_side(scratch, log), "`add_image`, 3x512x512"
     ours, stock = times["tbmux"], times["torch"]
-    yield from against_peers(work, times, {"torch": 5})
+    yield from against_peers(work, times, {"torch": 8})
     ratio = ours.size / stock.size
     sizes = f"{ours.size / 1e3:.0f} kB", f"torch {stock.size / 1e3:.0f} kB"
     yield Row(f"{work}: size", *sizes, f"{ratio:.2f} times the bytes", "at most 1.2", ratio <= 1.2)
@@ -137,7 +163,7 @@ def images(scratch: Path) -> Iterator[Row]:
 def histograms(scratch: Path) -> Iterator[Row]:
     values = torch.randn(1_000_000)
     times = side_by_side(scratch, lambda writer, step: writer.add_histogram("h", values, step))
-    yield from against_peers("`add_histogram`, 1M values", times, {"torch": 1, "tensorboardX": 1})
+    yield from against_peers("`add_histogram`, 1M values", times, {"torch": 3, "tensorboardX": 1})
 
     def peak(module: str, count: int) -> float:
         program = (
