@@ -376,3 +376,10 @@ class Appender:
         """Close the file."""
         descriptor, self._descriptor = self._descriptor, -1
         os.close(descriptor)
+
+
+def write_back(path: str, start: int) -> None:
+    """Start the disk on a file's bytes from `start` on, and free the cache of those it has."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError), _opened(path, os.O_RDONLY) as descriptor:
+            os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
