@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import tbmux
-from tbmux._merge import pacing, provisional, rebuilds
+from tbmux._merge import pacing, pieces, provisional, publish, rebuilds
 from tbmux._merge.merger import Merger
 from tbmux._reader.index import scan, streaming
 from tbmux._storage import journal, presence
@@ -37,6 +37,8 @@ def test_any_history_of_merges_gives_the_one_answer(tags, seed, run, tmp_path, m
         }.items():
             monkeypatch.setattr(streaming, name, value)
         monkeypatch.setattr(scan, "_MIN_SLICE", 150)
+        monkeypatch.setattr(pieces, "_LEAST_BYTES", 1)
+        monkeypatch.setattr(publish, "_BUFFER_BYTES", 300)
     monkeypatch.setattr(pacing, "WAIT_SECONDS", dice.choice([0, 0.01, 100]))
     monkeypatch.setattr(pacing, "MAX_WAIT_SECONDS", dice.choice([0, 0.02, 100]))
     monkeypatch.setattr(rebuilds, "SETTLE_SECONDS", dice.choice([0, 100]))
