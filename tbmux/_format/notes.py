@@ -85,6 +85,17 @@ class Line(NamedTuple):
     text: str
 
 
+class Outlived(NamedTuple):
+    """What a source wrote after a later one had noted its size, and so beside that one.
+
+    Say B began when A's file had 900 bytes, and A then logged a point at 1,000. Pruning may move
+    that point to 300, where it would seem to come before B, which would then replace it.
+    """
+
+    has_points: bool
+    has_records: bool
+
+
 class Program(TypedDict):
     """What a rank's process is running."""
 
@@ -122,7 +133,7 @@ class Note(TypedDict, total=False):
     dropped: Count
     end: str
     pruned: tuple[Literal["audio", "images"], str]
-    outlived: dict[str, tuple[bool, bool]]
+    outlived: dict[str, Outlived]
     inputs: dict[str, str]
     cut: dict[str, Step]
 

@@ -38,7 +38,8 @@ def summarise(indexer: Indexer, state: StreamState, warnings: list[str]) -> Merg
     series, sources, segments = indexer.catalog.series, indexer.sources, indexer.select().segments
     valid = np.bincount(state.outputs.series, state.outputs.count, len(series)).astype(np.int64)
     logged = np.bincount(segments.series, segments.count, len(series)).astype(np.int64)
-    counts = Counter(replaced=-int(indexer.index.listed.is_pruned.sum()))
+    stubs = int(indexer.index.listed.is_pruned.sum())  # logged, but neither valid nor replaced
+    counts = Counter(replaced=-stubs)
     for number, each in enumerate(series):
         if field := each.kind.counted_as:
             counts[field] += int(valid[number])

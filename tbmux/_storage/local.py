@@ -320,8 +320,22 @@ def copy_attributes(source: str, target: str) -> None:
 
 
 def empty(path: str) -> None:
-    """Cut a file to no bytes."""
-    os.truncate(path, 0)
+    """Cut a file to no bytes. A hard link to it, as in a snapshot of the run, keeps them."""
+    if has_other_names(path):
+        with _drafting(path) as draft:
+            create(draft, b"")
+    else:
+        os.truncate(path, 0)
+
+
+def has_other_names(path: str) -> bool:
+    """Tell whether a file has hard links."""
+    return os.stat(path).st_nlink > 1
+
+
+def is_write_protected(path: str) -> bool:
+    """Tell whether this user may not change a file, or its mode says that nobody should."""
+    return not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222)
 
 
 def touch(path: str) -> None:

@@ -67,8 +67,8 @@ def test_only_media_goes_from_the_rank_files_and_the_stream(run):
 
     said = cli("prune", run, "--keep", 3, "--yes").stdout
     freed = size - sum(path.stat().st_size for path in streams.rank_files(run))
-    assert "deletes 8 clips and 32 images, and keeps 15." in said
-    assert f"frees {freed / 1e6:.1f} MB" in said
+    assert "deletes 8 clips and 32 images, and keeps 15 others." in said
+    assert f"frees {freed / 1e3:.1f} kB" in said
     for tag in ("picture", "film"):
         assert stored(run, tag) == [0, 0, 500, 500, 1000, 1000]
     assert stored(run, "shuffled") == [0, 500, 1000]
@@ -117,10 +117,42 @@ def test_replaced_clips_go_even_at_the_steps_that_stay(run):
     second = RankFile(run, 0, launch="two", after=[first]).media("audio", "a", 0, b"again")
     with_clips(second, range(5, 8)).media("audio", "a", 7, b"last").close()
     tbmux.merge(run)
+    assert "7 were replaced by later ones" in cli("prune", run, "--keep", 2, status=1).stdout
     for _ in range(2):
         cli("prune", run, "--keep", 2, "--yes")
         assert stored(run) == [0, 7]
         assert streams.shown(run)["a/rank0"] == [(0, b"again"), (7, b"last")]
+
+
+def test_what_is_logged_anew_at_a_pruned_step_counts_like_any_other(run):
+    ranks = [with_clips(RankFile(run, rank), range(9)).close() for rank in range(2)]
+    cli("prune", run, "--keep", 4, "--yes")
+    alone = RankFile(run, 0, world_size=1, launch="two", after=ranks[:1])
+    alone.media("audio", "a", 4, b"new").close()
+    assert "nothing to prune" in cli("prune", run, "--keep", 5).stdout
+    cli("prune", run, "--keep", 3, "--yes")
+    assert stored(run) == [0, 0, 4, 8, 8]
+
+
+def test_no_other_run_is_changed_through_a_link(tmp_path, run):
+    files = [with_clips(RankFile(run, rank), range(5)).close() for rank in range(2)]
+    tbmux.merge(run)
+    before = streams.snapshot(run)
+    shutil.copytree(run / "ranks", tmp_path / "soft" / "ranks", copy_function=os.symlink)
+    assert "merged or linked" in cli("prune", "soft", "--keep", 2, "--yes").stdout
+    hard = shutil.copytree(run, tmp_path / "hard", copy_function=os.link)
+    assert "frees 0 bytes" in cli("prune", hard, "--keep", 2, "--yes").stdout
+    assert streams.steps(hard, "a/rank0") == [0, 4]
+    assert streams.snapshot(run) == before
+
+    files[0].path.chmod(0o444)
+    (tmp_path / "fork").mkdir()
+    (tmp_path / "fork" / "ranks").symlink_to(run / "ranks")
+    RankFile(tmp_path / "fork" / "eval", 0).close()
+    said = cli("prune", "fork", "--keep", 2, status=1).stdout
+    assert f"changes files in {files[0].path.parent}" in said
+    assert "Another 3 stay in files that are write-protected" in said
+    assert "not pruned with it: fork/eval" in said
 
 
 def test_a_file_that_may_grow_stays_whole(run, monkeypatch):

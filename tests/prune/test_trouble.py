@@ -122,6 +122,18 @@ def test_on_a_disk_that_is_really_full(small_disk, free, keep):
     assert all(clip == clips[step] for step, clip in shown["a"])
 
 
+def test_a_stream_is_not_emptied_if_a_new_one_would_not_fit(small_disk):
+    file = RankFile(run := small_disk / "run", 0, world_size=1).curve("loss", range(20))
+    file.media("audio", "a", 0, os.urandom(30_000)).write()
+    tbmux.merge(run)
+    for step in range(1, 20):
+        file.media("audio", "a", step, os.urandom(30_000))
+    file.close()
+    with filled(small_disk):
+        assert "a lower --keep" in cli("prune", run, "--keep", 18, "--yes", status=1).stderr
+    assert len(streams.shown(run)["loss"]) == 20
+
+
 JOB = """
     import pathlib, sys, time, torch, tbmux
 

@@ -24,6 +24,7 @@ class Replacement(NamedTuple):
     size: int
     stub: bytes
     kind: str
+    is_replaced: bool
 
 
 def _changed(file: File) -> TbmuxError:
@@ -36,7 +37,8 @@ def _changed(file: File) -> TbmuxError:
 def replacements(indexer: Indexer, doomed: Doomed) -> Iterator[Replacement]:
     """Look at each record, and make sure that it is the one that was chosen, and nothing more."""
     file, source = doomed.file, indexer.sources[doomed.file.source]
-    for offset, number, step in zip(*(column.tolist() for column in doomed[1:]), strict=True):
+    columns = (column.tolist() for column in doomed[1:])
+    for offset, number, step, is_replaced in zip(*columns, strict=True):
         start = local.read(file.path, offset, _HEAD_BYTES)
         length = frames.payload_length(start[: frames.HEAD]) or 0
         head = media_head(start[frames.HEAD :], length)
@@ -56,7 +58,8 @@ def replacements(indexer: Indexer, doomed: Doomed) -> Iterator[Replacement]:
         if len(event.summary.value) == 1:  # a summary of several values stays whole
             note = {**extras.note, "pruned": [series.kind_name, event.summary.value[0].tag]}
             stub = events.stub_record(event.wall_time, event.step, note)
-            yield Replacement(offset, frames.HEAD + length + frames.TAIL, stub, series.kind_name)
+            size = frames.HEAD + length + frames.TAIL
+            yield Replacement(offset, size, stub, series.kind_name, is_replaced)
 
 
 def _outlived(indexer: Indexer, file: File) -> bytes:
@@ -79,7 +82,7 @@ def _copied(file: File, start: int, end: int) -> Iterator[bytes]:
 
 def _pieces(indexer: Indexer, doomed: Doomed) -> Iterator[bytes]:
     at, note = 0, _outlived(indexer, doomed.file)
-    for offset, size, stub, _ in replacements(indexer, doomed):
+    for offset, size, stub, *_ in replacements(indexer, doomed):
         yield from _copied(doomed.file, at, offset)
         yield note + stub
         at, note = offset + size, b""
@@ -99,7 +102,7 @@ def _check(file: File, draft: str) -> None:
 
 def draft_of(file: File) -> str:
     """Return where a file's new content is written. No reader takes that for a rank file."""
-    directory, name = os.path.split(os.path.realpath(file.path))
+    directory, name = os.path.split(file.path)
     return f"{directory}/.{name}{names.PRUNING_SUFFIX}"
 
 
@@ -119,7 +122,7 @@ def rewritten(indexer: Indexer, doomed: Doomed) -> Iterator[None]:
         _check(file, draft)
         local.copy_attributes(file.path, draft)  # a killed writer's time of death is the file's
         yield
-        local.rename(draft, os.path.realpath(file.path))
+        local.rename(draft, file.path)
     except BaseException:
         with contextlib.suppress(OSError):
             local.remove(draft)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tbmux._format.notes import Header, Note, locate
+from tbmux._format.notes import Header, Note, Outlived, locate
 from tbmux._reader.files import slices
 from tbmux._storage import presence, processes
 
@@ -98,7 +98,7 @@ class Source(msgspec.Struct, gc=False, array_like=True):
     program_at: int = -1
     """Likewise that of its command and versions."""
     process_started: float | None = None
-    before_pruning: dict[str, tuple[bool, bool]] = {}
+    before_pruning: dict[str, Outlived] = {}
     """What `outlived` answered, by the other source's id, before pruning moved its records."""
 
     @classmethod
@@ -121,12 +121,13 @@ class Source(msgspec.Struct, gc=False, array_like=True):
         end, _, alive = rest.partition(",")
         return (int(end), alive[0] != "0") if found and end.isdecimal() else None
 
-    def outlived(self, later: "Source", end: int) -> tuple[bool, bool]:
-        """Tell whether it has a point, and whether anything, beyond the `end` that another saw."""
-        part, known = locate(end)[0], self.before_pruning.get(later.header.id)
-        return (
-            known[0] if known and locate(self.last_point)[0] == part else self.last_point >= end,
-            known[1] if known and locate(self.cursor)[0] == part else self.cursor > end,
+    def outlived(self, later: "Source", end: int) -> Outlived:
+        """Return what it has beyond the `end` that a later source saw."""
+        now = Outlived(self.last_point >= end, self.cursor > end)
+        part, before = locate(end)[0], self.before_pruning.get(later.header.id, now)
+        return Outlived(
+            (before if locate(self.last_point)[0] == part else now).has_points,
+            (before if locate(self.cursor)[0] == part else now).has_records,
         )
 
     @property

@@ -98,9 +98,9 @@ class Judge:
             return Evidence.CLOCKS_SAY_EARLIER
         if seen := b.saw(a):
             end, alive = seen
-            has_logged_since, has_grown = a.outlived(b, end)
-            lingered = has_grown or (alive and not a.end)
-            ended = not has_logged_since and (not lingered or _named_apart(a, b))
+            outlived = a.outlived(b, end)
+            lingered = outlived.has_records or (alive and not a.end)
+            ended = not outlived.has_points and (not lingered or _named_apart(a, b))
         elif a.header.host == b.header.host:
             together = b.header.started - a.header.started < _SIMULTANEOUS_SECONDS
             ended = a.last_time <= b.header.started
