@@ -96,6 +96,10 @@ class Outlived(NamedTuple):
     has_records: bool
 
 
+LineFields = tuple[float, int, str, str]
+"""A `Line`, or a plain tuple of its fields, which the garbage collector need not follow."""
+
+
 class Program(TypedDict):
     """What a rank's process is running."""
 
@@ -146,14 +150,31 @@ class Extras(NamedTuple):
     exact: float | None
 
 
+class _OnlyLines(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    lines: list[Line]
+
+
+LINES_START = b'{"lines":'
+_decode_lines = msgspec.json.Decoder(_OnlyLines).decode
+
+
+def only_lines(text: bytes) -> Note | None:
+    """Parse the usual note of printed lines, several times as fast. Return None for any other."""
+    try:
+        return {"lines": _decode_lines(text).lines} if text.startswith(LINES_START) else None
+    except (msgspec.DecodeError, ValueError):
+        return None
+
+
 def extras_of(payload: bytes) -> Extras:
     """Read tbmux's fields of an event. Raises ValueError if they are malformed or too new."""
     note: Note = {}
     doubles: dict[int, float] = {}
     for number, kind, start, end in wire.fields(payload, 0, len(payload)):
         if (number, kind) == (events.NOTE, wire.BYTES):
+            text = payload[start:end]
             # msgspec's own parser refuses lone surrogates, which a printed line may have.
-            note = _checked(json.loads(payload[start:end]))
+            note = only_lines(text) or _checked(json.loads(text))
         elif kind == wire.FIXED64:
             doubles[number] = struct.unpack_from("<d", payload, start)[0]
     return Extras(note, doubles.get(events.WEIGHT, 1.0), doubles.get(events.EXACT))

@@ -18,11 +18,13 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def without_escapes(text: str) -> str:
     """Remove colours and cursor movements."""
-    return _ESCAPE_SEQUENCE.sub("", text)
+    return _ESCAPE_SEQUENCE.sub("", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:
     """Return text that cannot steer a terminal. Newlines and tabs stay."""
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], without_escapes(text))
 
 
@@ -40,4 +42,4 @@ def prefixed(line: Line, rank: int | None = None, *, utc: bool = False) -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S" + "Z" * utc, moment)
     label = label_of(line)
     prefix = f"{when} {label} " if rank is None else f"{when} [rank {rank}] {label} "
-    return "\n".join(prefix + text for text in line.text.split("\n"))
+    return prefix + line.text.replace("\n", "\n" + prefix)

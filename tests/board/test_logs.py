@@ -1,9 +1,11 @@
+import msgspec
 import numpy as np
 import pytest
 
 from tbmux._board import logs
-from tbmux._format import events
+from tbmux._format import events, names
 from tbmux._reader.query.run import Run
+from tbmux._storage import local
 from tests.support.processes import cli, python
 from tests.support.quick import by_length
 from tests.support.ranks import RankFile
@@ -37,6 +39,35 @@ def test_paging_back_gives_every_line_once_and_in_order(run, tab, seed):
     found = pages(tab)
     assert [len(page) for page in found] == [200, 200, 200, 200, 100]
     assert [text for page in reversed(found) for text in page] == list(map(str, range(900)))
+
+
+def long_job(run, count, large=()):
+    """Print a line a second, into three files, with a large record now and then."""
+    header = RankFile(run, 0).header
+    for part, numbers in enumerate(np.array_split(range(count), 3)):
+        records = [msgspec.structs.replace(header, part=part).records(NOON)]
+        for n in numbers.tolist():
+            note = {"lines": [[NOON + n, 20, "job", str(n)]]}
+            records.append(events.note_record(NOON + n, note, NOON + n // 60 * 60))
+            if n in large:
+                records.append(events.note_record(NOON + n, {"open_timers": ["x" * 70_000]}))
+        (run / names.rank_file(0, header.id, part)).write_bytes(b"".join(records))
+
+
+def test_paging_through_large_files_gives_every_line_once(run, tab):
+    long_job(run, 6000, large={10, 900, 901, 3000, 5990})
+    assert [text for page in reversed(pages(tab)) for text in page] == list(map(str, range(6000)))
+
+
+@pytest.mark.parametrize("second", [300, 11_111, 29_999])
+def test_a_page_reads_little_of_a_long_job(run, tab, monkeypatch, second):
+    long_job(run, 30_000)
+    tab.ask("logs")
+    sizes, read = [], local.read
+    monkeypatch.setattr(local, "read", lambda *given: sizes.append(given[2]) or read(*given))
+    lines = tab.ask("logs", before=f"{(NOON + second) * 1000}_0_0")["lines"]
+    assert [line["text"] for line in lines] == list(map(str, range(second - 200, second)))
+    assert 0 < sum(sizes) < 400_000  # of 2.3 MB
 
 
 def test_no_line_is_lost_of_a_rank_whose_blocks_ran_ahead_of_the_clock(run, tab):

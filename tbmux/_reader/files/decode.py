@@ -10,12 +10,12 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
 from tbmux._format import events, frames, names, notes, wire
-from tbmux._format.arrays import Array
+from tbmux._format.arrays import Array, unaligned
 from tbmux._format.notes import Note
 from tbmux._kinds import lines
 from tbmux._kinds.fingerprints import FINGERPRINTS
 from tbmux._kinds.scalars import SCALARS
-from tbmux._reader.files.shapes import UNKNOWN, Shapes
+from tbmux._reader.files.shapes import UNKNOWN, Shapes, varints
 from tbmux._reader.files.slices import Slice
 from tbmux._reader.files.sources import Source
 from tbmux._reader.model import points, series
@@ -26,6 +26,7 @@ _BATCH_BYTES = 2**21
 _STAMP, _NOTE_KEY = events.stamp(0, 0), wire.opening(events.NOTE, 0)[:-1]
 _STEP_START, _MORE, _MAX_VARINT_BYTES = len(_STAMP) - 1, 0x80, 10
 _POINT_KEYS = {"lines", "fingerprint", "pruned"}
+_WORD = 8
 _TENSOR_FIELDS = {
     types_pb2.DT_FLOAT: ("float_val", "<f"),
     types_pb2.DT_DOUBLE: ("double_val", "<d"),
@@ -98,20 +99,42 @@ def contents(event: Any, note: Note, source: Source) -> Iterator[tuple[Series, A
         yield Series(source.sub_run, note["fingerprint"]["tag"], FINGERPRINTS.name), None
 
 
-def _are_notes(data: bytes, starts: Array) -> Array:
-    """Mark the payloads that are a time, a step and a note, as `events.note_record` makes them."""
-    content = np.frombuffer(data, np.uint8)
-    at = starts + _STEP_START
+def _widths(data: bytes, starts: Array) -> Array:
+    """Return the size of the varint that begins at each place."""
+    content, at = np.frombuffer(data, np.uint8), starts.copy()
     going = np.flatnonzero(content.take(at, mode="clip") >= _MORE)
     for _ in range(_MAX_VARINT_BYTES):
         at[going] += 1
         going = going[content.take(at[going], mode="clip") >= _MORE]
+    widths: Array = at + 1 - starts
+    return widths
+
+
+def _are_notes(data: bytes, starts: Array) -> Array:
+    """Mark the payloads that are a time, a step and a note, as `events.note_record` makes them."""
+    content = np.frombuffer(data, np.uint8)
+    at = starts + _STEP_START + _widths(data, starts + _STEP_START)
     fields = {0: _STAMP[0], _STEP_START - 1: _STAMP[_STEP_START - 1]}
     marks: Array = np.logical_and.reduce(
         [content.take(starts + offset, mode="clip") == key for offset, key in fields.items()]
-        + [content.take(at + 1 + n, mode="clip") == byte for n, byte in enumerate(_NOTE_KEY)]
+        + [content.take(at + n, mode="clip") == byte for n, byte in enumerate(_NOTE_KEY)]
     )
     return marks
+
+
+def _lines_among(data: bytes, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """Of some notes, find those that are just printed lines: their indices, steps and times."""
+    words, step_widths = unaligned(data, "<u8"), _widths(data, starts + _STEP_START)
+    size_at = starts + _STEP_START + step_widths + len(_NOTE_KEY)
+    size_widths = _widths(data, size_at)
+    texts = size_at + size_widths
+    found = np.flatnonzero((np.maximum(step_widths, size_widths) < _WORD) & (texts < ends))
+    found = found[varints(words[size_at[found]], size_widths[found]) == (ends - texts)[found]]
+    spans = zip(texts[found].tolist(), ends[found].tolist(), strict=True)
+    found = found[np.array([bool(notes.only_lines(data[a:b])) for a, b in spans], bool)]
+    steps = varints(words[starts[found] + _STEP_START], step_widths[found])
+    times = unaligned(data, "<f8")[starts[found] + 1]
+    return found, steps, np.where(np.isfinite(times), times, 0.0)
 
 
 def _series(parent: str, note: Note, stored: str, kind: str) -> Series:
@@ -203,6 +226,13 @@ class Decoder:
         found = self._shapes[run].decode(data, starts[fast], shapes[fast], wanted)
         found = found._replace(position=fast[found.position])
 
+        printed = []
+        if with_notes and len(noted := np.flatnonzero(is_note)):
+            which, steps, times = _lines_among(data, starts[noted], (starts + lengths)[noted])
+            if len(which):
+                printed.append((noted[which], steps, times))
+                shapes[noted[which]] = 0  # as good as known
+
         plain: list[tuple[float, ...]] = []
         decoded = Decoded(found, sources, [], [], [])
         for index in np.flatnonzero((shapes == UNKNOWN) & (with_notes | ~is_note)).tolist():
@@ -229,12 +259,19 @@ class Decoder:
                 (number, index, step, wall_time, value, extras.weight, reduction)
                 for number, value in self._values(event, extras, self._sources[source])
             ]
-        if plain:
-            found = points.concatenate([found, points.from_tuples(plain)])
+        if plain or printed:
+            of_lines = [self._printed(run, *columns) for columns in printed]
+            found = points.concatenate([found, *of_lines, points.from_tuples(plain)])
             found = found.take(np.argsort(found.position, kind="stable"))
         record = found.position
         found = found._replace(position=positions[record])
         return decoded._replace(points=found, source=sources[record])
+
+    def _printed(self, run: str, records: Array, steps: Array, times: Array) -> Points:
+        number = self._catalog.number(Series(run, lines.TAG, lines.LINES.name))
+        zeros = np.zeros(len(steps))
+        numbers = np.full(len(steps), number)
+        return Points(numbers, records, steps, times, zeros, zeros + 1, zeros.astype(np.int8))
 
     def _values(
         self, event: Any, extras: notes.Extras, source: Source

@@ -1,5 +1,6 @@
 """The reader's fast path: recognise scalar events by their shape, and decode them with numpy."""
 
+from array import array
 from collections.abc import Callable
 
 import numpy as np
@@ -25,8 +26,9 @@ class Shapes:
     def _forget(self) -> None:
         self._known: dict[int, dict[bytes, dict[bytes, int]]] = {}  # size, mask, masked event
         self._shapes: list[tuple[int, ...]] = []
-        self._values: list[tuple[int, int]] = []  # series and offset, shape after shape
-        self._tables: tuple[Array, Array] | None = None
+        self._series, self._offsets = array("q"), array("q")  # of each value, shape after shape
+        self._tables: tuple[Array, Array, Array] | None = None
+        self._series_by_note: dict[str, dict[str, int]] = {}
         self._remembered = 0
 
     def match(self, data: bytes, starts: Array, sizes: Array) -> Array:
@@ -77,11 +79,11 @@ class Shapes:
             return UNKNOWN
         shape = len(self._shapes)
         reduction = reduction_of(note)
-        self._shapes.append((len(self._values), len(layout.values), reduction, *layout[1:6]))
-        self._values += [
-            (self._series_of(note, tag), offset)
-            for tag, offset in zip(layout.tags, layout.values, strict=True)
-        ]
+        self._shapes.append((len(self._series), len(layout.values), reduction, *layout[1:6]))
+        series = self._series_by_note.setdefault(repr(note), {})
+        series.update({tag: self._series_of(note, tag) for tag in layout.tags if tag not in series})
+        self._series.extend(map(series.__getitem__, layout.tags))
+        self._offsets.extend(layout.values)
         masked = payload & np.frombuffer(layout.mask, "u1")
         masks.setdefault(layout.mask, {})[masked.tobytes()] = shape
         self._tables = None
@@ -98,18 +100,19 @@ class Shapes:
         if self._tables is None:
             self._tables = (
                 np.array(self._shapes, np.int64).reshape(-1, 8).T.copy(),
-                np.array(self._values, np.int64).reshape(-1, 2).T.copy(),
+                np.array(self._series, np.int64),
+                np.array(self._offsets, np.int64),
             )
         first, counts, reduction, wall_at, step_at, width, weight_at, exact_at = (
             column[shapes] for column in self._tables[0]
         )
-        series, value_at = self._tables[1]
+        series, value_at = self._tables[1:]
         if wanted is not None and not (keep := wanted.take(series, mode="clip")).all():
             before = np.append(0, np.cumsum(keep))
             first, counts = before[first], before[first + counts] - before[first]
             series, value_at = series[keep], value_at[keep]
         doubles = unaligned(data, "<f8")
-        steps = _varints(unaligned(data, "<u8")[starts + step_at], width)
+        steps = varints(unaligned(data, "<u8")[starts + step_at], width)
         wall_times = doubles[starts + wall_at]
         wall_times[~np.isfinite(wall_times)] = 0.0
         weights = np.ones(len(shapes))
@@ -144,7 +147,7 @@ def _down_columns(operation: np.ufunc, rows: Array) -> Array:
     return reduced
 
 
-def _varints(words: Array, width: Array) -> Array:
+def varints(words: Array, width: Array) -> Array:
     """Decode varints of up to 8 bytes, given the 8 bytes with which each begins."""
     numbers = np.zeros(len(words), np.uint64)
     for index in range(width.max(initial=0)):

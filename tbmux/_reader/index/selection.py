@@ -8,9 +8,9 @@ import numpy as np
 from tbmux._format import notes
 from tbmux._format.arrays import Array, pair
 from tbmux._reader.files.decode import Decoder
-from tbmux._reader.files.items import Item
+from tbmux._reader.files.items import Item, Pages
 from tbmux._reader.files.sources import Source
-from tbmux._reader.index import listed, seek, streaming
+from tbmux._reader.index import bisection, listed, seek, streaming
 from tbmux._reader.index.index import Index
 from tbmux._reader.index.seek import Span
 from tbmux._reader.index.segments import Preemptions, Segments
@@ -171,7 +171,29 @@ class Selection:
     def item(self, segment: int, position: int) -> Item:
         """Return a point that is not a scalar."""
         source, number = self.segments.source[segment], self.segments.series[segment]
-        return Item(self.series[number], self.sources[source], position)
+        return Item(self.series[number], self.sources[source], position, self._pages)
+
+    @functools.cached_property
+    def _pages(self) -> Pages:
+        return Pages()
+
+    def around_blocks(self, first: int, last: int) -> "Selection":
+        """Return these segments of lines, cut to not much more than some of their blocks."""
+        near = self.take(np.arange(len(self)))
+        segments, reading = near.segments, self._reading(first, last)
+        if reading is None:
+            return near
+        is_long = segments.last_position - reading.start > bisection.NEAR_BYTES
+        rises = (segments.since_step == segments.min_step) & (reading.from_step != NEVER)
+        for row in np.flatnonzero(is_long & rises).tolist():
+            source = self.sources[segments.source[row]]
+            start, end = int(reading.start[row]), int(segments.last_position[row])
+            if segments.last_step[row] > last:
+                end = bisection.around(source, start, end, last + 1)[1]
+            if segments.min_step[row] < first:
+                start = bisection.around(source, start, end, first)[0]
+            segments.first_position[row], segments.last_position[row] = start, end
+        return near
 
     def single(self, series: int) -> Item | None:
         """Return what counts of a series that a run shows once, or None if its file is gone."""
@@ -228,7 +250,7 @@ class Selection:
         # The usual case is that only new points are wanted, and where they begin is known.
         only_new = wanted - np.logical_or(*kept) >= segments.new_from
         only_new &= segments.new_position != NEVER
-        start = np.where(only_new, segments.new_position, segments.first_position)
+        start = np.maximum(np.where(only_new, segments.new_position, 0), segments.first_position)
         known_from = np.where(only_new, segments.changed_from, segments.min_step)
         # The spans have forgotten the steps that were replaced.
         sought = wanted if self._valid_through is None else np.minimum(wanted, self._valid_through)

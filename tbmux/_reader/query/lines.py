@@ -28,8 +28,8 @@ Key = tuple[int, int, int]
 
 _CRASH = "<crash>"
 """The source of such a line. In a bookmark it stands in the place of the sub-run."""
-_GROWTH, _MAX_RECORDS = 32, 2**16
-"""To find a span of steps takes reading much on either side. So the spans are few and long."""
+_GROWTH, _MAX_RECORDS = 8, 2**16
+"""Each span of steps has to be searched for in each rank's files. So the spans are few and long."""
 
 
 class Printed(NamedTuple):
@@ -137,7 +137,6 @@ def _stored_before(selection: Selection, before: Key | None) -> Iterator[Printed
     This costs the same in a job's fourth week as in its first minute. Lines are stored in blocks
     whose step is the second at which they began, so it reads ever longer spans of steps, backwards.
     """
-    selection = selection.take(np.arange(len(selection)))  # a copy, whose ends are moved back
     segments, span = selection.segments, BLOCK_SECONDS
     top = NEVER if before is None else before[0] // 1000
     newest = NEVER  # the blocks after this second have been given
@@ -145,7 +144,8 @@ def _stored_before(selection: Selection, before: Key | None) -> Iterator[Printed
         # Skip the time in which the job was not running.
         top = min(top, int(segments.last_step[has_more].max()))
         bottom = top - span
-        found = selection.points(bottom - BLOCK_SECONDS, top)
+        blocks = bottom - BLOCK_SECONDS, top
+        found = selection.around_blocks(*blocks).points(*blocks)
         # A rank that prints very fast uses up seconds ahead of the clock. Its blocks decide.
         seconds = np.nan_to_num(found.wall_time).clip(found.step, found.step + BLOCK_SECONDS)
         inside = np.flatnonzero((bottom <= seconds) & (seconds < newest))
@@ -162,8 +162,5 @@ def _stored_before(selection: Selection, before: Key | None) -> Iterator[Printed
                 yield Printed(key, int(selection.rank[row]), lines)
         if bottom <= segments.min_step.min():
             return
-        # Lines are read to a segment's end, whatever the top. Where blocks only rise, end sooner.
-        given = (found.step >= bottom) & (segments.since_step == segments.min_step)[found.segment]
-        np.minimum.at(segments.last_position, found.segment[given], found.position[given])
         longest = _MAX_RECORDS * (span + BLOCK_SECONDS) // max(len(inside), 1)
         newest, top, span = bottom, bottom - 1, min(_GROWTH * span, longest) + 1
