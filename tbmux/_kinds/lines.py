@@ -2,12 +2,13 @@
 
 import heapq
 import itertools
-import re
 import time
 from collections.abc import Iterable, Sequence
 
-from tbmux._format import events
-from tbmux._format.notes import Line
+import msgspec
+
+from tbmux._format import events, frames, wire
+from tbmux._format.notes import Line, LineFields
 from tbmux._format.text import prefixed, printable
 from tbmux._kinds.kind import ItemLike, Kind, Rename, Summand
 
@@ -44,7 +45,7 @@ class _Lines(Kind):
 def _block(tag: str, lines: Iterable[tuple[Line, int | None]]) -> list[bytes]:
     # In UTC, so that the text does not depend on where the merge runs.
     text = printable("\n".join(prefixed(line, rank, utc=True) for line, rank in lines))
-    indented = re.sub("(?m)^", "    ", text)  # Markdown leaves that alone
+    indented = "    " + text.replace("\n", "\n    ")  # Markdown leaves that alone
     return [events.string_value(tag, "text", events.utf8(indented))]
 
 
@@ -61,18 +62,23 @@ class LineEncoder:
     def __init__(self) -> None:
         self._step = self._lines = self._characters = 0
 
-    def encode(self, lines: list[Line]) -> bytes:
+    def encode(self, lines: Sequence[LineFields]) -> bytes:
         """Return the records for some lines."""
-        blocks: dict[int, list[Line]] = {}
+        blocks: dict[int, list[LineFields]] = {}
         now = int(time.time())
         for line in lines:
             full = self._lines >= _BLOCK_LINES or self._characters >= _BLOCK_CHARACTERS
             if full or now - self._step >= BLOCK_SECONDS:
                 self._step, self._lines, self._characters = max(self._step + 1, now), 0, 0
             self._lines += 1
-            self._characters += len(line.text)
+            self._characters += len(line[3])
             blocks.setdefault(self._step, []).append(line)
-        return b"".join(
-            events.note_record(block[0].time, {"lines": block}, step)
-            for step, block in blocks.items()
-        )
+        return b"".join(itertools.starmap(_record, blocks.items()))
+
+
+def _record(step: int, lines: Sequence[LineFields]) -> bytes:
+    try:
+        note = msgspec.json.encode({"lines": lines})  # several times as fast as `json`
+    except (UnicodeEncodeError, TypeError):  # a lone surrogate, or a subclass of `str`
+        return events.note_record(lines[0][0], {"lines": lines}, step)
+    return frames.frame(events.stamp(lines[0][0], step), wire.delimited(events.NOTE, note))

@@ -1,8 +1,11 @@
+import io
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
+import tbmux
 from tests.support.processes import background, eventually, python, saved, script
 from tests.support.quick import only_long
 
@@ -90,7 +93,7 @@ def test_what_c_prints_is_saved_with_native_until_the_block_ends(run, native):
     source = (
         START
         + """
-        libc, before = ctypes.CDLL(None), sys.stdout.original
+        libc, before = ctypes.CDLL(None), sys.__stdout__
         with capture:
             print("python")
             libc.puts(b"from C")
@@ -144,3 +147,46 @@ def test_a_burst_is_saved_whole_or_its_loss_is_counted(run, backlog):
         kept = sum(len(line) + 1 for line in lines if line.isdecimal())
         assert kept + sum(gaps) == pytest.approx(len(shown), abs=2 * len(gaps))
         assert Path("err").read_text().count("only shown") == 1
+
+
+def test_lines_keep_their_order_between_streams_loggers_and_a_fork(run):
+    source = (
+        START
+        + """
+        logger, text = logging.Logger("job"), sys.stdout
+        logger.addHandler(tbmux.LogHandler(sys.argv[1]))
+        for n in range(3000):
+            if n % 50 == 7:
+                logger.error("line %d", n)
+            else:
+                print("line", n, file=sys.stderr if n % 70 == 9 else sys.stdout)
+        text.write("half")
+        if not os.fork():
+            print("child")
+            sys.exit()
+        os.wait()
+        text.write(" of")
+        text.buffer.write(b" it\\n")
+    """
+    )
+    python(source, run, "")
+    texts = [line.split(maxsplit=3)[3] for line in saved(run)]
+    assert texts == [*(f"line {n}" for n in range(3000)), "child", "half of it"]
+
+
+def test_a_line_is_one_write_and_appears_at_once(run, monkeypatch):
+    writes = []
+
+    class Terminal(io.RawIOBase):
+        def writable(self):
+            return True
+
+        def write(self, data):
+            writes.append(bytes(data))
+            return len(data)
+
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BufferedWriter(Terminal())))
+    with tbmux.capture_console(run):
+        print("step", 1, "loss", 1.5)
+        print("50%", end="\r")
+        assert writes == [b"step 1 loss 1.5\n", b"50%\r"]

@@ -2,9 +2,10 @@
 
 import pytest
 
+import tbmux
 from tbmux._writer.process import masking
 from tests.support import streams
-from tests.support.processes import cli, python
+from tests.support.processes import cli, python, saved
 
 SECRET = "hf_Zq81xVb27KdLm09Pw4Ty"
 
@@ -177,3 +178,9 @@ def test_none_reaches_the_run_but_the_terminal_and_add_text_are_as_they_were(run
 def test_a_command_is_masked_argument_by_argument(monkeypatch, given, stored):
     monkeypatch.setenv("SERVICE_TOKEN", "from-the-environment")
     assert [*masking.masked_arguments(given)] == (stored or given)
+
+
+def test_a_secret_that_is_printed_in_pieces_is_masked(run):
+    with tbmux.capture_console(run):
+        print("password", "=", "hunt", "er22", sep="")
+    assert saved(run) == ["[rank 0] stdout password=***"]

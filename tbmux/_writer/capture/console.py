@@ -12,88 +12,117 @@ from typing import Any
 from tbmux import _storage as storage
 from tbmux._format.notes import Line
 from tbmux._warnings import warn
-from tbmux._writer.capture import logger
-from tbmux._writer.capture.lines import LineCutter
+from tbmux._writer.capture import batches, logger
 from tbmux._writer.capture.native import Redirection
 from tbmux._writer.core.handle import LoggerHandle
 from tbmux._writer.core.lifetime import before_exit
 
 _STREAMS = {"stdout": (1, logging.INFO), "stderr": (2, logging.WARNING)}
+_OUTPUT = str, bytes, bytearray, memoryview
+_MAX_PIECE, _MAX_PIECES = 2**10, 2**7
 
 
 class _Saver:
     """Saves one stream of output as lines."""
 
     def __init__(self, handle: LoggerHandle, name: str) -> None:
-        self._handle, self._name, self._level = handle, name, _STREAMS[name][1]
-        self._cutters: dict[int, LineCutter] = {}
-        """By process id: a line that is unfinished at a fork is the parent's to save."""
+        self._handle, self._name = handle, name
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """A line that is unfinished at a fork is the parent's to save."""
+        self._stream = batches.Stream(self._handle, self._name, _STREAMS[self._name][1])
+        self._has_fed = False
+        self.pieces: list[str] = []
+        """The start of a line. `print` writes each argument, and each space, on its own."""
 
     def feed(self, output: str | bytes, when: float | None = None) -> None:
-        cutter = self._cutters.get(os.getpid()) or self._cutters.setdefault(
-            os.getpid(), LineCutter()
-        )
-        now, level, name = when or time.time(), self._level, self._name
-        self._handle.open().add_lines(
-            len(output), lambda: [Line(now, level, name, text) for text in cutter.feed(output)]
-        )
+        fresh: list[str] = []  # making it may run a finaliser, so not in the middle of the swap
+        pieces, self.pieces = self.pieces, fresh
+        self._has_fed, when = True, when or time.time()
+        if isinstance(output, str):
+            output = "".join(pieces) + output
+        elif pieces:
+            self._stream.add(when, "".join(pieces))
+        self._stream.add(when, output)
 
     def finish(self) -> None:
         """Save the line that has not ended."""
-        if os.getpid() in self._cutters:
+        if self._has_fed or self.pieces:
             self.feed(b"\n")
+
+
+class _Copier:
+    """Shows and saves what is written. It flushes each line, as a terminal does."""
+
+    def __init__(self, stream: Any, saver: _Saver, path: str) -> None:
+        self.original = self.target = stream
+        self.saver: _Saver | None = saver
+        self.path = path
+
+    def write(self, output: Any) -> Any:
+        saver, target = self.saver, self.target
+        if logger.paths and _is_saved_by_a_handler(self.path):
+            saver = None
+        elif (
+            saver is not None
+            and type(output) is str
+            and 0 < len(output) < _MAX_PIECE  # print(…, end="") ends with an empty one
+            and output.isprintable()
+            and len(saver.pieces) < _MAX_PIECES
+            and target is self.original  # else it is ours, which `python -u` does not flush
+        ):
+            saver.pieces.append(output)
+            return target.write(output)
+        try:
+            written = target.write(output)
+            target.flush()
+        finally:
+            if saver and isinstance(output, _OUTPUT):
+                saver.feed(output if isinstance(output, str) else bytes(output))
+        return written
 
 
 class _Tee:
     """Stands in for a text stream, or for its `buffer`."""
 
-    def __init__(self, stream: Any, saver: _Saver, path: str) -> None:
-        self.original = self.target = stream
-        self.saver: _Saver | None = saver
-        self._path = path
+    def __init__(self, copier: _Copier) -> None:
+        # A class with `__getattr__` is slow to find even its own attributes, so another one writes.
+        self._copier, self.write = copier, copier.write
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.target, name)
+        return getattr(self._copier.target, name)
 
     def __enter__(self) -> "_Tee":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.target.flush()
+        self._copier.target.flush()
 
     @property
     def uncaptured(self) -> Any:
         """The stream to use for what is saved by other means."""
-        return getattr(self.target, "uncaptured", self.target)
+        return getattr(self._copier.target, "uncaptured", self._copier.target)
 
     @property
     def buffer(self) -> Any:
-        return (
-            _Tee(self.target.buffer, self.saver, self._path) if self.saver else self.target.buffer
-        )
+        buffer, saver = self._copier.target.buffer, self._copier.saver
+        return _Tee(_Copier(buffer, saver, self._copier.path)) if saver else buffer
 
     def fileno(self) -> int:
-        return int(self.original.fileno())
-
-    def write(self, output: Any) -> Any:
-        try:
-            written = self.target.write(output)
-            self.target.flush()
-        finally:
-            caller = sys._getframe().f_back  # noqa: SLF001
-            logged = caller and caller.f_code is logging.StreamHandler.emit.__code__
-            saved = caller and logged and logger.is_saved(caller.f_locals["record"], self._path)
-            if (
-                self.saver
-                and not saved
-                and isinstance(output, str | bytes | bytearray | memoryview)
-            ):
-                self.saver.feed(output if isinstance(output, str) else bytes(output))
-        return written
+        return int(self._copier.original.fileno())
 
     def writelines(self, lines: Iterable[Any]) -> None:
         for line in lines:
             self.write(line)
+
+
+def _is_saved_by_a_handler(path: str) -> bool:
+    """Tell whether the caller of `write` is printing a record that a LogHandler saves too."""
+    caller = sys._getframe(1).f_back  # noqa: SLF001
+    if caller is None or caller.f_code is not logging.StreamHandler.emit.__code__:
+        return False
+    return logger.is_saved(caller.f_locals["record"], path)
 
 
 class _Capture:
@@ -101,18 +130,22 @@ class _Capture:
 
     def __init__(self, path: str) -> None:
         self._handle = LoggerHandle(path)
-        self.tees: dict[str, _Tee] = {}
+        self.copiers: dict[str, _Copier] = {}
+        self._tees: dict[str, _Tee] = {}
         self._redirections: list[Redirection] = []
         self.users = 0
         for name in _STREAMS:
             if stream := getattr(sys, name):
                 stream.flush()
-                self.tees[name] = _Tee(stream, _Saver(self._handle, name), path)
-                setattr(sys, name, self.tees[name])
+                self.copiers[name] = _Copier(stream, _Saver(self._handle, name), path)
+                self._tees[name] = _Tee(self.copiers[name])
+                setattr(sys, name, self._tees[name])
 
     def add_descriptors(self) -> None:
         if self._redirections:
             return
+        for tee in self._tees.values():
+            tee.flush()
         for name, (descriptor, _) in _STREAMS.items():
             saver = _Saver(self._handle, name)
             try:
@@ -123,9 +156,9 @@ class _Capture:
             self._redirections.append(redirection)
             # Python's own output goes straight to the real stream, and so keeps its order.
             with contextlib.suppress(KeyError, OSError, ValueError, AttributeError):
-                tee = self.tees[name]
+                tee = self._tees[name]
                 if tee.fileno() == descriptor:
-                    tee.target = open(  # noqa: SIM115 - it lives as long as the process
+                    self.copiers[name].target = open(  # noqa: SIM115 - it lives as long as the process
                         redirection.original,
                         "w",
                         encoding=tee.encoding,
@@ -137,16 +170,15 @@ class _Capture:
         """End the capture, and save the traceback that will be printed only after that."""
         if error is not None and not isinstance(error, SystemExit):
             text = "".join(traceback.format_exception(error)).rstrip()
-            line = Line(time.time(), logging.ERROR, "stderr", text)
-            self._handle.open().add_lines(len(text), lambda: [line])
+            batches.add_line(self._handle, Line(time.time(), logging.ERROR, "stderr", text))
         for redirection in self._redirections:
             redirection.undo()
-        for name, tee in self.tees.items():
-            if tee.saver:
-                tee.saver.finish()
-            tee.saver, tee.target = None, tee.original  # someone may have kept the tee
-            if getattr(sys, name) is tee:
-                setattr(sys, name, tee.original)
+        for name, copier in self.copiers.items():
+            if copier.saver:
+                copier.saver.finish()
+            copier.saver, copier.target = None, copier.original  # someone may have kept the tee
+            if getattr(sys, name) is self._tees[name]:
+                setattr(sys, name, copier.original)
         for redirection in self._redirections:
             os.close(redirection.original)
         self._handle.flush()
@@ -192,8 +224,8 @@ def capture_console(
 def save_earlier(path: str, outputs: Iterable[tuple[str, float, str]]) -> None:
     """Save what was printed before a capture began: each write's stream, time and text."""
     for name, when, text in outputs:
-        if (tee := _captures[path].tees.get(name)) and tee.saver:
-            tee.saver.feed(text, when)
+        if (copier := _captures[path].copiers.get(name)) and copier.saver:
+            copier.saver.feed(text, when)
 
 
 def _at_exit(error: BaseException | None) -> None:
@@ -201,4 +233,12 @@ def _at_exit(error: BaseException | None) -> None:
         _captures.pop(path).stop(error)
 
 
+def _after_fork() -> None:
+    for capture in _captures.values():
+        for copier in capture.copiers.values():
+            if copier.saver:
+                copier.saver.start_afresh()
+
+
 before_exit(_at_exit)
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,7 +1,9 @@
 """Cut console output into the lines that a terminal would be left showing."""
 
 import codecs
+import itertools
 import re
+from collections.abc import Iterable, Iterator
 
 from tbmux._format.text import without_escapes
 
@@ -19,10 +21,18 @@ class LineCutter:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._current = self._overwritten = ""
 
-    def feed(self, output: str | bytes) -> list[str]:
-        """Take the next piece of output, and return the lines that it ends."""
+    def cut(self, writes: Iterable[tuple[float, str | bytes]]) -> Iterator[tuple[float, str]]:
+        """Take the next writes and their times, and yield the lines that they end."""
+        for when, output in writes:
+            text = output if isinstance(output, str) else self._decoder.decode(output)
+            is_one_line = text[-1:] == "\n" and text[:-1].isprintable()
+            if not is_one_line or self._current or self._overwritten:
+                yield from zip(itertools.repeat(when), self._feed(text))
+            elif line := text.rstrip():
+                yield when, line
+
+    def _feed(self, text: str) -> list[str]:
         finished = []
-        text = output if isinstance(output, str) else self._decoder.decode(output)
         for piece in _BREAKS.split(text):
             if piece == "\r":
                 self._current, self._overwritten = "", self._shown()

@@ -9,7 +9,11 @@ from typing import Any
 from tbmux import _storage as storage
 from tbmux._format.notes import Line
 from tbmux._format.text import prefixed
+from tbmux._writer.capture import batches
 from tbmux._writer.core.handle import LoggerHandle
+
+paths: set[str] = set()
+"""The runs for which a LogHandler has been made."""
 
 
 class LogHandler(logging.Handler):
@@ -21,6 +25,7 @@ class LogHandler(logging.Handler):
     def __init__(self, log_dir: str | os.PathLike[str], level: int | str = logging.NOTSET) -> None:
         super().__init__(level)
         self._handle = LoggerHandle(log_dir)
+        paths.add(self._handle.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"_handle": self._handle, "formatter": self.formatter, "filters": self.filters}
@@ -42,7 +47,7 @@ class LogHandler(logging.Handler):
             self.handleError(record)
 
     def _deliver(self, line: Line) -> None:
-        self._handle.open().add_lines(len(line.text), lambda: [line])
+        batches.add_line(self._handle, line)
 
     def flush(self) -> None:
         """Make the rank file current."""

@@ -1,0 +1,72 @@
+"""Queue what is printed, with one entry of the inbox for many writes that follow each other.
+
+An entry costs several times as much as a `print`. So a write joins the latest batch of its stream,
+until the store thread takes that, it is full, or a line from elsewhere has to come in between.
+"""
+
+import functools
+import os
+from collections import deque
+
+from tbmux._format.notes import Line
+from tbmux._writer.capture.lines import LineCutter
+from tbmux._writer.core.handle import LoggerHandle
+
+_MAX_ROOM = 2**15
+_WRITE_BYTES = 160  # a tuple, a float and an empty string
+_line = functools.partial(tuple.__new__, Line)  # three times as fast as `Line`
+
+
+class _Batch:
+    """Writes to one stream. Callers only append to it, and the store thread only pops."""
+
+    def __init__(self, stream: "Stream", size: int) -> None:
+        self.stream, self.size, self.used = stream, size, 0
+        self.writes: deque[tuple[float, str | bytes]] = deque()
+        self.is_taken = False
+
+    def cut(self) -> list[Line]:
+        self.is_taken = True  # first, so that a caller whose write comes too late finds out
+        writes = [self.writes.popleft() for _ in range(len(self.writes))]
+        level, name = self.stream.level, self.stream.name
+        return [_line((when, level, name, text)) for when, text in self.stream.cutter.cut(writes)]
+
+
+_latest: dict[str, _Batch] = {}
+"""For each run, the batch behind which no other line has been queued."""
+
+os.register_at_fork(after_in_child=_latest.clear)
+
+
+class Stream:
+    """What one process prints to stdout, or to stderr."""
+
+    def __init__(self, handle: LoggerHandle, name: str, level: int) -> None:
+        self._handle, self.name, self.level = handle, name, level
+        self.cutter = LineCutter()
+
+    def add(self, when: float, output: str | bytes) -> None:
+        """Queue a write."""
+        size, room = len(output) + _WRITE_BYTES, 0
+        if (batch := _latest.get(self._handle.path)) and batch.stream is self:
+            if not batch.is_taken and batch.used + size <= batch.size:
+                batch.used += size
+                batch.writes.append((when, output))
+                if batch.is_taken:
+                    self._handle.open().add_lines(size, batch.cut)
+                return
+            room = min(2 * batch.used, _MAX_ROOM)  # which counts as memory, used or not
+        batch, recorder = _Batch(self, size + room), self._handle.open()
+        batch.used = size
+        batch.writes.append((when, output))
+        _latest.pop(self._handle.path, None)
+        dropped = recorder.losses.dropped
+        recorder.add_lines(batch.size, batch.cut)
+        if recorder.losses.dropped == dropped:
+            _latest[self._handle.path] = batch
+
+
+def add_line(handle: LoggerHandle, line: Line) -> None:
+    """Queue a whole line, behind all that has been printed."""
+    _latest.pop(handle.path, None)
+    handle.open().add_lines(len(line.text), lambda: [line])
