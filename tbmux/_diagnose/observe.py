@@ -104,7 +104,10 @@ def _partings(curves: Query, recent: list[Grid], peers: Peers) -> Iterator[tuple
 
     def began_alike(name: str) -> bool:
         head = heads.get(apart[name].tag)
-        if head is None or len(columns := np.flatnonzero(np.isin(head.ranks, ends[name]))) < 2:
+        if head is None:
+            return False
+        first, last = ends[name]
+        if len(columns := np.flatnonzero((head.ranks == first) | (head.ranks == last))) < 2:
             return False
         return not head.of_columns(columns).ranks_differ()[: divergence.EQUAL_STEPS].any()
 

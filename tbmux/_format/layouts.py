@@ -19,6 +19,12 @@ _EVENT_FIELDS = {
     (events.EXACT, wire.FIXED64),
 }
 _VALUE_FIELDS = [(events.TAG, wire.BYTES), (events.SIMPLE_VALUE, wire.FIXED32)]
+_NUMBER_KEY = events.SIMPLE_VALUE << 3 | wire.FIXED32
+_SHORT_VALUES = {
+    wire.opening(events.VALUE, length + 7) + wire.opening(events.TAG, length): length + 9
+    for length in range(121)
+}
+"""How a value begins whose tag is short enough for lengths of one byte, and its size."""
 _MAX_STEP_WIDTH = 8  # wider steps may be negative or beyond MAX_STEP
 
 
@@ -50,21 +56,16 @@ def layout_of(payload: bytes) -> Layout | None:
     if summary is None or events.WALL_TIME not in found or step_width > _MAX_STEP_WIDTH:
         return None
 
-    numbers = [field for field in found.values() if field.type == wire.FIXED64]
-    values, tags = [], []
-    for value in wire.fields(payload, summary.start, summary.end):
-        if value[:2] != (events.VALUE, wire.BYTES):
-            return None
-        inner = list(wire.fields(payload, value.start, value.end))
-        if [field[:2] for field in inner] != _VALUE_FIELDS:
-            return None
-        tags.append(payload[inner[0].start : inner[0].end].decode())
-        values.append(inner[1].start)
-        numbers.append(inner[1])
+    if (scalars := _scalars_in(payload, summary.start, summary.end)) is None:
+        return None
+    values, tags = scalars
 
     mask = bytearray(b"\xff" * len(payload))
-    for field in numbers:
-        mask[field.start : field.end] = bytes(field.end - field.start)
+    for at in values:
+        mask[at : at + 4] = b"\0\0\0\0"
+    for field in found.values():
+        if field.type == wire.FIXED64:
+            mask[field.start : field.end] = bytes(8)
     if step:
         mask[step.start : step.end] = b"\x80" * step_width
     wall_time, step_at, weight, exact = (
@@ -72,3 +73,24 @@ def layout_of(payload: bytes) -> Layout | None:
         for number in (events.WALL_TIME, events.STEP, events.WEIGHT, events.EXACT)
     )
     return Layout(bytes(mask), wall_time, step_at, step_width, weight, exact, values, tags)
+
+
+def _scalars_in(payload: bytes, at: int, end: int) -> tuple[list[int], list[str]] | None:
+    """Return where each number of a summary is, and its tag, or None if it has anything else."""
+    values, tags = [], []
+    while at < end:
+        # An event may have a thousand values, and the first four bytes tell all of a usual one.
+        size = _SHORT_VALUES.get(payload[at : at + 4], 0)
+        if size and at + size <= end and payload[at + size - 5] == _NUMBER_KEY:
+            tag, at = payload[at + 4 : at + size - 5], at + size
+        else:
+            value = next(wire.fields(payload, at, end))
+            if value[:2] != (events.VALUE, wire.BYTES):
+                return None
+            inner = list(wire.fields(payload, value.start, value.end))
+            if [field[:2] for field in inner] != _VALUE_FIELDS:
+                return None
+            tag, at = payload[inner[0].start : inner[0].end], value.end
+        tags.append(tag.decode())
+        values.append(at - 4)
+    return values, tags

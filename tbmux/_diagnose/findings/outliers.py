@@ -8,8 +8,10 @@ far from the rest only if it has moved there, or if the rest cannot be told apar
 Each column of a grid is a *voice* here: a rank, or those of a tensor-parallel group that agree.
 """
 
+import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +20,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tbmux._diagnose.findings.finding import Finding, named
-from tbmux._diagnose.findings.peers import Peers
+from tbmux._diagnose.findings.peers import Peers, Voices
 from tbmux._diagnose.snapshot import Snapshot
 from tbmux._format.arrays import Array, medians
 from tbmux._reader.model.scalars import Grid
@@ -42,6 +44,7 @@ _OF_THE_MACHINE = re.compile(
 """But not in such scalars. Rank 0 has more to do, and no two GPUs are alike."""
 _LEAP = 10.0
 """With no majority, a half has to rise to this many times the level that the other has kept."""
+_STACK_VALUES = 2**16
 
 
 class _Outlier(NamedTuple):
@@ -54,9 +57,15 @@ class _Outlier(NamedTuple):
     """That of a spike."""
 
 
+def _medians(values: Array) -> Array:
+    """Return the medians along the last axis."""
+    return medians(values.reshape(-1, values.shape[-1])).reshape(values.shape[:-1])
+
+
 def _smoothed(values: Array) -> Array:
-    """Return the running median."""
-    return medians(sliding_window_view(np.pad(values, 7, constant_values=np.nan), 15))
+    """Return the running median along the last axis."""
+    margin = np.full((*values.shape[:-1], 7), np.nan)
+    return _medians(sliding_window_view(np.concatenate([margin, values, margin], -1), 15, -1))
 
 
 def _counts_events(values: Array) -> bool:
@@ -66,15 +75,25 @@ def _counts_events(values: Array) -> bool:
 
 
 def _ratios(values: Array) -> tuple[Array, Array]:
-    """Return about how many times the usual size each value has, and each step's usual value."""
-    center = medians(values)
+    """Return about how many times the usual size each value has, and each step's usual value.
+
+    The values are those of a grid, or of a stack of grids.
+    """
+    center = _medians(values)
     level = _smoothed(center)
-    if values.shape[1] == 2:  # there is no majority, so the neighbouring steps decide
-        center = level.clip(np.fmin(*values.T), np.fmax(*values.T))
-    distance = np.nan_to_num(np.abs(values - center[:, None]))
+    if values.shape[-1] == 2:  # there is no majority, so the neighbouring steps decide
+        center = level.clip(np.fmin.reduce(values, -1), np.fmax.reduce(values, -1))
+    distance = np.nan_to_num(np.abs(values - center[..., None]))
     size = np.maximum(np.abs(center), np.abs(level))
-    size = np.where(size == 0, np.inf, size + _smoothed(distance.mean(axis=1)))
-    return 1 + np.nan_to_num(distance / size[:, None]), center
+    size = np.where(size == 0, np.inf, size + _smoothed(distance.mean(axis=-1)))
+    return 1 + np.nan_to_num(distance / size[..., None]), center
+
+
+def _may_spike(stack: Array) -> Array:
+    """Mark the grids in which one voice's peak is far above the next, as `_candidates` needs."""
+    peaks = np.sort(_ratios(stack)[0][:, _FIRST_STEPS:].max(axis=1, initial=1))
+    marks: Array = (peaks[:, 1:] >= _MIN_SPIKE * peaks[:, :-1]).any(axis=1)
+    return marks
 
 
 def _is_smoothed(ratios: Array) -> bool:
@@ -141,8 +160,32 @@ def _spike(grid: Grid, column: int, ratios: Array, center: Array) -> _Outlier:
     return _Outlier([column], step, words, ratios[row])
 
 
+def _span(steps: int) -> int:
+    """Return how many steps at a grid's end tell where its voices are now."""
+    return min(steps // 2, _MAX_DRIFT_STEPS)
+
+
+def _gaps(offsets: Array, usual: Array | float) -> Array:
+    """Given how far the voices are off, the farthest first, mark where a minority could end."""
+    far, near = offsets[..., :-1], offsets[..., 1:]
+    is_gap: Array = (far >= _DRIFT_GAP * near) & (far >= _SLIGHT_DRIFT * np.abs(usual))
+    return is_gap[..., : (offsets.shape[-1] - 1) // 2]
+
+
+def _may_drift(stack: Array) -> Array:
+    """Mark the grids that have a gap, as `_minority` needs, or a leap, as `_half` does."""
+    if (span := _span(stack.shape[1])) < _MIN_DRIFT_STEPS:
+        return np.zeros(len(stack), bool)
+    center = _medians(stack[:, -span:])
+    now = np.nan_to_num(_medians((stack[:, -span:] - center[..., None]).swapaxes(1, 2)))
+    has_gap = _gaps(np.sort(np.abs(now))[:, ::-1], _medians(center)[:, None]).any(axis=1)
+    level = np.fmax.reduce(np.abs(stack[:, :_MIN_DRIFT_STEPS]), (1, 2), keepdims=True)
+    is_low = np.abs(stack[:, -_MIN_DRIFT_STEPS:]) <= _LEAP * level
+    return np.asarray(has_gap | ~np.all(np.any(is_low, axis=1), axis=1))
+
+
 def _drifts(grid: Grid) -> list[_Outlier]:
-    if (span := min(len(grid.steps) // 2, _MAX_DRIFT_STEPS)) < _MIN_DRIFT_STEPS:
+    if (span := _span(len(grid.steps))) < _MIN_DRIFT_STEPS:
         return []
     found = _minority(grid, span) or _half(grid)
     return [found] if found and not _counts_events(grid.values[-span:]) else []
@@ -157,10 +200,7 @@ def _minority(grid: Grid, span: int) -> _Outlier | None:
     at_first, before, now = (np.nan_to_num(medians(part.T)) for part in parts)
     usual, order = float(medians(center[None, -span:])[0]), np.argsort(-np.abs(now))
     offsets = np.abs(now[order])
-    is_gap = (offsets[:-1] >= _DRIFT_GAP * offsets[1:]) & (
-        offsets[:-1] >= _SLIGHT_DRIFT * abs(usual)
-    )
-    gaps = np.flatnonzero(is_gap[: (voices - 1) // 2])
+    gaps = np.flatnonzero(_gaps(offsets, usual))
     if not len(gaps) or not usual:
         return None
     far, rest = order[: gaps[0] + 1], order[gaps[0] + 1 :]
@@ -200,9 +240,27 @@ def _drift(grid: Grid, far: Array, is_near: Array, value: float, usual: float) -
     return _Outlier(far.tolist(), since, words)
 
 
+def _sifted(tags: list[list[Voices]], test: Callable[[Array], Array]) -> list[list[Voices]]:
+    """Keep the tags of which any grid passes a test, which takes a stack of grids of one shape.
+
+    A search is some fifty calls of numpy, and a run may have ten thousand tags.
+    """
+    by_shape, kept = defaultdict(list), set[int]()
+    for place, voices in enumerate(tags):
+        for own in voices:
+            by_shape[own.grid.values.shape].append((place, own.grid.values))
+    for shape, alike in by_shape.items():
+        count = max(_STACK_VALUES // math.prod(shape), 1)
+        for start in range(0, len(alike), count):
+            places, stack = zip(*alike[start : start + count], strict=True)
+            kept.update(itertools.compress(places, test(np.stack(stack))))
+    return [tags[place] for place in sorted(kept)]
+
+
 def _find(
     snapshot: Snapshot,
     grids: Iterable[Grid],
+    may_have: Callable[[Array], Array],
     search: Callable[[list[Grid]], Iterable[list[_Outlier]]],
     how: str,
 ) -> list[Finding]:
@@ -210,13 +268,16 @@ def _find(
     peers = Peers(snapshot.ranks)
     found: dict[tuple[str, int, int | None], tuple[_Outlier, set[int]]] = {}
     with np.errstate(all="ignore"):
-        for grid in grids:
-            voices = [v for v in map(peers.voices, peers.comparable([grid])) if len(v.ranks) > 1]
+        tags = [
+            [v for v in map(peers.voices, peers.comparable([grid])) if len(v.ranks) > 1]
+            for grid in grids
+        ]
+        for voices in _sifted(tags, may_have):
             for own, outliers in zip(voices, search([v.grid for v in voices]), strict=True):
                 for outlier in outliers:
                     ranks = {rank for column in outlier.columns for rank in own.ranks[column]}
                     group = peers.tensor_group.get(min(ranks), min(ranks))
-                    key = grid.tag, group, outlier.step if outlier.height else None
+                    key = own.grid.tag, group, outlier.step if outlier.height else None
                     found.setdefault(key, (outlier, ranks))[1].update(ranks)
     return [
         Finding(
@@ -233,9 +294,11 @@ def _find(
 
 def find_spikes(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each voice and tag with a spike, the highest first."""
-    return _find(snapshot, (*snapshot.recent, *snapshot.old_peaks), _spikes, "spiked")
+    return _find(snapshot, (*snapshot.recent, *snapshot.old_peaks), _may_spike, _spikes, "spiked")
 
 
 def find_drifts(snapshot: Snapshot) -> list[Finding]:
     """Return a finding for each tag in which some ranks are far from their peers."""
-    return _find(snapshot, snapshot.recent, partial(map, _drifts), "has been far from the others")
+    return _find(
+        snapshot, snapshot.recent, _may_drift, partial(map, _drifts), "has been far from the others"
+    )

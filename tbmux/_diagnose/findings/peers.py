@@ -49,6 +49,10 @@ class Peers:
         self.other_batches = self._replicas(_SHARES_A_BATCH)
         """Ranks with one label should each have a batch of their own."""
         self._shard = self._replicas(_TENSOR)
+        self._has_groups = any(rank != first for rank, first in self.tensor_group.items())
+        self._are_all_peers = not (
+            self._has_groups or any(self.stage.values()) or any(self._shard.values())
+        )
 
     def _named(self, pattern: str) -> list[str]:
         return [name for name in self._dimensions if re.fullmatch(pattern, name, re.IGNORECASE)]
@@ -64,12 +68,17 @@ class Peers:
 
     def comparable(self, grids: Iterable[Grid]) -> Iterator[Grid]:
         """Split grids by stage, and further by shard if a scalar is each shard's own."""
+        if self._are_all_peers:
+            yield from (grid for grid in grids if len(grid.ranks) > 1 and len(grid.steps))
+            return
         for stage in (stage for grid in grids for stage in _split(grid, self.stage)):
             is_shared = (self._speakers(stage) != np.arange(len(stage.ranks))).any()
             yield from [stage] if is_shared else _split(stage, self._shard)
 
     def voices(self, grid: Grid) -> Voices:
         """Keep one column for the ranks of a tensor-parallel group that agree."""
+        if not self._has_groups:
+            return Voices(grid, grid.ranks[:, None].tolist())
         speakers = self._speakers(grid)
         order = order_by(speakers)
         members = [own.tolist() for own in groups(grid.ranks[order], speakers[order])]

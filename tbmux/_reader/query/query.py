@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, run_lengths
+from tbmux._format.arrays import Array, changes, greatest_by, groups, order_by, pair, run_lengths
 from tbmux._reader.files.items import Item
 from tbmux._reader.index.listed import ValidPoints
 from tbmux._reader.index.selection import Selection, Steps
@@ -236,18 +236,40 @@ class Query:
     def grids(self, points: Points) -> Iterator[Grid]:
         """Lay out each series' points, at the steps that half of its ranks have."""
         points = points.take(points.weight != 0)
-        series = self.series_index[points.segment]
-        order = order_by(series)
-        for own in groups(order, series[order]):
-            rank, step, value = self.rank[points.segment[own]], points.step[own], points.value[own]
-            ranks, begins, is_finite = np.unique(rank), changes(step), np.isfinite(value)
-            cell = np.cumsum(begins) - 1, ranks.searchsorted(rank)
-            values = np.full((begins.sum(), len(ranks)), np.nan)
-            is_nonfinite = np.zeros(values.shape, bool)
-            values[cell], is_nonfinite[cell] = np.where(is_finite, value, np.nan), ~is_finite
-            if (full := np.bincount(cell[0]) >= max(2, len(ranks) / 2)).any():
-                tag = self.series[series[own[0]]].full_tag
-                yield Grid(tag, step[begins][full], ranks, values[full], is_nonfinite[full])
+        order = order_by(self.series_index[points.segment])
+        segment, step, value = points.segment[order], points.step[order], points.value[order]
+        series, count = self.series_index[segment], len(self.series)
+        # There may be ten thousand small grids. So all are laid out at once, in one flat array.
+        used = np.flatnonzero(np.bincount(segment, minlength=len(self.rank)))
+        columns, column_of = np.unique(
+            pair(self.series_index[used], self.rank[used]), return_inverse=True
+        )
+        lefts = (columns >> 32).searchsorted(np.arange(count + 1))
+        column = np.zeros(len(self.rank), np.int64)
+        column[used] = column_of - lefts[self.series_index[used]]
+
+        first = np.flatnonzero(changes(series, step))
+        lengths, widths = run_lengths(first, len(step)), np.diff(lefts)[series[first]]
+        is_full = lengths >= np.maximum(2, widths / 2)
+        starts = np.append(0, np.cumsum(widths[is_full]))
+        kept = np.repeat(is_full, lengths)
+        cell, value = np.repeat(starts[:-1], lengths[is_full]) + column[segment[kept]], value[kept]
+        values, is_nonfinite = np.full(starts[-1], np.nan), np.zeros(starts[-1], bool)
+        is_finite = np.isfinite(value)
+        values[cell], is_nonfinite[cell] = np.where(is_finite, value, np.nan), ~is_finite
+
+        steps, ranks = step[first[is_full]], columns & 2**32 - 1
+        tops = series[first[is_full]].searchsorted(np.arange(count + 1))
+        for at in np.flatnonzero(np.diff(tops)).tolist():
+            top, bottom = tops[at], tops[at + 1]
+            cells, shape = slice(starts[top], starts[bottom]), (bottom - top, -1)
+            yield Grid(
+                self.series[at].full_tag,
+                steps[top:bottom],
+                ranks[lefts[at] : lefts[at + 1]],
+                values[cells].reshape(shape),
+                is_nonfinite[cells].reshape(shape),
+            )
 
     def peaks(self, group_of: Mapping[int, int]) -> Iterator[Peak]:
         """Yield each series' peak, without reading any. Ranks of one group may share a peak."""
