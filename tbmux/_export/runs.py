@@ -18,6 +18,9 @@ from tbmux._reader.query.run import Run
 from tbmux._storage import local
 from tbmux._warnings import warn
 
+_BATCH_POINTS = 2**18
+"""So the fewer of a run's points are wanted, the more of each file is read at a time."""
+
 
 class Wanted(NamedTuple):
     """Which points of a run are exported."""
@@ -46,7 +49,7 @@ class Wanted(NamedTuple):
         for found in (
             query.as_logged(*bounds)
             if self.replaced
-            else query.batches(*bounds, repeats=not to_reduce)
+            else query.batches(*bounds, repeats=not to_reduce, size=_BATCH_POINTS)
         ):
             if (kept := found.take(self.steps.holds(found.step))).size:
                 yield kept

@@ -105,9 +105,21 @@ def _write_json_lines(table: LazyTable, file: IO[str]) -> int:
 def _write_parquet(table: LazyTable, file: IO[bytes]) -> int:
     arrow, parquet = (optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
 
+    # `arrow.array` would import pandas, which takes as long as writing a million rows.
+    def numbers(column: Array) -> Any:
+        buffers = [None, arrow.py_buffer(np.ascontiguousarray(column))]
+        return arrow.Array.from_buffers(arrow.from_numpy_dtype(column.dtype), len(column), buffers)
+
     def converted(batch: Sequence[Column]) -> Any:
-        arrays = [arrow.array(c.spelled(), "string") if isinstance(c, Text) else c for c in batch]
-        return arrow.table(arrays, names=table.names)
+        return arrow.table(list(map(array, batch)), names=table.names)
+
+    def array(column: Column) -> Any:
+        if not isinstance(column, Text):
+            return arrow.array(column) if isinstance(column, list) else numbers(column)
+        words = [word.encode() for word in column.words]
+        ends = np.cumsum([0, *map(len, words)], dtype=np.int32)
+        buffers = map(arrow.py_buffer, (ends, b"".join(words)))
+        return arrow.StringArray.from_buffers(len(words), *buffers).take(numbers(column.which))
 
     batches = map(converted, table.batches)
     first, count = next(batches), 0
