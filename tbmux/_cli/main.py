@@ -347,7 +347,6 @@ def export(
     its clips and images in it, at the last step unless --step names others.
     """
     from tbmux._export import page, scalars, tables
-    from tbmux._export.hparams import hparams_table
     from tbmux._export.media import write_media
     from tbmux._export.runs import Wanted, open_runs
     from tbmux._format.ranks import StepSet
@@ -373,11 +372,12 @@ def export(
     runs = open_runs(path, recursive=recursive, for_hparams=hparams)
     with readable("the export"):
         if file or reduced or hparams or not media:
-            table = (
-                hparams_table(runs, wanted)
-                if hparams
-                else scalars.scalar_table(runs, wanted, reduced=reduced)
-            )
+            if hparams:
+                from tbmux._export.hparams import hparams_table  # which is slow to import
+
+                table = hparams_table(runs, wanted)
+            else:
+                table = scalars.scalar_table(runs, wanted, reduced=reduced)
             if file:
                 counts.append(tables.write_table(table, file))
                 click.echo(f"Wrote {counts[-1]:,} {'sessions' if hparams else 'points'} to {file}")
