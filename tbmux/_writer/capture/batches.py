@@ -4,17 +4,15 @@ An entry costs several times as much as a `print`. So a write joins the latest b
 until the store thread takes that, it is full, or a line from elsewhere has to come in between.
 """
 
-import functools
 import os
 from collections import deque
 
-from tbmux._format.notes import Line
+from tbmux._format.notes import Line, LineFields
 from tbmux._writer.capture.lines import LineCutter
 from tbmux._writer.core.handle import LoggerHandle
 
 _MAX_ROOM = 2**15
 _WRITE_BYTES = 160  # a tuple, a float and an empty string
-_line = functools.partial(tuple.__new__, Line)  # three times as fast as `Line`
 
 
 class _Batch:
@@ -25,11 +23,11 @@ class _Batch:
         self.writes: deque[tuple[float, str | bytes]] = deque()
         self.is_taken = False
 
-    def cut(self) -> list[Line]:
+    def cut(self) -> list[LineFields]:
         self.is_taken = True  # first, so that a caller whose write comes too late finds out
         writes = [self.writes.popleft() for _ in range(len(self.writes))]
         level, name = self.stream.level, self.stream.name
-        return [_line((when, level, name, text)) for when, text in self.stream.cutter.cut(writes)]
+        return [(when, level, name, text) for when, text in self.stream.cutter.cut(writes)]
 
 
 _latest: dict[str, _Batch] = {}

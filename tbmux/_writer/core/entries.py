@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tbmux._format.health import Error
-from tbmux._format.notes import Line, Note
+from tbmux._format.notes import LineFields, Note
 from tbmux._kinds.kind import Logged
 from tbmux._kinds.media import Media
 from tbmux._kinds.scalars import Key
@@ -123,7 +123,7 @@ class Deferred(InboxEntry):
 class Lines(InboxEntry):
     """Printed output. The store thread calls `cut` to get its lines."""
 
-    cut: Callable[[], Iterable[Line]]
+    cut: Callable[[], Iterable[LineFields]]
 
 
 class Barrier(InboxEntry):

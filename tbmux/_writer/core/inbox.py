@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tbmux._format.notes import Line
+from tbmux._format.notes import LineFields
 from tbmux._kinds.lines import LineEncoder
 from tbmux._kinds.scalars import FIELDS, ScalarEncoder
 from tbmux._writer.core.entries import Barrier, InboxEntry, Lines, Record
@@ -74,7 +74,7 @@ class Inbox:
             yield from self._records(chunk, [])
             return
         scalars: list[Any] = []
-        lines: list[Line] = []
+        lines: list[LineFields] = []
         line_bytes = 0
         for number, head in enumerate(heads):
             if not isinstance(head, InboxEntry):
@@ -93,7 +93,7 @@ class Inbox:
                 yield head
         yield from self._records(scalars, lines)
 
-    def _records(self, scalars: list[Any], lines: list[Line]) -> Iterator[Record]:
+    def _records(self, scalars: list[Any], lines: list[LineFields]) -> Iterator[Record]:
         if count := len(scalars) // FIELDS:
             with self._losses.encoding("a batch of scalars", count):
                 data, logged = self._scalar_encoder.encode(scalars)
@@ -101,5 +101,5 @@ class Inbox:
         if lines:
             with self._losses.encoding("a batch of lines", len(lines)):
                 masked = masking.masker()
-                safe = [Line(when, level, name, masked(text)) for when, level, name, text in lines]
+                safe = [(when, level, name, masked(text)) for when, level, name, text in lines]
                 yield Record(self._line_encoder.encode(safe), len(lines))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tbmux import _storage as storage
 from tbmux._format import events
 from tbmux._format.health import Error
-from tbmux._format.notes import Line, Note
+from tbmux._format.notes import LineFields, Note
 from tbmux._kinds.scalars import FIELDS, Key
 from tbmux._writer.core import limits, sinks
 from tbmux._writer.core.encoder import Encoder
@@ -152,7 +152,7 @@ class Recorder:
         if not self.is_open():
             self.add_note({"idle": 0})
 
-    def add_lines(self, size: int, cut: Callable[[], Iterable[Line]]) -> None:
+    def add_lines(self, size: int, cut: Callable[[], Iterable[LineFields]]) -> None:
         """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
         if self.make_room(min(size, limits.SMALL_BYTES)):
             self._add(Lines(cut), size + ENTRY_BYTES)
