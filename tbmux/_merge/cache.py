@@ -40,6 +40,10 @@ class StateCache:
         """Make the next `load` read the state file again."""
         self._journal.forget()
 
+    def await_latest(self) -> None:
+        """Make sure that `load` gets no old state, from which a pass would overwrite the stream."""
+        self._journal.await_latest()
+
     def load(self, options: Options, *, use_state: bool) -> bool:
         """Adopt the state file if it, or the options, have changed. Tell whether they had."""
         if options == self.options and self._journal.is_current():

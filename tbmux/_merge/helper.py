@@ -60,6 +60,7 @@ def _follow(run: str, key: str, job: socket.socket) -> None:
         try:
             Follower(lambda: [merger], lambda text: alerts.once(text, topic="any")).run(job_is_over)
             if lock.is_mine():  # otherwise the run has been deleted, or has another helper
+                merger.await_last_records()
                 merger.merge()
                 receipt.leave(run, writers.seen, merger.warnings())
         except (OSError, TbmuxError) as error:

@@ -22,7 +22,9 @@ from tbmux._merge.state import Generation, RebuildError, StreamState
 from tbmux._merge.summary import MergeSummary, summarise
 from tbmux._merge.warnings import warnings_about
 from tbmux._reader.files.options import Options
-from tbmux._storage import local
+from tbmux._reader.files.slices import ShrunkError
+from tbmux._reader.files.sources import file_time
+from tbmux._storage import lag, local, processes
 from tbmux._storage.lock import Lock
 from tbmux._warnings import warn
 
@@ -68,18 +70,42 @@ class Merger:
         A `live` pass expects another soon, so it waits for lagging ranks and for damage to heal.
         """
         try:
+            return self._pass(live=live, thorough=not (live or self._automatic))
+        except ShrunkError:  # of a finished file, which only a thorough pass is sure to look at
+            return self._pass(live=live, thorough=True)
+
+    def _pass(self, *, live: bool, thorough: bool) -> bool:
+        try:
             if self._changes or self._rebuild or publish.staged_files(self.out):
                 self._cache.distrust()
-            elif not self._catch_up(live=live, locked=False):
+            elif not self._catch_up(live=live, thorough=thorough, locked=False):
                 return False
             with self.locked():
-                busy = self._merge_under_lock(live=live)
+                busy = self._merge_under_lock(live=live, thorough=thorough)
         except BaseException:
             self._cache.distrust()  # it may be ahead of the disk
             raise
         if not live and (undone := self.undone()):
             raise UndoneError("\n".join(undone))
         return busy
+
+    def await_last_records(self) -> None:
+        """Once all writers have closed, give what other hosts wrote last the time to show here."""
+
+        def has_read_all() -> bool:
+            sources = self._cache.indexer.open_sources().values()
+            now = file_time(sources)
+            return not any(
+                processes.is_alive(source.header.process) is None and source.is_alive(now)
+                for source in sources
+            )
+
+        def read_on() -> bool:
+            self._catch_up(live=True, thorough=False, locked=False)
+            return has_read_all()
+
+        if not has_read_all():
+            lag.look_until(read_on)
 
     def has_data(self) -> bool:
         """Tell whether the last pass found any readable input."""
@@ -113,17 +139,18 @@ class Merger:
         options = dataclasses.replace(Options.load(self.out), **self._changes)
         return self._cache.load(options, use_state=not self._rebuild)
 
-    def _catch_up(self, *, live: bool, locked: bool) -> bool:
+    def _catch_up(self, *, live: bool, thorough: bool, locked: bool) -> bool:
         """Read what is new, and tell whether a pass is called for."""
         cache = self._cache
         self._load()
-        if cache.state and not publish.is_as_published(self.out, cache.state):
+        if (state := cache.state) and not publish.is_as_published(self.out, state):
             if not locked:  # another merger may be half way through a pass
                 cache.distrust()
                 return True
-            cache.start_over()
+            if not lag.look_until(functools.partial(publish.is_as_published, self.out, state)):
+                cache.start_over()
         reading = functools.partial(self._progress, "Reading")
-        thorough = not (live or self._automatic) or (locked and cache.state is None)
+        thorough |= locked and cache.state is None
         cache.refresh(live=live, thorough=thorough, progress=reading)
         if (state := cache.state) is None:
             return self.has_data()
@@ -150,6 +177,8 @@ class Merger:
 
     def _try_to_acquire(self) -> bool:
         try:
+            with contextlib.suppress(FileNotFoundError):
+                return self._lock.try_acquire()
             local.make_inside(self.out, names.SCRATCH)
             return self._lock.try_acquire()
         except FileNotFoundError:
@@ -157,14 +186,16 @@ class Merger:
                 raise
             return False  # a job that has ended is clearing the empty directories away
 
-    def _merge_under_lock(self, *, live: bool) -> bool:
+    def _merge_under_lock(self, *, live: bool, thorough: bool) -> bool:
+        self._cache.await_latest()
         if publish.staged_files(self.out):
             self._cache.recover()
         if self._cache.state is None and local.stat(f"{self.out}/{names.STATE_FILE}") is None:
             adoption.adopt(self.out)
         busy = False
         # With no state file to tell, a pruning may have replaced what was read before the lock.
-        if (not self._load() and self._cache.state) or self._catch_up(live=live, locked=True):
+        is_current = not self._load() and self._cache.state
+        if is_current or self._catch_up(live=live, thorough=thorough, locked=True):
             busy = self._publish(live=live)
         if (self._changes or self._rebuild) and self.has_data():
             self._save_options()

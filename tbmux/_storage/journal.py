@@ -49,6 +49,10 @@ class Journal:
             return self._seen == (b"", 0)
         return self._seen == (heading, entry.size)
 
+    def await_latest(self) -> None:
+        """Wait until this host sees what the lock's last owner has committed."""
+        local.await_latest(self._path)
+
     def forget(self) -> None:
         """Make `is_current` say no."""
         self._seen = None
@@ -88,6 +92,7 @@ class Journal:
         heading = _MAGIC + secrets.token_bytes(_HEADING_BYTES - len(_MAGIC))
         data, self._seen = whole.records(), None
         local.replace_in_run(self._run, names.STATE_FILE, heading + data)
+        local.share(self._path)  # a colleague's merger has to touch it
         self._seen, self._sizes = (heading, len(heading) + len(data)), [len(data)]
 
     def remove(self) -> None:

@@ -1,7 +1,8 @@
 """Files on a mounted file system.
 
 Apart from `Appender`, nothing keeps a file open between calls. So a merge of any number of ranks
-fits any descriptor limit, and each read on NFS sees what other hosts have synced.
+fits any descriptor limit, and each read on NFS sees what other hosts have synced. `lag` has the
+rules for file systems that promise less.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 from tbmux._format.names import SCRATCH
+from tbmux._storage.lag import again_if_stale, look_until
 
 Buffer = bytes | bytearray | memoryview
 
@@ -87,6 +89,7 @@ def _unless_missing() -> Iterator[None]:
             raise
 
 
+@again_if_stale
 def stat(path: str) -> Entry | None:
     """Describe a file or directory, or return None if there is none."""
     with _unless_missing():
@@ -100,6 +103,7 @@ def fresh_stat(path: str) -> Entry:
     return peek(path, 0, 0)[0]
 
 
+@again_if_stale
 def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
     """Do `fresh_stat` and `read` with one open. The bytes end at or before the entry's size."""
     with _opened(path, os.O_RDONLY) as descriptor:
@@ -109,6 +113,22 @@ def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
     return Entry(path, info.st_size, info.st_mtime), data
 
 
+def await_latest(path: str) -> None:
+    """Wait until this host reads a file as it is now. Nobody may be changing it meanwhile."""
+    try:
+        touch(path)
+        size = fresh_stat(path).size
+    except PermissionError:
+        return
+    except (FileNotFoundError, NotADirectoryError):
+        is_seen = look_until(lambda: stat(path) is None)
+    else:
+        is_seen = not size or look_until(lambda: bool(peek(path, size - 1, 1)[1]))
+    if not is_seen:
+        raise OSError(errno.ESTALE, "this host is still shown an old copy", path)
+
+
+@again_if_stale
 def version(directory: str) -> tuple[int, int, int] | None:
     """Return the device, inode and time of change of a directory, or None if there is none."""
     with _unless_missing(), _opened(directory, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
@@ -117,6 +137,7 @@ def version(directory: str) -> tuple[int, int, int] | None:
     return None
 
 
+@again_if_stale
 def listing(directory: str) -> Listing:
     """List a directory without asking about each file. A file lists itself. Links come first."""
     children = []
@@ -137,6 +158,7 @@ def listing(directory: str) -> Listing:
     return found
 
 
+@again_if_stale
 def names(directory: str) -> list[str]:
     """List a directory. One that does not exist is empty."""
     with _unless_missing():
@@ -166,12 +188,14 @@ def walk(root: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
                 raise
 
 
+@again_if_stale
 def read(path: str, offset: int, size: int) -> bytes:
     """Read up to `size` bytes."""
     with _opened(path, os.O_RDONLY) as descriptor:
         return os.pread(descriptor, size, offset)
 
 
+@again_if_stale
 def read_all(path: str) -> bytes | None:
     """Read a whole file, or return None if there is none."""
     with _unless_missing(), open(path, "rb") as file:
@@ -179,11 +203,13 @@ def read_all(path: str) -> bytes | None:
     return None
 
 
+@again_if_stale
 def make_directories(path: str) -> None:
     """Create a directory and its parents, unless they exist."""
     os.makedirs(path, exist_ok=True)
 
 
+@again_if_stale
 def make_inside(run: str, relative: str) -> None:
     """Create a directory in a run. This never brings back a run that has been deleted."""
     path = run
@@ -207,6 +233,7 @@ def share(path: str) -> None:
             os.chmod(path, modes.S_IMODE(mode | added))
 
 
+@again_if_stale
 def create(path: str, data: bytes) -> bool:
     """Create a file, unless it exists. Of several callers, on any hosts, one gets True."""
     try:
@@ -250,6 +277,7 @@ def append(path: str, *pieces: Buffer) -> None:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+@again_if_stale
 def write_at(path: str, offset: int, data: Buffer) -> None:
     """Write at an offset of an existing file. Doing it twice is the same as doing it once."""
     with _opened(path, os.O_WRONLY) as descriptor:
@@ -257,12 +285,14 @@ def write_at(path: str, offset: int, data: Buffer) -> None:
         _write_all(descriptor, data)
 
 
+@again_if_stale
 def sync(path: str) -> None:
     """Wait until a file's bytes are on the disk."""
     with _opened(path, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
 
 
+@again_if_stale
 def rename(source: str, target: str) -> None:
     """Move a file in one step, replacing the target."""
     os.replace(source, target)
@@ -319,6 +349,7 @@ def copy_attributes(source: str, target: str) -> None:
             os.chown(target, *owner)
 
 
+@again_if_stale
 def empty(path: str) -> None:
     """Cut a file to no bytes. A hard link to it, as in a snapshot of the run, keeps them."""
     if has_other_names(path):
@@ -338,11 +369,13 @@ def is_write_protected(path: str) -> bool:
     return not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222)
 
 
+@again_if_stale
 def touch(path: str) -> None:
     """Set an existing file's modification time to now."""
     os.utime(path)
 
 
+@again_if_stale
 def remove(path: str) -> None:
     """Delete a file, if it exists."""
     with contextlib.suppress(FileNotFoundError):

@@ -10,6 +10,7 @@ from tbmux import _storage as storage
 from tbmux._format import frames
 from tbmux._format.arrays import Array
 from tbmux._format.media import media_head
+from tbmux._storage import lag
 
 _CHUNK = 2**20
 _LFS_START = b"version https://git-lfs"
@@ -19,6 +20,10 @@ TORN = "the record is cut off"
 LFS_POINTER = "it is a Git LFS pointer, and not the file itself"
 LFS_ADVICE = "Run `git lfs pull` to fetch the file."
 TORN_ADVICE = "That is normal if the job was killed or is still writing."
+
+
+class ShrunkError(OSError):
+    """A file lacks bytes that it was known to have. A thorough refresh takes that in."""
 
 
 class Slice(NamedTuple):
@@ -48,13 +53,22 @@ class Gap(NamedTuple):
     """Where the record ends, if its header can be trusted."""
 
 
+def _read_known(path: str, offset: int, size: int, at_least: int | None = None) -> bytes:
+    """Read bytes that some host has seen. To go on without them would lose their points."""
+    known = size if at_least is None else at_least
+    data = lag.look_until(lambda: storage.read(path, offset, size), lambda got: len(got) >= known)
+    if len(data) < known:
+        raise ShrunkError(f"{path} has shrunk while it was being read")
+    return data
+
+
 def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"") -> Slice | Gap:
     """Read about `budget` bytes of records, and at least one, without going past `size`.
 
     `ahead` holds any bytes from `offset` on that the caller has already.
     """
     wanted = min(max(budget, frames.HEAD), size - offset)
-    data = ahead[:wanted] if len(ahead) >= wanted else storage.read(path, offset, wanted)
+    data = ahead[:wanted] if len(ahead) >= wanted else _read_known(path, offset, wanted)
     if len(data) < frames.HEAD:
         return Gap(offset, TORN)
     length = frames.payload_length(data[: frames.HEAD])
@@ -70,7 +84,7 @@ def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"
     if end > size:
         return Gap(offset, TORN)
     if end > offset + len(data):
-        data = storage.read(path, offset, end - offset)
+        data = _read_known(path, offset, end - offset)
     bounds = frames.intact_records(data)
     if len(bounds) == 1:
         return Gap(offset, "the record does not match its checksum", end)
@@ -79,13 +93,13 @@ def read_slice(path: str, offset: int, size: int, budget: int, ahead: bytes = b"
 
 def read_payload(path: str, offset: int) -> bytes | None:
     """Read the content of the record at an offset, or return None if it is not intact."""
-    start = storage.read(path, offset, _SMALL_RECORD)
+    start = _read_known(path, offset, _SMALL_RECORD, at_least=frames.HEAD)
     length = frames.payload_length(start[: frames.HEAD])
     if length is None or length > frames.MAX_PAYLOAD:
         return None
     data = start[frames.HEAD : frames.HEAD + length + frames.TAIL]
     if len(data) < length + frames.TAIL:
-        data = storage.read(path, offset + frames.HEAD, length + frames.TAIL)
+        data = _read_known(path, offset + frames.HEAD, length + frames.TAIL)
     payload = data[:length]
     return payload if frames.tail(payload) == data[length:] else None
 

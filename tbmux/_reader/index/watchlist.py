@@ -17,7 +17,7 @@ from tbmux._reader.files import headers, slices
 from tbmux._reader.files.inventory import FORBIDDEN, Input, Inventory
 from tbmux._reader.files.sources import File, Source
 from tbmux._reader.index.index import Index, OutdatedError
-from tbmux._storage import Entry, local
+from tbmux._storage import Entry, lag, local
 
 CHECKED_BYTES = 16  # a record is never shorter, and ends in a checksum of its content
 
@@ -232,6 +232,7 @@ class Watchlist:
         """Learn a file's size, and return the first of its new bytes.
 
         On NFS, `stat` may answer from a cache that is a minute old. Only opening a file is sure.
+        Elsewhere even that may show less than another host's merger has read into the index.
         """
         path = file.path
         if storage.is_url(path):
@@ -239,7 +240,10 @@ class Watchlist:
                 self._take_size(file, found.entry, None)
             return b""
         behind = min(file.offset, CHECKED_BYTES)
-        entry, data = local.peek(path, file.offset - behind, _PEEK_BYTES)
+        entry, data = lag.look_until(
+            lambda: local.peek(path, file.offset - behind, _PEEK_BYTES),
+            lambda found: len(found[1]) >= behind,
+        )
         self._take_size(file, entry, zlib.crc32(data[:behind]))
         return data[behind:]
 
