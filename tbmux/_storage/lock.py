@@ -17,11 +17,11 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
-from tbmux._storage import local, processes
+from tbmux._storage import lag, local, processes
 
 HEARTBEAT_SECONDS = 2.0
 STALE_SECONDS = 15.0
-_UNWRITTEN_SECONDS = 1.0  # an owner names itself right after creating the file
+_UNWRITTEN_SECONDS = lag.LAG_SECONDS  # an owner names itself right after creating the file
 
 _guarding: dict[tuple[int, str], object] = {}
 """POSIX locks belong to a process, so its threads exclude each other here, by pid and path."""
@@ -61,11 +61,26 @@ class Lock:
         """Tell whether this contender holds the lock."""
         return (local.read_all(self.path) or b"").startswith(self.key.encode())
 
+    @contextlib.contextmanager
+    def _asking_storage(self) -> Iterator[None]:
+        """If storage keeps us waiting, it has held up the owner's heartbeat too: count anew."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            if time.monotonic() - began > HEARTBEAT_SECONDS:
+                self._watched = None
+
     def is_taken(self) -> bool:
         """Tell whether anyone holds the lock who, for all this contender has seen, is alive."""
-        content, entry = local.read_all(self.path), local.stat(self.path)
+        return bool(self._is_owner_alive())
+
+    def _is_owner_alive(self) -> bool | None:
+        """Return None if there is no owner."""
+        with self._asking_storage():
+            content, entry = local.read_all(self.path), local.stat(self.path)
         if content is None or entry is None:
-            return False
+            return None
         signed = content.endswith(b"\n")
         alive = _owner_is_alive(content)
         if signed and alive is not None:
@@ -81,14 +96,16 @@ class Lock:
 
     def try_acquire(self) -> bool:
         """Take the lock if it is free or its owner is dead. This does not wait."""
-        if local.create(self.path, self._signature()) or self.is_mine():
-            return True
+        with self._asking_storage():
+            if local.create(self.path, self._signature()) or self.is_mine():
+                return True
         if self.is_taken():
             return False
         with self._guard() as guarded:
-            if not guarded or self.is_taken():
+            if not guarded or (alive := self._is_owner_alive()):
                 return False
-            local.remove(self.path)
+            if alive is not None:  # a lock that was just released may already have a new owner
+                local.remove(self.path)
             return local.create(self.path, self._signature())
 
     @contextlib.contextmanager

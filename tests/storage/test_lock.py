@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tbmux._format import names
-from tbmux._storage import lock
+from tbmux._storage import local, lock
 from tbmux._storage.lock import Lock, LockLostError
 from tests.support import streams
 from tests.support.processes import TBMUX, background, eventually, script
@@ -54,6 +54,35 @@ def test_an_owner_elsewhere_is_judged_by_its_heartbeat_on_our_clock(path, monkey
         assert not waiter.try_acquire()
     clock[0] += lock.STALE_SECONDS
     assert waiter.try_acquire()
+
+
+@pytest.mark.parametrize("call", ["create", "read_all", "stat"])
+def test_a_pause_of_the_server_is_not_taken_for_the_owners_silence(path, monkeypatch, call):
+    clock, real = [0.0], getattr(local, call)
+
+    def paused(*arguments):
+        clock[0] += 2 * lock.STALE_SECONDS
+        return real(*arguments)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    path.write_text("key elsewhere-1-1\n")
+    waiter = Lock(str(path))
+    assert not waiter.try_acquire()
+    with monkeypatch.context() as patch:
+        patch.setattr(local, call, paused)
+        assert not waiter.try_acquire()
+    assert not waiter.try_acquire()
+    clock[0] += lock.STALE_SECONDS
+    assert waiter.try_acquire()
+
+
+def test_a_lock_that_this_host_cannot_see_yet_is_not_removed(path, monkeypatch):
+    owner = Lock(str(path))
+    assert owner.try_acquire()
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "read_all", lambda _: None)
+        assert not Lock(str(path)).try_acquire()
+    owner.check()
 
 
 def test_an_owner_that_died_before_it_signed_does_not_block(path):
