@@ -35,9 +35,7 @@ def look_until(look: Callable[[], T], is_current: Callable[[T], object] = bool) 
     return look()
 
 
-def again_if_stale(call: Callable[P, T]) -> Callable[P, T]:
-    """Make a function that takes a path, and is safe to repeat, outlast a stale handle."""
-
+def _again_on(errors: tuple[int, ...], call: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(call)
     def repeating(*arguments: P.args, **options: P.kwargs) -> T:
         pauses = 0
@@ -45,9 +43,22 @@ def again_if_stale(call: Callable[P, T]) -> Callable[P, T]:
             try:
                 return call(*arguments, **options)
             except OSError as error:
-                if error.errno != errno.ESTALE or pauses * _PAUSE_SECONDS >= LAG_SECONDS:
+                if error.errno not in errors or pauses * _PAUSE_SECONDS >= LAG_SECONDS:
                     raise
             time.sleep(_PAUSE_SECONDS)
             pauses += 1
 
     return repeating
+
+
+def again_if_stale(call: Callable[P, T]) -> Callable[P, T]:
+    """Make a function that takes a path, and is safe to repeat, outlast a stale handle."""
+    return _again_on((errno.ESTALE,), call)
+
+
+def again_if_raced(call: Callable[P, T]) -> Callable[P, T]:
+    """Do the same for one that makes a new name, which another host may have just taken.
+
+    A server may refuse that without a reason, which arrives as EPERM. The next try sees the name.
+    """
+    return _again_on((errno.ESTALE, errno.EPERM), call)

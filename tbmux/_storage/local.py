@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 from tbmux._format.names import SCRATCH
-from tbmux._storage.lag import again_if_stale, look_until
+from tbmux._storage.lag import again_if_raced, again_if_stale, look_until
 
 Buffer = bytes | bytearray | memoryview
 
@@ -203,13 +203,13 @@ def read_all(path: str) -> bytes | None:
     return None
 
 
-@again_if_stale
+@again_if_raced
 def make_directories(path: str) -> None:
     """Create a directory and its parents, unless they exist."""
     os.makedirs(path, exist_ok=True)
 
 
-@again_if_stale
+@again_if_raced
 def make_inside(run: str, relative: str) -> None:
     """Create a directory in a run. This never brings back a run that has been deleted."""
     path = run
@@ -233,7 +233,7 @@ def share(path: str) -> None:
             os.chmod(path, modes.S_IMODE(mode | added))
 
 
-@again_if_stale
+@again_if_raced
 def create(path: str, data: bytes) -> bool:
     """Create a file, unless it exists. Of several callers, on any hosts, one gets True."""
     try:

@@ -137,7 +137,7 @@ def test_a_stale_handle_is_opened_again_by_name(run, caches, monkeypatch, call):
     tbmux.merge(run)
     file.curve("x", [2]).write()
     real = getattr(os, call)
-    monkeypatch.setattr(os, call, lambda *given: (stale if caches.slept < 1 else real)(*given))
+    monkeypatch.setattr(os, call, lambda *given: stale() if caches.slept < 1 else real(*given))
     assert tbmux.merge(run)[0].warnings == ()
     assert caches.slept >= 1
     assert (streams.shown(run)["x"], len(streams.streams(run))) == (curve([1, 2]), 1)
@@ -148,3 +148,20 @@ def test_a_handle_that_stays_stale_is_an_error(caches, monkeypatch):
     with pytest.raises(OSError, match="Stale"):
         local.read(__file__, 0, 1)
     assert caches.slept == pytest.approx(lag.LAG_SECONDS, abs=0.1)
+
+
+@pytest.mark.parametrize("call", ["open", "mkdir"])
+def test_a_name_that_another_host_has_just_taken_is_no_lack_of_permission(
+    tmp_path, caches, monkeypatch, call
+):
+    real = getattr(os, call)
+
+    def raced(path, *rest):
+        if caches.slept:
+            return real(path, *rest)
+        real(path, *rest)
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, call, raced)
+    local.make_inside(str(tmp_path), "ranks")
+    assert local.create(f"{tmp_path}/ranks/lock", b"mine") == (call == "mkdir")
