@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
+from tbmux._format import frames
 from tbmux._format.names import SCRATCH
 from tbmux._storage.lag import again_if_raced, again_if_stale, look_until
 
@@ -382,17 +383,40 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def _empty_event(size: int) -> bytes:
+    """Return an event of two or more bytes that only says, over and over, that its step is 0."""
+    step, longer_step = b"\x10\x00", b"\x10\x80\x00"
+    return step * (size // 2 - 1) + (longer_step if size % 2 else step)
+
+
 class Appender:
-    """A new file that stays open and only grows."""
+    """A new event file that stays open and only grows."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
-        self._name_is_synced = False
+        self._size, self._name_is_synced = 0, False
 
     def write(self, data: Buffer) -> int:
         """Write some of `data`, and return how much."""
-        return os.write(self._descriptor, data)
+        start, done = self._size, os.write(self._descriptor, data)
+        self._size += done
+        with contextlib.suppress(OSError):
+            if (extra := os.fstat(self._descriptor).st_size - self._size) > 0:
+                self._size += extra
+                self._fill_gap(start, extra)
+        return done
+
+    def _fill_gap(self, offset: int, size: int) -> None:
+        """Put a record where storage has left NULs, which a reader would take for lost data.
+
+        A client that gets no answer asks again for room at the file's end, and may get it twice.
+        Only the writer can know that nothing is missing there.
+        """
+        if size >= frames.HEAD + 2 + frames.TAIL and read(self.path, offset, size) == bytes(size):
+            write_at(
+                self.path, offset, frames.frame(_empty_event(size - frames.HEAD - frames.TAIL))
+            )
 
     def is_deleted(self) -> bool:
         """Tell whether the file has been removed from under the writer."""
