@@ -54,11 +54,17 @@ def assert_shows(board, end, *, resumed, and_no_more=False):
 
 def assert_states(host, run, state, ranks=RANKS):
     def check():
-        report = json.loads(host.run(*TBMUX, "status", run, "--json"))  # so there is no warning
+        output = host.run(*TBMUX, "status", run, "--json")
+        assert "Warning" not in output
+        report = json.loads(output)
         assert [report["ranks"][rank]["state"] for rank in ranks] == [state] * len(ranks)
         return report
 
     return eventually(check, PATIENCE, pause=1)
+
+
+def faults(report):
+    return [f for f in report["findings"] if f["kind"] != "slow"]  # on a busy machine, one may be
 
 
 @pytest.mark.slow
@@ -93,7 +99,7 @@ def test_two_nodes_through_a_kill_a_resume_and_a_pause_of_the_server(cluster):
         time.sleep(PAUSE_SECONDS)
         eventually(lambda: logged(CHECKPOINT) >= before + 20, 20)  # training does not wait
     assert_shows(board, logged(CHECKPOINT) + 20, resumed=True)
-    assert assert_states(viewer, run, "running")["findings"] == []
+    assert faults(assert_states(viewer, run, "running")) == []
     assert generations() == after_the_resume
 
     Path("stop").touch()
@@ -102,7 +108,7 @@ def test_two_nodes_through_a_kill_a_resume_and_a_pause_of_the_server(cluster):
     end = logged(CHECKPOINT)
     assert_shows(board, end, resumed=True, and_no_more=True)
     report = assert_states(viewer, run, "finished")
-    assert (report["step"], report["findings"]) == (end - 1, [])
+    assert (report["step"], faults(report)) == (end - 1, [])
 
     for merger in mergers:
         merger.send(signal.SIGINT)

@@ -62,7 +62,8 @@ FILE_SYSTEMS = {
         mfsmaster -c master.cfg start
         mfschunkserver -c chunks.cfg start
         """,
-        "mfsmount shared -H server -o mfsnice=0",
+        # With the kernel's page cache, the client can deadlock on a file that another host extends.
+        "mfsmount shared -H server -o mfsnice=0,mfscachemode=DIRECT",
         ["mfsmaster", "mfschunkserver"],
     ),
     "sshfs": FileSystem(  # SFTP over plain TCP, which needs no keys
@@ -132,7 +133,7 @@ class Program:
 
 class Host:
     def __init__(self, name, launcher, commands):
-        self.name, self._programs = name, []
+        self.name, self._programs, self._shared = name, [], Path("shared").absolute()
         self._holder = subprocess.Popen(
             [*launcher, "sh", "-ec", _BOOT.format(commands=commands)],
             env={**os.environ, "HOST": name, "PATH": PATH},
@@ -159,6 +160,14 @@ class Host:
         return self.start(*command).finish()
 
     def shut_down(self):
+        if self._holder.poll() is None:  # this frees even a process that waits for a stuck client
+            enter = [
+                "nsenter",
+                f"--mount={self.spaces}/mnt",
+                f"--pid={self.spaces}/pid_for_children",
+            ]
+            unmount = ["umount", "--force", "--no-canonicalize", self._shared]
+            subprocess.run([*enter, *unmount], capture_output=True, check=False, timeout=60)
         self._holder.kill()  # with --kill-child, this ends all that runs here
         for program in self._programs:
             program.process.wait(60)
