@@ -178,8 +178,8 @@ def test_a_merger_that_looks_in_during_anothers_pass_starts_no_new_generation(ru
     file.curve("x", [2]).write()
     size, path = streams.stream(run).stat().st_size, streams.stream(run)
     tbmux.merge(run)
-    whole, merger, acquire = path.read_bytes(), Merger(str(run)), Merger._acquire
+    whole, merger, acquire = path.read_bytes(), Merger(str(run)), Merger.locked
     path.write_bytes(whole[:size])  # committed, and installed only while this one waits
-    monkeypatch.setattr(Merger, "_acquire", lambda self: path.write_bytes(whole) and acquire(self))
+    monkeypatch.setattr(Merger, "locked", lambda self: path.write_bytes(whole) and acquire(self))
     merger.merge()
     assert [stream.read_bytes() for stream in streams.streams(run)] == [whole]
