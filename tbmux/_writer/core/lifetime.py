@@ -95,9 +95,15 @@ def _hook_child_exit() -> None:
     """Close the recorders when a child of multiprocessing ends. It does not run atexit."""
     if multiprocessing.parent_process() and not _process.has_finaliser:
         multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+        exits.on_a_childs_failure(_at_a_childs_failure)
         _process.has_finaliser = True
         if multiprocessing.util.is_exiting():
             _process.exit_reason = "exited"
+
+
+def _at_a_childs_failure() -> None:
+    if not _process.exit_reason:
+        _at_exit()
 
 
 @functools.cache

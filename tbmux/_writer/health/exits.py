@@ -13,15 +13,19 @@ import copyreg
 import ctypes
 import functools
 import gc
+import multiprocessing.process
 import os
 import pkgutil
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import wrapt
 
 from tbmux._writer.health import errors, stacks
 from tbmux._writer.process import switches
+
+_SPARE_TOOLS = 4, 3  # the ids of `sys.monitoring` that no debugger or profiler has a claim to
 
 _endings: dict[int, Any] = {}
 """By process id, the `Error` of the exit that nobody has caught."""
@@ -97,6 +101,31 @@ def _watch_the_code() -> None:
 
     attributes["code"] = property(read, code.__set__, code.__delete__, code.__doc__)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+
+
+def on_a_childs_failure(action: Callable[[], None]) -> None:
+    """Call `action` in a child of multiprocessing, while it handles the exception that ends it.
+
+    Newer Pythons run a child's finalisers only after that, when it looks as if all had gone well.
+    Only the lines of the function that catches the exception are monitored, so this costs nothing.
+    """
+    if sys.version_info < (3, 12):
+        return
+
+    def on_a_line(*_: object) -> None:
+        error, frame = sys.exception(), sys._getframe(1)  # noqa: SLF001
+        trace = error and error.__traceback__
+        if trace and trace.tb_frame is frame and errors.cause_of(error):
+            action()
+
+    code = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
+    monitoring = sys.monitoring
+    for tool in (n for n in _SPARE_TOOLS if monitoring.get_tool(n) in (None, "tbmux")):
+        if not monitoring.get_tool(tool):
+            monitoring.use_tool_id(tool, "tbmux")
+        monitoring.register_callback(tool, monitoring.events.LINE, on_a_line)
+        monitoring.set_local_events(tool, code, monitoring.events.LINE)
+        return
 
 
 def _keep_the_interrupt() -> None:
