@@ -48,6 +48,8 @@ def clean_environment(request, monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(LAUNCHER_VARIABLES) or name in (*RANK_VARIABLES, "PYTHONUNBUFFERED"):
             monkeypatch.delenv(name)
+    # From 3.12, Python warns a script that forks beside any thread, as many of the tests' do.
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:This process (pid=:DeprecationWarning")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/proc") else "lo0")
     if not LONG and not request.node.get_closest_marker("usual_gc"):

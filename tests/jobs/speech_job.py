@@ -42,7 +42,8 @@ if start:
 parallel = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 validate(0)
-for step, batch in enumerate(DataLoader(torch.rand(LAST - start, 1), num_workers=1), start + 1):
+loader = DataLoader(torch.rand(LAST - start, 1), num_workers=1, multiprocessing_context="fork")
+for step, batch in enumerate(loader, start + 1):
     optimizer.zero_grad()
     loss = (parallel(batch) - 0.3).square().mean()
     loss.backward()

@@ -38,7 +38,9 @@ else:
 if TRACKER != "clearml later":
     writer = SummaryWriter("runs/a")
 
-for step in torch.utils.data.DataLoader(Data(), None, num_workers=1):
+for step in torch.utils.data.DataLoader(
+    Data(), None, num_workers=1, multiprocessing_context="fork"
+):
     torch.manual_seed(step)
     writer.add_scalar("train/loss", 1.0 / (step + 1), step)
     writer.add_scalar("train/tensor", torch.tensor(step), step)

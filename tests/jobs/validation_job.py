@@ -29,7 +29,9 @@ for epoch in range(EPOCHS):
     writer.add_scalar("train/lr", 0.01, step)
     writer.add_histogram("weights", torch.linspace(-1, 1, 100) * (epoch + 1), step)
     sampler.set_epoch(epoch)
-    for number in DataLoader(range(UTTERANCES), None, sampler=sampler, num_workers=1):
+    for number in DataLoader(
+        range(UTTERANCES), None, sampler=sampler, num_workers=1, multiprocessing_context="fork"
+    ):
         tone = torch.sin(torch.arange(4000) * (number + 1) / (20 - epoch)) / 2
         writer.add_audio(f"gen/LJ00{number}", tone, step, 8000)
         spectrum = torch.stft(tone, 126, window=torch.hann_window(126), return_complex=True).abs()

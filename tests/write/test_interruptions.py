@@ -317,7 +317,8 @@ def test_data_loader_workers_read_audio_while_clips_are_being_encoded(run):
         soundfile.write("a.wav", numpy.zeros(1600), 16000)
         writer = tbmux.SummaryWriter(sys.argv[1], audio_format="flac")
         for epoch in range(int(sys.argv[2])):
-            list(torch.utils.data.DataLoader(Speech(), sampler=[0, 1], num_workers=2, timeout=30))
+            forked = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 30}
+            list(torch.utils.data.DataLoader(Speech(), sampler=[0, 1], **forked))
             for number in range(16):
                 writer.add_audio(f"val/{number}", torch.zeros(999), epoch)
     """

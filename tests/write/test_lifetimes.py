@@ -162,7 +162,8 @@ def test_a_persistent_worker_does_not_keep_points_back_since_it_will_be_killed(r
                 return index
 
         loader = torch.utils.data.DataLoader(
-            Data(), sampler=range(8), num_workers=2, persistent_workers=True
+            Data(), sampler=range(8), num_workers=2, persistent_workers=True,
+            multiprocessing_context="fork",
         )
         list(loader)
         time.sleep(3600)
@@ -185,7 +186,8 @@ def test_data_loader_workers_join_their_rank(run):
                 return index
 
         for epoch in ([4, 5, 6, 7], [0, 1, 2, 3]):
-            list(torch.utils.data.DataLoader(Data(), sampler=epoch, num_workers=2))
+            forked = {"num_workers": 2, "multiprocessing_context": "fork"}
+            list(torch.utils.data.DataLoader(Data(), sampler=epoch, **forked))
         """,
         run,
         env={"RANK": 1, "WORLD_SIZE": 2},

@@ -141,7 +141,7 @@ def _least_from(group: Array, place: Array, step: Array, in_group: Array, start:
     order = np.argsort(keys, kind="stable")
     least = least_from_here_on(step[order], group[order])
     at = np.searchsorted(keys[order], pair(in_group, start))
-    is_in_its_group = np.append(group[order], -1)[at] == in_group
+    is_in_its_group = np.append(group[order], np.int32(-1))[at] == in_group
     return np.where(is_in_its_group, np.append(least, NEVER)[at], NEVER)
 
 
