@@ -100,13 +100,15 @@ class Recordings(Dataset):
             said, path = utterance(speaker, number), Path(directory, f"{speaker}_{number}.wav")
             sound = waveform(said["pitch"], said.pop("loudness"))
             soundfile.write(path, sound + number % 2 * hiss * torch.randn_like(sound), SAMPLE_RATE)
-            self.files.append((path, said))
+            # A worker that is not forked would need a file descriptor for each tensor.
+            self.files.append((path, {name: label.numpy() for name, label in said.items()}))
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        path, labels = self.files[index]
+        path, arrays = self.files[index]
+        labels = {name: torch.from_numpy(array) for name, array in arrays.items()}
         time.sleep(self.delay)  # stands for a slow disk
         sound = torch.from_numpy(soundfile.read(path, dtype="float32")[0])
         return {**labels, "loudness": measure_loudness(labels["pitch"], sound)}
