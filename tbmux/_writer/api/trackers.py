@@ -54,6 +54,9 @@ class _NoFile(dict[str, Any]):
     def __contains__(self, _: object) -> bool:
         return True
 
+    def keys(self) -> Any:
+        return self  # older torch looks for a sub-run among these
+
     def __missing__(self, _: str) -> "_NoFile":
         return self
 
