@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tbmux._format.arrays import Array, groups, order_by, pair
-from tbmux._format.notes import PART_SHIFT
+from tbmux._format.notes import PART_SHIFT, locate, position
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
 from tbmux._reader.files.sources import File, Source, file_time
@@ -124,13 +124,13 @@ def choose(indexer: Indexer, keep: int, globs: Collection[str]) -> Choice:
         valid = valid_source == number
         own = own[~np.isin(listed.position[own], valid_position[valid & stays])]
         for part in groups(own, listed.position[own] >> PART_SHIFT):
-            file = source.file(int(listed.position[part[0]]) >> PART_SHIFT)
+            file = source.file(locate(int(listed.position[part[0]]))[0])
             if file is None or file.gone:
                 continue
             if reason := _reason_to_spare(indexer.run, source, file, now):
                 choice.spared[reason] += len(part)
                 continue
-            offsets = listed.position[part] & (1 << PART_SHIFT) - 1
+            offsets = listed.position[part] - position(file.part, 0)
             is_replaced = ~np.isin(listed.position[part], valid_position[valid])
             columns = offsets, listed.series[part], listed.step[part], is_replaced
             choice.doomed.append(Doomed(file, *columns))

@@ -42,7 +42,7 @@ def _run_at(given: str) -> tuple[str, list[str]]:
 
 
 class Pruner:
-    """Making one only reads. It raises TbmuxError, or OSError."""
+    """Works out what would go, and changes nothing until `prune`. Raises TbmuxError or OSError."""
 
     def __init__(self, path: str, keep: int, globs: Collection[str], progress: Progress) -> None:
         if keep < 2:
@@ -132,4 +132,6 @@ class Pruner:
         needed = max(inputs, sum(stream.size for stream in streams)) - self.freed
         gained = sum(stream.size for stream in streams if not local.has_other_names(stream.path))
         free = 0 if is_quota else shutil.disk_usage(self.run).free
-        return gained > 0 and free + gained + self.freed * bool(self._left or is_quota) >= needed
+        # Once the files are pruned, the disk's free space includes what they gave. A quota's is 0.
+        yet_to_count = self.freed if self._left or is_quota else 0
+        return gained > 0 and free + gained + yet_to_count >= needed
