@@ -20,7 +20,7 @@ from tbmux._samples import spectrogram, table
 from tbmux._samples.figures import Figure, content_of
 from tbmux._samples.render import render
 from tbmux._samples.samples import Sample, Samples, Slot
-from tbmux._samples.source import Source
+from tbmux._samples.source import RunSamples
 
 PAGE = 10
 MAX_RUNS = 6
@@ -60,8 +60,8 @@ class FileQuestion(Question):
     digest: str
 
 
-def _source(opened: OpenRun, name: str) -> Source:
-    return opened.kept_alone("source", (name, opened.version), lambda: Source(name, opened.run))
+def _source(opened: OpenRun, name: str) -> RunSamples:
+    return opened.kept_alone("source", (name, opened.version), lambda: RunSamples(name, opened.run))
 
 
 def _address(figure: Figure, route: str) -> str:

@@ -18,7 +18,7 @@ from tbmux._samples.figures import Figure
 from tbmux._samples.guess import Tag
 from tbmux._samples.render import render
 from tbmux._samples.samples import Samples, Slot
-from tbmux._samples.source import Source
+from tbmux._samples.source import RunSamples
 from tbmux._storage import local
 from tbmux._warnings import warn
 
@@ -32,11 +32,11 @@ def _name(path: str) -> str:
     return relative(path, os.path.dirname(path))
 
 
-def _sources(path: str, *, recursive: bool) -> list[Source]:
+def _sources(path: str, *, recursive: bool) -> list[RunSamples]:
     """Read a run, or those in a folder. Only with `recursive` also those nested in a run."""
     runs = list_runs(path)
     if not runs:  # one file or directory of a run, or nothing at all
-        return [Source(_name(path), Run(path, or_streams=True))]
+        return [RunSamples(_name(path), Run(path, or_streams=True))]
     own = [found.path for found in runs.values() if found.origin != "stock"]
     sources = []
     for name, found in runs.items():
@@ -50,7 +50,7 @@ def _sources(path: str, *, recursive: bool) -> list[Source]:
                 continue
             for problem in run.problems():
                 warn(problem)
-            sources.append(Source(_name(path) if name == "." else name, run))
+            sources.append(RunSamples(_name(path) if name == "." else name, run))
     return sources
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from tbmux._kinds.audio import CLIPS
 from tbmux._kinds.images import IMAGES
 from tbmux._samples.samples import FieldItem
-from tbmux._samples.source import Located, Source
+from tbmux._samples.source import Located, RunSamples
 
 _MAX_CHARACTERS = 4000
 
@@ -21,7 +21,7 @@ class Figure(NamedTuple):
 
     label: str
     kind: str
-    source: Source
+    source: RunSamples
     item: Located
     is_borrowed: bool
     digest: str = ""
@@ -42,7 +42,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def content_of(source: Source, segment: int, position: int, digest: str) -> bytes:
+def content_of(source: RunSamples, segment: int, position: int, digest: str) -> bytes:
     """Return the one of an item's files that has a digest. Raises OSError."""
     for content in source.files(segment, position):
         if _digest(content) == digest:
@@ -66,7 +66,7 @@ def _described(figure: Figure, content: bytes) -> Figure:
     return figure
 
 
-def figures_of(source: Source, field: FieldItem) -> list[Figure]:
+def figures_of(source: RunSamples, field: FieldItem) -> list[Figure]:
     """Read an item. TensorFlow logs several files as one."""
     item = field.item
     figure = Figure(field.label, field.kind, source, item, field.is_borrowed)

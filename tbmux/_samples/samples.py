@@ -17,7 +17,7 @@ from tbmux._kinds.scalars import SCALARS
 from tbmux._kinds.texts import TEXTS
 from tbmux._reader.model.points import ALWAYS, NEVER
 from tbmux._samples.guess import MEDIA, Tag, fields_of
-from tbmux._samples.source import NO_RANK, ByRank, Located, Source
+from tbmux._samples.source import NO_RANK, ByRank, Located, RunSamples
 from tbmux._samples.words import OUTPUT_WORDS, REFERENCE_WORDS, words_of
 
 _ORDER = (CLIPS.name, IMAGES.name, TEXTS.name, SCALARS.name)
@@ -53,7 +53,7 @@ class Sample(NamedTuple):
 class Slot(NamedTuple):
     """What a column shows: a run's latest items up to a step."""
 
-    source: Source
+    source: RunSamples
     step: int
     after: int = ALWAYS
     """Items up to this step are left to an earlier column."""
@@ -99,7 +99,7 @@ def _sorted_out(tags: Labelled) -> Fields:
     return fields
 
 
-def _per_rank(source: Source, gathered: Mapping[str, Labelled]) -> set[Tag]:
+def _per_rank(source: RunSamples, gathered: Mapping[str, Labelled]) -> set[Tag]:
     """Return the tags that several ranks log at each step, unless a sampler's padding does that.
 
     Padding repeats fewer samples than there are ranks, and gives none to all of three or more.
@@ -125,7 +125,7 @@ class Samples:
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[RunSamples],
         patterns: str = "",
         ranks: str = "all",
         is_wanted: Callable[[Tag], bool] = lambda _: True,
@@ -171,7 +171,7 @@ class Samples:
         found = set().union(*(s.earliest.get(tag, ()) for s in self.sources for tag in tags))
         return sorted({max(rank, 0) for rank in found & self._ranks})
 
-    def steps(self, source: Source, samples: Iterable[Sample]) -> Array:
+    def steps(self, source: RunSamples, samples: Iterable[Sample]) -> Array:
         """Return the steps at which a run has any of some samples."""
         fields = {sample.fields for sample in samples}
         tags = (tag for own in fields for _, tag in own.outputs)
@@ -216,7 +216,8 @@ class Samples:
         for sample, numbers in zip(samples, found, strict=True):
             if sample.fields.numbers and (outputs := self.outputs(sample, slot)):
                 lead = outputs[0].item
-                if len(slot.source.with_repeats(lead)) == 1:  # or it would not be all the clips'
+                # One number cannot stand for several clips.
+                if len(slot.source.with_repeats(lead)) == 1:
                     by_step[lead.step].append((sample, lead.rank, numbers))
         for step, cells in by_step.items():
             wanted = {tag for sample, *_ in cells for _, tag in sample.fields.numbers}
@@ -231,7 +232,7 @@ class Samples:
         return found
 
 
-def _steps(source: Source, tag: Tag, rank: int | None) -> set[int]:
+def _steps(source: RunSamples, tag: Tag, rank: int | None) -> set[int]:
     """Return at least a tag's first step and its last."""
     ends = source.earliest, source.latest(NEVER)
     return {item.step for items in ends for item in _of_rank(items, tag, rank)}
@@ -245,7 +246,7 @@ def _of_rank(items: ByRank, tag: Tag, rank: int | None) -> list[Located]:
 
 
 def _number(
-    by_rank: Mapping[int, float], rank: int, source: Source, *, is_own: bool
+    by_rank: Mapping[int, float], rank: int, source: RunSamples, *, is_own: bool
 ) -> float | None:
     """Return the value of the rank that had the clip, or that of whoever has gathered them."""
     if is_own:  # in an archive, the value without a rank is the mean of all ranks' samples

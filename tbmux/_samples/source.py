@@ -45,7 +45,7 @@ class Spread(NamedTuple):
 ByRank = dict[Tag, dict[int, Located]]
 
 
-class Source:
+class RunSamples:
     """A run as it was when this was made. Answers are kept, so use it from one thread at a time."""
 
     def __init__(self, name: str, run: Run) -> None:

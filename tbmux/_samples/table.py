@@ -12,7 +12,7 @@ from tbmux._kinds.texts import TEXTS
 from tbmux._reader.model.points import ALWAYS
 from tbmux._samples.figures import Figure, figures_of
 from tbmux._samples.samples import FieldItem, Sample, Samples, Slot
-from tbmux._samples.source import Source
+from tbmux._samples.source import RunSamples
 
 MAX_FIGURES = 16
 """A cell shows so many files of one tag."""
@@ -76,7 +76,7 @@ def spread(steps: Array, count: int) -> list[int]:
     return [int(step) for step in steps[places[::-1]]]
 
 
-def step_columns(source: Source, steps: Sequence[int]) -> Columns:
+def step_columns(source: RunSamples, steps: Sequence[int]) -> Columns:
     """Give each step a column. A sample that lacks it has its latest since the column before."""
     return [
         (Heading(step_name(step), step=step), Slot(source, step, after))
@@ -96,7 +96,7 @@ def run_columns(samples: Samples, chosen: Sequence[Sample], step: int) -> Column
     return columns
 
 
-def _read(source: Source, fields: Iterable[FieldItem]) -> tuple[list[Figure], int]:
+def _read(source: RunSamples, fields: Iterable[FieldItem]) -> tuple[list[Figure], int]:
     """Return the figures, and how many of a tag are left out. Repeats get numbers."""
     figures, left_out = list[Figure](), 0
     for field in fields:

@@ -7,7 +7,7 @@ import pytest
 import tbmux
 from tbmux._reader.query.run import Run
 from tbmux._samples.guess import Tag
-from tbmux._samples.source import Source
+from tbmux._samples.source import RunSamples
 from tbmux._storage import local
 from tests.board.test_samples import shuffled
 from tests.support.model import launches, model
@@ -24,7 +24,7 @@ def test_any_history_of_launches_and_merges_lists_what_is_valid(run, seed):
                 process.file.write(process.file.written + dice.randint(400, 2000))
             if dice.random() < 0.5:
                 tbmux.merge(run)
-    source, (shown, _) = Source("run", Run(run)), model(everyone)
+    source, (shown, _) = RunSamples("run", Run(run)), model(everyone)
     for tag in (Tag("clip", "audio"), Tag("plot", "images")):
         expected = {
             (step, int(name.rpartition("rank")[2])): content
@@ -47,7 +47,7 @@ def test_the_numbers_of_a_step_take_no_more_reading_in_a_longer_run(tmp_path, mo
     def bytes_read(steps):
         shuffled(tmp_path / f"{steps}", range(1, steps), error=lambda number, step: step)
         source, tags = (
-            Source("", Run(tmp_path / f"{steps}")),
+            RunSamples("", Run(tmp_path / f"{steps}")),
             frozenset([Tag("val/3/error", "scalars")]),
         )
         sizes, read = [], local.read
