@@ -20,8 +20,10 @@ from tests.support.troubled_job import clip, picture
 PLAYING = """(body) => [...body.querySelectorAll("audio")].filter((audio) => !audio.paused)"""
 HEARD = f"""async (body) => {{
     const playing = () => ({PLAYING})(body);
-    while (!playing().length || playing().some((audio) => audio.seeking || !audio.currentTime))
-        await new Promise(requestAnimationFrame);
+    // Until a clip has loaded, its time is the one at which it was asked to start.
+    const sounds = (audio) =>
+        audio.readyState >= audio.HAVE_FUTURE_DATA && !audio.seeking && audio.currentTime;
+    while (!playing().length || !playing().every(sounds)) await new Promise(requestAnimationFrame);
     return playing().map((audio) => [audio.duration, audio.currentTime]);
 }}"""
 
