@@ -180,7 +180,8 @@ def interrupt_at(line):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if event == "line" and next(lines) == line:
+        # Just before and after that stretch, the alarm may fork while this still traces.
+        if event == "line" and interruptible and next(lines) == line:
             raise KeyboardInterrupt
         return trace if frame.f_code.co_filename.startswith(PACKAGE) else None
 
