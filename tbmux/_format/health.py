@@ -110,6 +110,8 @@ class _Sometimes(TypedDict, total=False):
     groups: list[Group]
     paused: Count
     """How many of the samples lie in gaps between collectives that are far longer than usual."""
+    fetching: Count
+    """In how many of the samples a DataLoader's worker was at work, on average over the workers."""
     busy: list[Count]
     """Only on a GPU. For each of `places`: in how many samples it was known to be at work."""
     # The rest is for a rank that stands still.

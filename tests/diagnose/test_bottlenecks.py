@@ -187,6 +187,8 @@ JOB = """
 
         def __getitem__(self, index):
             time.sleep(0.2 * (case != "uneven"))
+            if case == "head start" and rank == index == 0:
+                time.sleep(1)
             return torch.ones(2)
 
     def collect():
@@ -195,7 +197,7 @@ JOB = """
     torch.distributed.init_process_group("gloo")
     rank, case, writer = torch.distributed.get_rank(), sys.argv[2], tbmux.SummaryWriter(sys.argv[1])
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-    loader = torch.utils.data.DataLoader(Data(), num_workers=int(case == "workers"))
+    loader = torch.utils.data.DataLoader(Data(), num_workers=int(case in ("workers", "head start")))
     for step, batch in enumerate(loader):
         if case == "uneven" and step % 2 == rank:
             collect()
@@ -205,7 +207,9 @@ JOB = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["workers", only_long("no workers"), only_long("uneven")])
+@pytest.mark.parametrize(
+    "case", ["head start", only_long("workers"), only_long("no workers"), only_long("uneven")]
+)
 def test_a_real_job_shows_where_its_time_goes(run, case):
     execute(*forking_torchrun(2, imports=TRAINING), script(JOB)[1], run, case)
     kind, function = ("uneven", "collect") if case == "uneven" else ("input", "__getitem__")

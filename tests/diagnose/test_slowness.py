@@ -13,7 +13,7 @@ FORWARD, LOADING = Place("m.py:30", "forward"), Place("d.py:14", "load", "loader
 OPTIMIZER, RECEIVING = Place("t.py:92", "main"), Place("t.py:2", "recv", "exchange")
 
 
-def rank(shares, *, stage=None, paused=0.0, busy=None, **gpu):
+def rank(shares, *, stage=None, paused=0.0, busy=None, fetching=0.0, **gpu):
     """Each wait lasts six samples. With `busy`, which is by place, the rank is on a GPU."""
     waiting = sum(share for place, share in shares.items() if place.wait not in ("", "loader"))
     health = {
@@ -23,6 +23,7 @@ def rank(shares, *, stage=None, paused=0.0, busy=None, **gpu):
         "waits": [(6, round(100 * waiting))],
         "machine": {},
         "paused": 600 * paused,
+        "fetching": 600 * fetching,
         "groups": [] if stage is None else [Group("1", 0, "mesh_pp", 2, stage, 0)],
     }
     if gpu:
@@ -45,12 +46,26 @@ def loading(share, **more):
 WORKING, WAITING = {FORWARD: 0.9, BACKWARD: 0.1}, {FORWARD: 0.3, BACKWARD: 0.7}
 BLIND, SEEN = rank({ITEM: 1}, busy={}), rank({ITEM: 1}, name="H100")
 AHEAD = rank({ITEM: 1}, busy={ITEM: 0.97})
+HUNGRY = rank({LOADING: 0.7, FORWARD: 0.3}, fetching=1)
 SCATTERED = {Place(f"m.py:{line}", "forward"): 0.02 for line in range(11)}
 CASES = {
     "on the CPU": ([rank(WAITING), rank(WORKING), rank(WAITING)], {}, [1]),
     "no place explains it": ([rank(WAITING), rank(SCATTERED), rank(WAITING)], {}, []),
     "one rank sends now and then": (
         [rank({**WAITING, RECEIVING: 0.01}), rank(WORKING), rank(WAITING)],
+        {},
+        [1],
+    ),
+    "its loader is the slower": ([rank(WAITING, fetching=0.5), HUNGRY], {}, [1]),
+    "its loader is only behind": ([rank(WAITING, fetching=0.95), HUNGRY], {}, []),
+    "so it is by a timer": ([rank(WAITING, fetching=0.95), HUNGRY], timer("data", 0.01, 0.7), []),
+    "so it is on GPUs": (
+        [rank({ITEM: 1}, busy={}, fetching=0.95), loading(0.7, busy={}, fetching=1)],
+        {},
+        [],
+    ),
+    "busy workers excuse no other line": (
+        [rank(WAITING, fetching=0.9), rank(WORKING, fetching=0.9)],
         {},
         [1],
     ),

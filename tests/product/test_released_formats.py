@@ -19,6 +19,8 @@ second all ranks have the same batches, rank 0 drops an item, and rank 2 raises.
 SIGTERM in both launches. Rank 1 gets SIGKILL in the first, and has a segfault in the second.
 
 `format-2-pruned` has two ranks that log the steps 0 to 5, and then 4 to 8. Three steps were kept.
+
+`format-2-loaders` has two ranks with equally slow DataLoaders, of which rank 0's is behind.
 """
 
 import json
@@ -253,3 +255,12 @@ def test_format_2_after_pruning(run):
     assert (summary.clips, summary.images, summary.replaced, summary.warnings) == (6, 6, 4, ())
     assert streams.steps(run, "clip/rank1") == streams.steps(run, "picture/rank0") == [0, 4, 8]
     assert streams.shown(run)["loss"] == curve(range(9))
+
+
+def test_format_2_with_busy_loaders(run):
+    shutil.copytree(FAULTS.with_name("format-2-loaders"), run)
+    report = json.loads(cli("status", run, "--json").stdout)
+    assert (report["findings"], [found["kind"] for found in report["bottlenecks"]]) == (
+        [],
+        ["input"],
+    )

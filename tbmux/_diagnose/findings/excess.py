@@ -1,11 +1,14 @@
 """Where one rank spends more of its time than its peers do."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tbmux._format.health import FOR_OTHER_RANKS, Place
+from tbmux._format.health import FOR_OTHER_RANKS, Health, Place
 from tbmux._reader.model.launches import Attempt
+
+_AS_BUSY = 0.75
 
 
 class Excess(NamedTuple):
@@ -20,6 +23,16 @@ class Excess(NamedTuple):
     def share(self) -> float:
         """How much more of its time it is."""
         return self.own - self.usual
+
+
+def load_as_slowly(others: Iterable[Health], one: Health) -> bool:
+    """Tell whether the others' DataLoader workers have nearly as much to do as one rank's.
+
+    Say that each rank's workers need a second for a batch, and that rank 0's began last. Rank 0
+    then waits for data at every step, and the others wait for rank 0. Yet they could go no faster.
+    """
+    usual = statistics.median_low([other.get("fetching", 0) for other in others] or [0])
+    return usual >= _AS_BUSY * one.get("fetching", 0) > 0
 
 
 def _shares(rank: Attempt) -> dict[Place, float]:
@@ -56,3 +69,11 @@ class Peers:
         own = ((p, share) for p, share in _shares(rank).items() if p.wait not in FOR_OTHER_RANKS)
         found = (Excess(rank, place, share, self._usual(place, rank)) for place, share in own)
         return max(found, key=lambda excess: excess.share, default=None)
+
+    def is_only_behind(self, rank: Attempt) -> bool:
+        """Tell whether a rank stands out by waiting for a loader that is no slower than theirs."""
+        excess = self.excess_of(rank)
+        if not (rank.health and excess and excess.place.wait == "loader"):
+            return False
+        others = (other.health for other in self.ranks if other.health and other is not rank)
+        return load_as_slowly(others, rank.health)

@@ -73,12 +73,9 @@ def starving(peers: Peers) -> list[Excess]:
     return found if 2 * len(found) <= len(peers.ranks) else []
 
 
-def may_hide(peers: Peers, rank: Attempt, share: float) -> bool:
-    """Tell whether the share of a step that a timer has found may be the host's, and overlapped."""
-    excess = peers.excess_of(rank) if is_on_a_device(rank) else None
-    if excess is None or excess.share < share / 2:
-        return False
-    return all(found.rank is not rank for found in starving(peers))
+def may_hide(peers: Peers, rank: Attempt) -> bool:
+    """Tell whether a rank's GPU may be at work while the host is where it stands out."""
+    return is_on_a_device(rank) and all(found.rank is not rank for found in starving(peers))
 
 
 def throttling(rank: Attempt) -> str:

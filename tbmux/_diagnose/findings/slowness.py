@@ -86,8 +86,9 @@ def _from_samples(ranks: list[Attempt]) -> list[Finding]:
         return []
     search = overlap.starving if any(map(is_on_a_device, sampled)) else _waiting_less
     by_place: dict[Place, list[Excess]] = defaultdict(list)
-    for excess in search(Peers(sampled)):
-        by_place[excess.place].append(excess)
+    for excess in search(peers := Peers(sampled)):
+        if not peers.is_only_behind(excess.rank):
+            by_place[excess.place].append(excess)
     found = []
     for place, group in by_place.items():
         who, first = [excess.rank for excess in group], group[0]

@@ -13,6 +13,7 @@ from tbmux._diagnose import layout
 from tbmux._diagnose.findings import overlap
 from tbmux._diagnose.findings.excess import Peers
 from tbmux._diagnose.snapshot import Snapshot, Timings
+from tbmux._reader.model.launches import Attempt
 
 MIN_SAMPLES = 3
 MIN_RATIO = 1.5
@@ -62,8 +63,16 @@ def find_stragglers(snapshot: Snapshot) -> list[Straggler]:
             timer = {rank: _typical(its) for rank, its in own if len(its.step) >= MIN_SAMPLES}
             in_stage += [new for new in _slow(name, timer) if not _is_waiting(new, in_stage)]
         peers = Peers([states[rank] for rank in stage if states[rank].health])
-        found += [s for s in in_stage if not overlap.may_hide(peers, states[s.rank], s.share)]
+        found += [s for s in in_stage if not _costs_nothing(peers, states[s.rank], s.share)]
     return sorted(found, key=lambda straggler: -straggler.excess)
+
+
+def _costs_nothing(peers: Peers, rank: Attempt, share: float) -> bool:
+    """Tell whether the samples show that the job would be no quicker without a timer's excess."""
+    excess = peers.excess_of(rank)
+    if excess is None or excess.share < share / 2:  # they are about something else
+        return False
+    return peers.is_only_behind(rank) or overlap.may_hide(peers, rank)
 
 
 def _slow(name: str, timer: dict[int, _Typical]) -> list[Straggler]:

@@ -1,4 +1,4 @@
-"""`input`: most ranks wait for their data.
+"""`input`: most ranks wait for their data, or for a rank whose loader is no slower than theirs.
 
 The first batch and a validation's batches do not count. Nor does a loader that a GPU's work hides,
 however long it takes: the host is seen in it, but no step is the longer for that.
@@ -7,6 +7,7 @@ however long it takes: the host is seen in it, but no step is the longer for tha
 import statistics
 from collections import Counter
 
+from tbmux._diagnose.findings.excess import load_as_slowly
 from tbmux._diagnose.timing.costs import spelled
 from tbmux._diagnose.timing.minutes import Bottleneck, Minute
 from tbmux._format.health import FOR_OTHER_RANKS, Place
@@ -25,11 +26,17 @@ def _lost(minute: Minute) -> float:
     return share
 
 
+def _lost_by_all(stage: list[Minute]) -> float:
+    last = max(stage, key=_lost)
+    if load_as_slowly((minute.health for minute in stage if minute is not last), last.health):
+        return _lost(last)
+    return statistics.median_low(map(_lost, stage))
+
+
 def find(stages: list[list[Minute]]) -> Bottleneck | None:
     """Look at each set of like ranks. In a pipeline, only some of them load."""
     share, minutes = max(
-        ((statistics.median_low(map(_lost, stage)), stage) for stage in stages),
-        key=lambda item: item[0],
+        ((_lost_by_all(stage), stage) for stage in stages), key=lambda item: item[0]
     )
     if share < (_LEAST if len(stages) == 1 else _LEAST_IN_A_PIPELINE):
         return None

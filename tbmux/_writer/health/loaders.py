@@ -1,4 +1,4 @@
-"""See into a DataLoader's workers, so that a rank which waits for them can name the line.
+"""See into a DataLoader's workers: how busy they are, and at which line.
 
 A process that may start workers makes a *board*: a deleted file in memory. Each worker finds its
 parent's board among that process's open files, and posts there where it is. This takes Linux.
@@ -10,7 +10,10 @@ import json
 import multiprocessing
 import multiprocessing.util
 import os
+import random
+import sys
 import time
+from typing import NamedTuple
 
 from tbmux._writer.health import stacks
 from tbmux._writer.health.stacks import Frame
@@ -19,6 +22,15 @@ from tbmux._writer.process import switches, threads
 _PATH = "/dev/shm/tbmux-workers-{pid}"  # not a memfd, which many of conda's Pythons lack
 _SLOTS, _SLOT_BYTES, _MAX_FRAMES = 251, 2**10, 4
 _POST_SECONDS, _START_SECONDS = 0.2, 600.0
+
+
+class Workers(NamedTuple):
+    """What a process's workers are doing at one moment."""
+
+    at_work: float = 0.0
+    """The share of them that are fetching a batch. The others have filled their queues."""
+    frames: tuple[Frame, ...] = ()
+    """The innermost calls of the one that has been at its line for the longest."""
 
 
 @functools.cache
@@ -37,20 +49,22 @@ def prepare() -> None:
         _board(os.getpid())
 
 
-def busiest_worker() -> list[Frame]:
-    """Return the innermost calls of the worker that has been at its line for the longest."""
+def look() -> Workers:
+    """Read this process's board."""
     if (board := _board(os.getpid())) is None:
-        return []
+        return Workers()
     content, posts = os.pread(board, _SLOTS * _SLOT_BYTES, 0), []
     for at in range(0, len(content), _SLOT_BYTES):
         if content[at] == ord("["):
-            with contextlib.suppress(ValueError):  # it is being written
-                posts.append(json.loads(content[at : at + _SLOT_BYTES]))
-    for _, pid, frames in sorted(posts):
-        with contextlib.suppress(OSError):
-            os.kill(pid, 0)  # a worker that has been killed leaves its post behind
-            return [Frame(*frame) for frame in frames]
-    return []
+            # It may be half written, or left behind by a worker that has been killed.
+            with contextlib.suppress(ValueError, OSError):
+                since, pid, share, frames = json.loads(content[at : at + _SLOT_BYTES])
+                os.kill(pid, 0)
+                posts.append((since, share, frames))
+    if not posts:
+        return Workers()
+    at_work = min(sum(share for _, share, _ in posts), 1.0)
+    return Workers(at_work, tuple(Frame(*frame) for frame in min(posts)[2]))
 
 
 def _is_worker() -> bool:
@@ -83,9 +97,13 @@ def _fetching() -> list[Frame]:
 
 def _slot_content(frames: list[Frame]) -> bytes:
     """Encode as many of the innermost calls as fit. An idle worker's slot is blank."""
-    while len(post := json.dumps([time.monotonic(), os.getpid(), frames])) > _SLOT_BYTES:
-        frames = frames[1:]
-    return (post if frames else "").ljust(_SLOT_BYTES).encode()
+    if not frames:
+        return b" " * _SLOT_BYTES
+    workers = sys.modules["torch.utils.data"].get_worker_info().num_workers
+    post = json.dumps([time.monotonic(), os.getpid(), 1 / workers, frames])
+    return (
+        post.ljust(_SLOT_BYTES).encode() if len(post) <= _SLOT_BYTES else _slot_content(frames[1:])
+    )
 
 
 def _post() -> None:
@@ -94,11 +112,12 @@ def _post() -> None:
         time.sleep(_POST_SECONDS)  # a spawned process does not know yet what it will be
     with contextlib.suppress(Exception):
         board, posted = _parents_board() if _is_worker() else None, None
+        dice = random.Random()  # a fixed period could fall into step with the batches
         while board is not None:
             if (frames := _fetching()) != posted:
                 posted = frames
                 os.pwrite(board, _slot_content(frames), os.getpid() % _SLOTS * _SLOT_BYTES)
-            time.sleep(_POST_SECONDS)
+            time.sleep(_POST_SECONDS * dice.uniform(0.5, 1.5))
 
 
 def _start_posting(_: object = None) -> None:

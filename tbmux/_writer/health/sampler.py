@@ -40,6 +40,7 @@ class _Sample(NamedTuple):
     """Rises whenever the thread has moved on, even if it is back at the same place."""
     round: int
     is_device_busy: bool
+    workers_at_work: float
 
 
 class _Latest(NamedTuple):
@@ -106,6 +107,8 @@ class Sampler:
             "waits": sorted(Counter(waits.values()).items()),
             "machine": self._machine(idle),
         }
+        if fetching := round(sum(sample.workers_at_work for sample in samples)):
+            health["fetching"] = fetching
         if self._device:
             busy = Counter(sample.place for sample in samples if sample.is_device_busy)
             health["busy"] = [busy[place] for place, _ in health["places"]]
@@ -177,12 +180,12 @@ class Sampler:
     def _take(self, frames: list[FrameType]) -> None:
         stack = stacks.described(frames) or [_UNSEEN]
         latest, now = self._latest, time.monotonic()
-        place = stacks.place_of(stack)
+        place, workers = stacks.place_of(stack), loaders.look()
         is_another_call, has_logged, self.has_logged = False, self.has_logged, False
         if place.wait in ("collective", "exchange"):
             is_another_call = not self._has_seen(frames[-1])
-        elif place.function == "the DataLoader" and (inside := loaders.busiest_worker()):
-            stack = stack[: stacks.innermost_own(stack) + 1] + inside
+        elif place.function == "the DataLoader" and (inside := workers.frames):
+            stack = [*stack[: stacks.innermost_own(stack) + 1], *inside]
             place = Place(inside[-1].line, stacks.place_of(inside).function, "loader")
         elif not place.wait and frames:
             hidden = stacks.hidden_wait_in(frames[-1], has_a_device=self._device is not None)
@@ -201,7 +204,9 @@ class Sampler:
         if has_issued:
             self.last_collective = now
         is_busy = bool(self._device) and any(user.is_device_busy() for user in self.users.copy())
-        self._samples.append(_Sample(place, self._visit, self._standstills.round, is_busy))
+        self._samples.append(
+            _Sample(place, self._visit, self._standstills.round, is_busy, workers.at_work)
+        )
         self._latest = _Latest(stack, place, since)
 
     def _has_seen(self, frame: FrameType) -> bool:
