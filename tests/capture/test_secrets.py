@@ -119,7 +119,10 @@ def test_what_is_no_secret_stays(text, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["HF_TOKEN", "WANDB_API_KEY", "PGPASSWORD", "SECRET_KEY_BASE", "db_password", "GH_TOKENS"],
+    [
+        *["HF_TOKEN", "WANDB_API_KEY", "PGPASSWORD", "SECRET_KEY_BASE", "db_password", "GH_TOKENS"],
+        *["DB_PASS", "MYSQL_PWD", "MONITOR_API_KEY", "METRIC_STORE_PASSWORD"],
+    ],
 )
 def test_a_variables_value_is_masked_anywhere_even_once_it_is_unset(monkeypatch, name):
     monkeypatch.setenv(name, "test\nopen sesame")

@@ -69,10 +69,11 @@ _HINT = re.compile(
     rf"://|{_SECRET}|(?:key|keyid|token)(?![a-z])|auth|bearer|sig(?:nature)?=|jwt=|hf_|gh._|sk-"
 )
 
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE))S?[0-9]*(_|$)")
-_OTHER_VARIABLE = re.compile(
-    r"_(PATH|FILE|DIR|NAME)$|(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK|SORT|MONITOR|METRIC|MAX|MIN|NUM)_"
+_SECRET_VARIABLE = re.compile(
+    r"(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE))S?[0-9]*(_|$)|_PASS$|(DB|SQL)_PWD$"
 )
+_WHERE_ONE_IS_KEPT = re.compile(r"_(PATH|FILE|DIR|NAME)$")
+_OF_TRAINING = re.compile(r"(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK|SORT|MONITOR|METRIC|MAX|MIN|NUM)_")
 _SETTING = re.compile(r".{0,3}|[0-9.]{1,5}|[0-9]{1,3}(000)+|true|false|none|null|auto", re.I)
 
 _ASSIGNMENT = re.compile(r"[+~]*[\w.-]+=")  # as in --name=VALUE, or Hydra's +name=VALUE
@@ -112,8 +113,11 @@ def _is_a_secret(before: str, value: str) -> bool:
 
 @functools.cache
 def _names_a_secret(variable: str) -> bool:
+    """`MONITOR_KEY` holds the name of a metric, and `MONITOR_API_KEY` a secret."""
     name = variable.upper()
-    return bool(_SECRET_VARIABLE.search(name)) and not _OTHER_VARIABLE.search(name)
+    if not _SECRET_VARIABLE.search(name) or _WHERE_ONE_IS_KEPT.search(name):
+        return False
+    return bool(re.search(_NAME, name.lower()) or not _OF_TRAINING.search(name))
 
 
 def _masked(values: list[str], text: str) -> str:
