@@ -139,15 +139,19 @@ class Merger:
         options = dataclasses.replace(Options.load(self.out), **self._changes)
         return self._cache.load(options, use_state=not self._rebuild)
 
+    def _state_fits_the_streams(self) -> bool:
+        """Look at both afresh, since this host may have been shown an old copy of either."""
+        self._load()
+        return self._cache.state is None or publish.is_as_published(self.out, self._cache.state)
+
     def _catch_up(self, *, live: bool, thorough: bool, locked: bool) -> bool:
         """Read what is new, and tell whether a pass is called for."""
         cache = self._cache
-        self._load()
-        if (state := cache.state) and not publish.is_as_published(self.out, state):
+        if not self._state_fits_the_streams():
             if not locked:  # another merger may be half way through a pass
                 cache.distrust()
                 return True
-            if not lag.look_until(functools.partial(publish.is_as_published, self.out, state)):
+            if not lag.look_until(self._state_fits_the_streams):
                 cache.start_over()
         reading = functools.partial(self._progress, "Reading")
         thorough |= locked and cache.state is None

@@ -21,7 +21,7 @@ from tbmux._format import events, names
 from tbmux._merge import pieces
 from tbmux._merge.pieces import Place, Reference
 from tbmux._merge.state import Action, Files, InstallStep, RebuildError, StreamState
-from tbmux._storage import local
+from tbmux._storage import lag, local
 from tbmux._storage.local import Buffer
 
 _BUFFER_BYTES = 2**22
@@ -165,7 +165,10 @@ def install(out: str, files: Files) -> None:
 
 
 def _append_missing(out: str, staged: str, target: str, start: int, end: int) -> None:
-    size = local.fresh_stat(target).size if local.stat(target) else -1
+    size = lag.look_until(
+        lambda: local.fresh_stat(target).size if local.stat(target) else -1,
+        lambda found: found >= start,
+    )
     if not start <= size <= end:
         raise RebuildError(f"{target} was changed from outside")
     for at, chunk in pieces.unpack(out, staged, Place(target, start), end):

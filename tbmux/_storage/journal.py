@@ -51,7 +51,9 @@ class Journal:
 
     def await_latest(self) -> None:
         """Wait until this host sees what the lock's last owner has committed."""
-        local.await_latest(self._path)
+        size = local.await_latest(self._path)
+        if self._seen and size not in (None, self._seen[1]):
+            self.forget()  # now, since the next look may be answered from a cache again
 
     def forget(self) -> None:
         """Make `is_current` say no."""

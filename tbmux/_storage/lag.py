@@ -7,7 +7,8 @@ GlusterFS also its old content. So three rules hold on every file system:
 1. A stale handle means that another host has replaced the file. Open it again by name.
 2. A file that is shorter than someone has seen it has shrunk only if it stays so. Look again.
 3. A read may be answered from a cache, but a change goes to the server. So to be sure of having
-   the latest, touch the file first, as `local.await_latest` does.
+   the latest, touch the file first, as `local.await_latest` does. Another process on the same host
+   can bring the old copy back, though. So if two files do not fit together, look again at both.
 """
 
 import errno

@@ -114,19 +114,23 @@ def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
     return Entry(path, info.st_size, info.st_mtime), data
 
 
-def await_latest(path: str) -> None:
-    """Wait until this host reads a file as it is now. Nobody may be changing it meanwhile."""
+def await_latest(path: str) -> int | None:
+    """Wait until this host reads a file as it is now. Nobody may be changing it meanwhile.
+
+    Returns its size, if it is there and may be touched.
+    """
     try:
         touch(path)
         size = fresh_stat(path).size
     except PermissionError:
-        return
+        return None
     except (FileNotFoundError, NotADirectoryError):
-        is_seen = look_until(lambda: stat(path) is None)
+        size, is_seen = None, look_until(lambda: stat(path) is None)
     else:
         is_seen = not size or look_until(lambda: bool(peek(path, size - 1, 1)[1]))
     if not is_seen:
         raise OSError(errno.ESTALE, "this host is still shown an old copy", path)
+    return size
 
 
 @again_if_stale

@@ -81,9 +81,7 @@ def test_two_nodes_through_a_kill_a_resume_and_a_pause_of_the_server(cluster):
     # One of these is on another host than the automatic merge.
     mergers = [node.start(*TBMUX, "merge", run, "--follow") for node in nodes]
     assert_shows(board, logged(0) + 80, resumed=False)
-    # With three mergers there is now and then one needless rebuild, whose cause is not known.
-    before_the_kill = generations()
-    assert before_the_kill <= (1 if LONG else 2)
+    assert generations() == 1
 
     for node in first:
         node.send(signal.SIGKILL)
@@ -94,7 +92,7 @@ def test_two_nodes_through_a_kill_a_resume_and_a_pause_of_the_server(cluster):
     second = launch(nodes, run, CHECKPOINT)
     assert_shows(board, CHECKPOINT + 10, resumed=True)
     after_the_resume = generations()
-    assert after_the_resume <= before_the_kill + 1  # a launch's end may clear away corrections
+    assert after_the_resume <= 2  # a launch's end may clear away corrections
 
     with cluster.paused():
         before = logged(CHECKPOINT)

@@ -82,6 +82,22 @@ def test_a_host_that_is_behind_another_merger_adds_to_the_same_stream(run, cache
     assert streams.shown(run)["x"] == curve([1, 2], 1)
 
 
+def test_an_old_state_that_comes_back_after_the_touch_is_looked_at_again(run, caches, monkeypatch):
+    file = RankFile(run, 0, world_size=1).curve("x", [1]).write()
+    here = Merger(str(run))
+    here.merge()
+    old = {run / names.STATE_FILE: (run / names.STATE_FILE).read_bytes()}
+    file.curve("x", [2]).write()
+    tbmux.merge(run)
+    file.curve("x", [3]).write()
+    await_latest = local.await_latest
+    monkeypatch.setattr(
+        local, "await_latest", lambda path: (await_latest(path), caches.show(old))[0]
+    )
+    here.merge(live=True)
+    assert (len(streams.streams(run)), streams.shown(run)["x"]) == (1, curve([1, 2, 3]))
+
+
 def test_a_rank_file_that_seems_shorter_than_the_index_says_has_not_shrunk(run, caches):
     file = RankFile(run, 0, world_size=1).curve("x", [1]).write()
     old = streams.snapshot(run / "ranks")
