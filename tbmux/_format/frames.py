@@ -50,10 +50,9 @@ def payload_length(header: bytes) -> int | None:
 
 def checksums(data: bytes | bytearray, bounds: Array) -> Array:
     """Compute the tails of many records. Record `i` spans `bounds[i]` to `bounds[i + 1]`."""
-    sizes, size_of = np.unique(np.diff(bounds), return_inverse=True)
-    layouts = np.array([f"{HEAD}x{size - HEAD - TAIL}s{TAIL}x" for size in sizes.tolist()], object)
-    payloads = struct.Struct("".join(layouts[size_of].tolist())).unpack_from(data, int(bounds[0]))
-    raw = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
+    whole, checksum = bytes(data), google_crc32c.value
+    spans = zip((bounds[:-1] + HEAD).tolist(), (bounds[1:] - TAIL).tolist(), strict=True)
+    raw = np.array([checksum(whole[start:end]) for start, end in spans], np.uint32)
     return (raw >> 15 | raw << 17) + np.uint32(_MASK_DELTA)
 
 

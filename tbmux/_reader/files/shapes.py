@@ -120,20 +120,22 @@ class Shapes:
         weights[weighted] = doubles[starts[weighted] + weight_at[weighted]]
 
         event = np.repeat(np.arange(len(shapes)), counts)
-        slot = np.arange(len(event)) + (first - np.cumsum(counts) + counts)[event]
+        slot = np.arange(len(event)) + (first - np.cumsum(counts) + counts).repeat(counts)
         with np.errstate(invalid="ignore"):
-            values = unaligned(data, "<f4")[starts[event] + value_at[slot]].astype(np.float64)
+            values = unaligned(data, "<f4")[starts.repeat(counts) + value_at.take(slot)].astype(
+                "f8"
+            )
         if (exact_at != layouts.ABSENT).any():
             exact = (exact_at != layouts.ABSENT)[event]
             values[exact] = doubles[(starts + exact_at)[event[exact]]]
         return Points(
-            segment=series[slot],
+            segment=series.take(slot),
             position=event,
-            step=steps[event],
-            wall_time=wall_times[event],
+            step=steps.repeat(counts),
+            wall_time=wall_times.repeat(counts),
             value=values,
-            weight=weights[event],
-            reduction=reduction.astype(np.int8)[event],
+            weight=weights.repeat(counts),
+            reduction=reduction.astype(np.int8).repeat(counts),
         )
 
 
