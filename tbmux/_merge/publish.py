@@ -176,8 +176,6 @@ def _append_missing(out: str, staged: str, target: str, start: int, end: int) ->
         if not chunk.startswith(present):
             raise RebuildError(f"{target} does not hold what was written to it")
         local.write_at(target, at + len(present), memoryview(chunk)[len(present) :])
-        if len(chunk) >= _BUFFER_BYTES:  # so that the disk works while the next one is read
-            local.write_back(target, start)
     local.sync(target)
 
 

@@ -276,10 +276,14 @@ def append(path: str, *pieces: Buffer) -> None:
         for large, run in itertools.groupby(pieces, lambda piece: len(piece) >= _LARGE_BYTES):
             for data in run if large else [b"".join(run)]:
                 _write_all(descriptor, data)
-        if sum(map(len, pieces)) >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the disk on the new bytes now, and frees the cache of the earlier ones.
-            with contextlib.suppress(OSError):
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        _start_writing_back(descriptor, sum(map(len, pieces)))
+
+
+def _start_writing_back(descriptor: int, added: int) -> None:
+    """After a large write, start the disk on it now, and free the cache of the earlier ones."""
+    if added >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @again_if_stale
@@ -288,6 +292,7 @@ def write_at(path: str, offset: int, data: Buffer) -> None:
     with _opened(path, os.O_WRONLY) as descriptor:
         os.lseek(descriptor, offset, os.SEEK_SET)
         _write_all(descriptor, data)
+        _start_writing_back(descriptor, len(data))
 
 
 @again_if_stale
@@ -451,10 +456,3 @@ class Appender:
         """Close the file."""
         descriptor, self._descriptor = self._descriptor, -1
         os.close(descriptor)
-
-
-def write_back(path: str, start: int) -> None:
-    """Start the disk on a file's bytes from `start` on, and free the cache of those it has."""
-    if hasattr(os, "posix_fadvise"):
-        with contextlib.suppress(OSError), _opened(path, os.O_RDONLY) as descriptor:
-            os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
