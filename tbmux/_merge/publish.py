@@ -9,10 +9,8 @@ A new file is staged whole, and moved into place. What is appended to a stream i
 `pieces`, in which a clip or an image is only a reference to its rank file.
 """
 
-import errno
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Callable, Iterable
 from typing import cast
@@ -126,13 +124,10 @@ class Batch:
         local.append(self._stage("empty", stream))
 
     def seal(self) -> None:
-        """Make the staged files durable. Raises OSError if the streams would fill the disk."""
+        """Make the staged files durable. Raises OSError if what they refer to would not fit."""
         self._flush()
-        if self._referred and (disk := shutil.disk_usage(self._out)).free < min(
-            self._referred,
-            disk.total,  # some file systems report no size at all
-        ):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._out)
+        if self._referred:
+            local.try_out_room(f"{self._staging}/{self._prefix}-room", self._referred)
         self._files.steps.sort(key=lambda step: step.action == "empty")
         for step in self._files.steps:
             local.sync(f"{self._staging}/{step.staged}")

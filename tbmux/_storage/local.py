@@ -279,6 +279,19 @@ def append(path: str, *pieces: Buffer) -> None:
         _start_writing_back(descriptor, sum(map(len, pieces)))
 
 
+def try_out_room(path: str, size: int) -> None:
+    """Raise OSError unless a new file can take `size` bytes. Free space hides a quota."""
+    if hasattr(os, "posix_fallocate"):
+        try:
+            with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
+                os.posix_fallocate(descriptor, 0, size)
+        except OSError as error:
+            if error.errno in NO_ROOM:  # otherwise this file system cannot tell
+                raise
+        finally:
+            remove(path)
+
+
 def _start_writing_back(descriptor: int, added: int) -> None:
     """After a large write, start the disk on it now, and free the cache of the earlier ones."""
     if added >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):

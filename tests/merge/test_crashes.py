@@ -180,8 +180,10 @@ def test_a_disk_that_really_fills_up(small_disk):
     tbmux.merge(run)
     watcher = Watcher(run)
     file.media("audio", "a", 1, os.urandom(200_000)).write()
+    elsewhere = shutil.disk_usage(__file__)
     for free in (0, 100_000):  # no room to stage, and none for the stream
-        with filled(small_disk, leave=free):
+        with filled(small_disk, leave=free), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(shutil, "disk_usage", lambda _: elsewhere)  # as under a quota
             assert "No space left" in cli("merge", run, status=1).stderr
         assert sum(path.stat().st_size for path in streams.streams(run)) < 10_000
         watcher.reload()
