@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import tbmux
+from tbmux._writer.core.recorder import Recorder
 from tests.support.processes import background, eventually, python, saved, script
 from tests.support.quick import only_long
 
@@ -172,6 +173,27 @@ def test_lines_keep_their_order_between_streams_loggers_and_a_fork(run):
     python(source, run, "")
     texts = [line.split(maxsplit=3)[3] for line in saved(run)]
     assert texts == [*(f"line {n}" for n in range(3000)), "child", "half of it"]
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_two_threads_that_begin_a_batch_at_once_each_keep_their_order(run, monkeypatch, moment):
+    """The second thread is played by a call in the middle of the first one's."""
+    add_lines = Recorder.add_lines
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Recorder, "add_lines", add_lines)
+        is_queued = moment == "after" and add_lines(*arguments)
+        print("b1")
+        print("b2")
+        return is_queued or add_lines(*arguments)
+
+    with tbmux.capture_console(run):
+        print("so that the next batch has room " * 9)
+        monkeypatch.setattr(Recorder, "add_lines", overtaken)
+        for line in ("a1", "b3", "a2"):
+            print(line)
+    texts = [line.split()[-1] for line in saved(run)[1:]]
+    assert sorted(texts, key=lambda text: text[0]) == ["a1", "a2", "b1", "b2", "b3"]
 
 
 def test_a_line_is_one_write_and_appears_at_once(run, monkeypatch):

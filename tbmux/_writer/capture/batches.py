@@ -14,13 +14,16 @@ from tbmux._writer.core.handle import LoggerHandle
 _MAX_ROOM = 2**15
 _WRITE_BYTES = 160  # a tuple, a float and an empty string
 
+_Write = tuple[float, str | bytes]
+
 
 class _Batch:
     """Writes to one stream. Callers only append to it, and the store thread only pops."""
 
-    def __init__(self, stream: "Stream", size: int) -> None:
-        self.stream, self.size, self.used = stream, size, 0
-        self.writes: deque[tuple[float, str | bytes]] = deque()
+    def __init__(self, stream: "Stream", write: _Write, size: int) -> None:
+        self.stream, self.writes, self.size = stream, deque([write]), size
+        self.max_size = 0
+        """Is set once it is in the inbox, so that nothing joins it before."""
         self.is_taken = False
 
     def cut(self) -> list[LineFields]:
@@ -45,26 +48,24 @@ class Stream:
 
     def add(self, when: float, output: str | bytes) -> None:
         """Queue a write."""
-        size, room = len(output) + _WRITE_BYTES, 0
-        if (batch := _latest.get(self._handle.path)) and batch.stream is self:
-            if not batch.is_taken and batch.used + size <= batch.size:
-                batch.used += size
+        path, size, room = self._handle.path, len(output) + _WRITE_BYTES, 0
+        if (batch := _latest.get(path)) and batch.stream is self:
+            if not batch.is_taken and batch.size + size <= batch.max_size:
+                batch.size += size
                 batch.writes.append((when, output))
-                if batch.is_taken:
+                if batch.is_taken:  # since the look above, so it may have missed this write
                     self._handle.open().add_lines(size, batch.cut)
                 return
-            room = min(2 * batch.used, _MAX_ROOM)  # which counts as memory, used or not
-        batch, recorder = _Batch(self, size + room), self._handle.open()
-        batch.used = size
-        batch.writes.append((when, output))
-        _latest.pop(self._handle.path, None)
-        dropped = recorder.losses.dropped
-        recorder.add_lines(batch.size, batch.cut)
-        if recorder.losses.dropped == dropped:
-            _latest[self._handle.path] = batch
+            room = min(2 * batch.size, _MAX_ROOM)  # which counts as memory, used or not
+        _latest[path] = batch = _Batch(self, (when, output), size)
+        is_queued = self._handle.open().add_lines(size + room, batch.cut)
+        if is_queued and _latest.get(path) is batch:
+            batch.max_size = size + room
+        else:  # another thread has begun one too, and either may be the later in the inbox
+            _latest.pop(path, None)
 
 
 def add_line(handle: LoggerHandle, line: Line) -> None:
     """Queue a whole line, behind all that has been printed."""
-    _latest.pop(handle.path, None)
     handle.open().add_lines(len(line.text), lambda: [line])
+    _latest.pop(handle.path, None)

@@ -152,10 +152,14 @@ class Recorder:
         if not self.is_open():
             self.add_note({"idle": 0})
 
-    def add_lines(self, size: int, cut: Callable[[], Iterable[LineFields]]) -> None:
-        """Queue `size` bytes of printed output. The store thread calls `cut` for its lines."""
-        if self.make_room(min(size, limits.SMALL_BYTES)):
+    def add_lines(self, size: int, cut: Callable[[], Iterable[LineFields]]) -> bool:
+        """Queue `size` bytes of printed output, and tell whether there was room.
+
+        The store thread calls `cut` for its lines.
+        """
+        if has_room := self.make_room(min(size, limits.SMALL_BYTES)):
             self._add(Lines(cut), size + ENTRY_BYTES)
+        return has_room
 
     def declare(self, note: Note) -> None:
         """Queue a note behind all that has been logged so far, unless it has been written."""
