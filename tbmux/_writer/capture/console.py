@@ -1,4 +1,4 @@
-"""Show stdout and stderr at once, and save them by rank."""
+"""Show each line of stdout and stderr at once, and save them by rank."""
 
 import contextlib
 import logging
@@ -64,13 +64,13 @@ class _Copier:
         saver, target = self.saver, self.target
         if logger.paths and _is_saved_by_a_handler(self.path):
             saver = None
-        elif (
+        elif (  # the start of a line, which can wait for its end
             saver is not None
             and type(output) is str
             and 0 < len(output) < _MAX_PIECE  # print(…, end="") ends with an empty one
             and output.isprintable()
             and len(saver.pieces) < _MAX_PIECES
-            and target is self.original  # else it is ours, which `python -u` does not flush
+            and target is self.original  # `native` has its own, which ignores `python -u`
         ):
             saver.pieces.append(output)
             return target.write(output)
@@ -204,7 +204,7 @@ class _Scope(contextlib.AbstractContextManager[None]):
 def capture_console(
     log_dir: str | os.PathLike[str], *, native: bool = False
 ) -> contextlib.AbstractContextManager[None]:
-    """From now on, show what is printed at once, and save it in the run under this rank.
+    """From now on, show each printed line at once, and save it in the run under this rank.
 
     This lasts until the process ends or, used in a `with` statement, until the block does.
 
