@@ -192,6 +192,17 @@ def test_ctrl_c_still_ends_a_script_by_sigint():
     assert "was interrupted" in status()["findings"][0]["message"]
 
 
+def test_a_script_may_wrap_stdout_before_it_is_known_to_be_a_rank():
+    source = """
+        import io, sys
+        sys.stdout.buffer.write(b"bytes\\n")
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+        print("café")
+    """
+    assert execute(*RUN, *script(source)).stdout == "bytes\ncafé\n"
+    assert saved("run") == ["[rank 0] stdout bytes", "[rank 0] stdout café"]
+
+
 @pytest.mark.parametrize(("env", "size"), [({}, 2000), ({"TORCH_NCCL_TRACE_BUFFER_SIZE": 0}, 0)])
 def test_the_flight_recorder_is_on_unless_the_user_has_chosen(env, size):
     command = "sh", "-c", "echo $TORCH_NCCL_TRACE_BUFFER_SIZE"

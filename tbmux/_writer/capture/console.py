@@ -174,6 +174,8 @@ class _Capture:
         for redirection in self._redirections:
             redirection.undo()
         for name, copier in self.copiers.items():
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                getattr(sys, name).flush()  # it may be the program's own, around our `buffer`
             if copier.saver:
                 copier.saver.finish()
             copier.saver, copier.target = None, copier.original  # someone may have kept the tee
@@ -221,7 +223,7 @@ def capture_console(
     return _Scope(path)
 
 
-def save_earlier(path: str, outputs: Iterable[tuple[str, float, str]]) -> None:
+def save_earlier(path: str, outputs: Iterable[tuple[str, float, str | bytes]]) -> None:
     """Save what was printed before a capture began: each write's stream, time and text."""
     for name, when, text in outputs:
         if (copier := _captures[path].copiers.get(name)) and copier.saver:

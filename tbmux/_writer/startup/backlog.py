@@ -9,7 +9,7 @@ from typing import Any
 
 _MAX_WRITES = 10_000
 
-Output = tuple[str, float, str]
+Output = tuple[str, float, str | bytes]
 """One write: its stream, time and text."""
 
 
@@ -54,12 +54,34 @@ class _Stream:
     def __exit__(self, *_: object) -> None:
         self.target.flush()
 
+    @property
+    def buffer(self) -> "_Buffer":
+        return _Buffer(self)
+
+    def keep(self, output: str | bytes) -> None:
+        if (outputs := self.outputs) is not None:
+            outputs.append((self._name, time.time(), output))
+
     def write(self, text: str) -> Any:
         written = self.target.write(text)
-        if (outputs := self.outputs) is not None:
-            outputs.append((self._name, time.time(), text))
+        self.keep(text)
         return written
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
             self.write(line)
+
+
+class _Buffer:
+    """Follows its stream to each new target. Scripts wrap it, to print in another encoding."""
+
+    def __init__(self, stream: _Stream) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream.target.buffer, name)
+
+    def write(self, data: bytes) -> Any:
+        written = self._stream.target.buffer.write(data)
+        self._stream.keep(bytes(data))
+        return written
