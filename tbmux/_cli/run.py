@@ -10,12 +10,7 @@ from tbmux import _storage as storage
 from tbmux._errors import TbmuxError, UsageError
 from tbmux._storage import local, remote
 from tbmux._writer import startup
-from tbmux._writer.process import switches
 from tbmux._writer.startup import BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
-
-_FLIGHT_RECORDER = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}
-"""The default of newer torch, where TORCH_FR_BUFFER_SIZE overrides it. TORCH_NCCL_ENABLE_TIMING
-would tell more, but torch warns that it can hang NCCL's watchdog, so that is left to the user."""
 
 
 def become(command: Sequence[str], log_dir: str) -> NoReturn:
@@ -34,8 +29,6 @@ def become(command: Sequence[str], log_dir: str) -> NoReturn:
     environment = {name: value for name, value in os.environ.items() if name != PARENT_VARIABLE}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     environment |= {DIRECTORY_VARIABLE: path, BEGAN_VARIABLE: str(time.time())}
-    if switches.records_health():
-        environment = _FLIGHT_RECORDER | environment
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that is inherited
         signal.signal(number, signal.SIG_DFL)
     try:

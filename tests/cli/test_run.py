@@ -203,7 +203,15 @@ def test_a_script_may_wrap_stdout_before_it_is_known_to_be_a_rank():
     assert saved("run") == ["[rank 0] stdout bytes", "[rank 0] stdout café"]
 
 
-@pytest.mark.parametrize(("env", "size"), [({}, 2000), ({"TORCH_NCCL_TRACE_BUFFER_SIZE": 0}, 0)])
-def test_the_flight_recorder_is_on_unless_the_user_has_chosen(env, size):
-    command = "sh", "-c", "echo $TORCH_NCCL_TRACE_BUFFER_SIZE"
-    assert execute(*RUN, *command, env=env).stdout == f"{size}\n"
+@pytest.mark.parametrize("chosen", [False, only_long(True)])
+def test_the_flight_recorder_is_on_without_a_warning_unless_the_user_has_chosen(chosen):
+    source = """
+        import os, torch
+        torch.distributed.init_process_group("gloo", "file:store", rank=0, world_size=1)
+        torch.distributed.barrier()
+        print(*(size for name, size in os.environ.items() if name.endswith("_BUFFER_SIZE")))
+    """
+    env = {"TORCH_NCCL_TRACE_BUFFER_SIZE": 0} if chosen else {}
+    result = execute(*RUN, *script(source), env=env)
+    assert result.stdout.split()[-1:] == ["0" if chosen else "2000"]
+    assert chosen or "deprecated" not in result.stderr

@@ -32,6 +32,7 @@ import tbmux
 from tbmux._errors import TbmuxError
 from tbmux._warnings import warn_once
 from tbmux._writer.health import exits
+from tbmux._writer.process import switches
 from tbmux._writer.startup import A_RANK, BEGAN_VARIABLE, DIRECTORY_VARIABLE, PARENT_VARIABLE
 from tbmux._writer.startup.backlog import Backlog
 
@@ -140,6 +141,16 @@ def _watch_workers(_: ModuleType) -> None:
     loaders.prepare()
 
 
+def _switch_on_the_flight_recorder(torch: ModuleType) -> None:
+    """Newer torch has it on, and warns of its older variable.
+
+    TORCH_NCCL_ENABLE_TIMING would tell more, but torch warns that it can hang NCCL's watchdog.
+    """
+    older, newer = "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"
+    if switches.records_health() and older not in os.environ:
+        os.environ.setdefault(older if torch.__version__ < "2.9" else newer, "2000")
+
+
 def begin() -> None:
     """Set up a process that is just starting."""
     run, program = os.environ.get(DIRECTORY_VARIABLE), _program()
@@ -152,6 +163,7 @@ def begin() -> None:
 
     exits.watch()
     tbmux.patch()
+    wrapt.register_post_import_hook(_switch_on_the_flight_recorder, "torch")
     wrapt.register_post_import_hook(_watch_workers, "torch.utils.data")
     # Each of these modules takes the name from the one before, and so gets it wrapped.
     _around("torch.distributed.distributed_c10d", "init_process_group", after=process.record)
