@@ -153,6 +153,12 @@ def test_steps_and_values_of_the_types_that_torch_takes(run, writer, logged):
     assert streams.steps(run, "tag") == [-1, 0, 1, 2, 3, 4, 2**40]
 
 
+def test_a_histogram_leaves_out_what_an_array_masks(writer, logged):
+    writer.add_histogram("tag", np.ma.masked_greater([1.0, 2.0, 1e9], 5))
+    [histogram] = logged()
+    assert (histogram.max, sum(histogram.bucket)) == (2, 2)
+
+
 def test_a_histogram_of_large_bfloat16_values(writer, logged):
     writer.add_histogram("tag", torch.tensor([2.0**17, 2.0**20], dtype=torch.bfloat16))
     [histogram] = logged()

@@ -406,6 +406,8 @@ class SummaryWriter(TorchWriter):
         with self._call("add_histogram", tag) as transfer:
             if isinstance(bins, str) and bins == "tensorflow":
                 bins = self.default_bins
+            if isinstance(values, np.ma.MaskedArray):
+                values = values.compressed()
             own = dtensors.shard(values)
             if own is not values and values.numel() and not own.numel():
                 return  # there are more ranks than rows
