@@ -19,7 +19,7 @@ from tbmux._storage import local
 from tbmux._warnings import warn
 
 _BATCH_POINTS = 2**18
-"""So the fewer of a run's points are wanted, the more of each file is read at a time."""
+"""A batch should have this many wanted points. If few are wanted, more is read at a time."""
 
 
 class Wanted(NamedTuple):

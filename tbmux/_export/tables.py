@@ -106,7 +106,7 @@ def _write_parquet(table: LazyTable, file: IO[bytes]) -> int:
     arrow, parquet = (optional(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
 
     # `arrow.array` would import pandas, which takes as long as writing a million rows.
-    def numbers(column: Array) -> Any:
+    def numbers(column: Array) -> Any:  # not truth values, which Arrow packs as bits
         buffers = [None, arrow.py_buffer(np.ascontiguousarray(column))]
         return arrow.Array.from_buffers(arrow.from_numpy_dtype(column.dtype), len(column), buffers)
 

@@ -4,6 +4,9 @@ The top 16 bits of a float64 are its sign, its exponent and four bits more. They
 numbers that differ by 6.25% at most. If edges are further apart than that, a cell has at most one.
 So a table can give each cell a number that, when added to a value's bits, turns those 16 into the
 index of its bucket: the sum carries over exactly at the edge.
+
+In decimal, with two digits for the cell and three below: if bucket 7 begins at 42,300, the cell 42
+gets 7,000 - 42,300. Then 42,299 becomes 6,999, in bucket 6, and 42,300 becomes 7,000, in bucket 7.
 """
 
 import numpy as np
@@ -15,7 +18,10 @@ _CELLS = _CHUNK = 2**16
 
 
 class BucketCounter:
-    """Counts between rising edges, one of which is zero. Each bucket includes its left edge."""
+    """Counts between rising edges, one of which is zero. Each bucket includes its left edge.
+
+    Neighbouring edges must differ by over 6.25%, as the default ones do.
+    """
 
     def __init__(self, edges: Array) -> None:
         self.edges = edges

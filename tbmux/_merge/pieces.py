@@ -21,7 +21,7 @@ from tbmux._storage import local
 from tbmux._storage.local import Buffer
 
 _LEAST_BYTES = 2**15
-"""Fewer bytes are staged sooner than their file is opened again."""
+"""Below this size, staging the bytes is quicker than opening their file again."""
 
 
 class Place(NamedTuple):
@@ -62,7 +62,7 @@ def pack(pieces: Sequence[Buffer | Reference]) -> bytes:
 
 def unpack(out: str, staged: str, start: Place, end: int) -> Iterator[tuple[int, bytes]]:
     """Yield what a stream gets from `start` to `end`, in chunks with their offsets."""
-    stream, at, staged_at = *start, 0
+    stream, at, staged_at = start.path, start.offset, 0
     while at < end:
         payload = slices.read_payload(staged, staged_at) or b""
         try:

@@ -58,8 +58,8 @@ def again_if_stale(call: Callable[P, T]) -> Callable[P, T]:
 
 
 def again_if_raced(call: Callable[P, T]) -> Callable[P, T]:
-    """Do the same for one that makes a new name, which another host may have just taken.
+    """Make a function that creates a name outlast a race with another host, and a stale handle.
 
-    A server may refuse that without a reason, which arrives as EPERM. The next try sees the name.
+    A server may refuse the loser with a bare EPERM. The next try sees the name.
     """
     return _again_on((errno.ESTALE, errno.EPERM), call)

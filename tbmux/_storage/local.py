@@ -117,7 +117,8 @@ def peek(path: str, offset: int, size: int) -> tuple[Entry, bytes]:
 def await_latest(path: str) -> int | None:
     """Wait until this host reads a file as it is now. Nobody may be changing it meanwhile.
 
-    Returns its size, if it is there and may be touched.
+    Touching it makes the host ask the server: see `lag`. Returns the size, or None if there is no
+    file, or if this user may not touch it and so has to trust the cache.
     """
     try:
         touch(path)
