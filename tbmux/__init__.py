@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tbmux._writer.capture.logger import LogHandler, get_logger
     from tbmux._writer.patch import patch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "LogHandler",
     "MergeSummary",
