@@ -106,7 +106,7 @@ def test_a_lone_script_keeps_its_output_environment_status_and_sitecustomize():
     Path("own").mkdir()
     Path("own/sitecustomize.py").write_text("GREETING = 'hello'")
     source = """
-        import os, sys, sitecustomize; OURS = "TBMUX_RUN", "PYTHONPATH", "TORCH_NCCL_TRACE"
+        import os, sys, sitecustomize; OURS = "TBMUX_RUN", "PYTHONPATH"
         print(sitecustomize.GREETING, sys.argv[1:], sys.path, input())
         print([e for e in os.environ.items() if not e[0].startswith(OURS)])
         print("bad news", file=sys.stderr)

@@ -31,7 +31,7 @@ def validate(step):
 
 
 if MODE == "evaluate":
-    model.load_state_dict(torch.load(RUN / "20.pt"))
+    model.load_state_dict(torch.load(RUN / "20.pt", weights_only=True))
     validate(20)
     sys.exit()
 
