@@ -35,7 +35,7 @@ def test_a_weighted_summed_accumulated_and_resumed_run_in_both_loaders(run, serv
     execute(*forking_torchrun(3), job, run, 0)
     execute(*forking_torchrun(2), job, run, 4)
     text = cli("export", run, "--reduced").stdout
-    table = pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    table = pd.read_csv(io.StringIO(text), engine="pyarrow")  # pandas 2 itself misreads last digits
     assert list(table.columns) == COLUMNS
     pd.testing.assert_frame_equal(table, tbmux.read_scalars(run, reduced=True), check_dtype=False)
     assert list(table[table.tag == "summed"].ranks) == [3] * 4 + [2] * 6
