@@ -50,11 +50,12 @@ def test_the_numbers_of_a_step_take_no_more_reading_in_a_longer_run(tmp_path, mo
             RunSamples("", Run(tmp_path / f"{steps}")),
             frozenset([Tag("val/3/error", "scalars")]),
         )
-        sizes, read = [], local.read
+        reads, read = [], local.read
         with monkeypatch.context() as patch:
-            patch.setattr(local, "read", lambda *where: sizes.append(where[2]) or read(*where))
+            patch.setattr(local, "read", lambda *where: reads.append(where) or read(*where))
             [values] = source.numbers(tags, tags, steps // 2).values()
         assert [*values.values()] == [steps // 2]
-        return sum(sizes)
+        # A thread that an earlier test has left may read other files meanwhile.
+        return sum(size for path, _, size in reads if path.startswith(str(tmp_path)))
 
     assert bytes_read(200) < 1.1 * bytes_read(20)
