@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import time as now
 from typing import Any, Literal, TypeVar, cast
@@ -406,7 +407,9 @@ class SummaryWriter(TorchWriter):
         with self._call("add_histogram", tag) as transfer:
             if isinstance(bins, str) and bins == "tensorflow":
                 bins = self.default_bins
-            if isinstance(values, np.ma.MaskedArray):
+            # Naming `np.ma` would import it, in this call, for all who have no masked array.
+            masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+            if isinstance(values, masked):
                 values = values.compressed()
             own = dtensors.shard(values)
             if own is not values and values.numel() and not own.numel():
