@@ -17,14 +17,14 @@ import numpy as np
 import pandas
 
 import tbmux
-from benchmarks.measure import TBMUX, Row, duration, merged_files
+from benchmarks.measure import TBMUX, Row, duration, merged_files, undo_merge
+from benchmarks.simulated import TAGS
 from tbmux._board import logs
 from tbmux._board.runs import OpenRun
 from tbmux._reader.files.discover import list_runs
 
 REPEATS = 3
 PRINTS = 200_000
-TAGS = [f"train/metric_{number}" for number in range(10)]
 
 
 def log_lines(run: Path, count: int) -> None:
@@ -61,9 +61,7 @@ def cpu_seconds(*arguments: object) -> float:
 
 
 def merge_from_scratch(run: Path) -> float:
-    shutil.rmtree(run / ".tbmux", ignore_errors=True)
-    for file in merged_files(run):
-        file.unlink()
+    undo_merge(run)
     return cpu_seconds("merge", run)
 
 

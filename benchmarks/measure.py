@@ -1,6 +1,7 @@
 """Rows of the result, and ways to measure and check."""
 
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -85,3 +86,10 @@ def check_values(files: list[Path], expected: int) -> None:
 
 def merged_files(run: Path) -> list[Path]:
     return sorted(run.glob("*tfevents*"))
+
+
+def undo_merge(run: Path) -> None:
+    """Delete a run's streams and state, so that its next merge starts from scratch."""
+    shutil.rmtree(run / ".tbmux", ignore_errors=True)
+    for file in merged_files(run):
+        file.unlink()

@@ -21,6 +21,7 @@ from benchmarks.measure import (
     duration,
     faster,
     merged_files,
+    undo_merge,
 )
 
 REPEATS = 3
@@ -47,9 +48,7 @@ def median(costs: list[Cost]) -> Cost:
 def merge_from_scratch(run: Path, values: int, *options: str) -> Cost:
     costs = []
     for _ in range(REPEATS):
-        shutil.rmtree(run / ".tbmux", ignore_errors=True)
-        for file in merged_files(run):
-            file.unlink()
+        undo_merge(run)
         os.sync()
         costs.append(command(*TBMUX, "merge", run, *options))
     check_values(merged_files(run), values)

@@ -17,9 +17,9 @@ import torch.utils.tensorboard
 import tbmux
 from benchmarks import peers
 from benchmarks.measure import Row, check_values, command, duration, faster, merged_files
+from benchmarks.simulated import TAGS
 
 SECONDS, REPEATS = 20, 3
-TAGS = [f"train/metric_{number}" for number in range(10)]
 WRITERS: dict[str, Callable[[str], Any]] = {
     "tbmux": tbmux.SummaryWriter,
     "torch": torch.utils.tensorboard.SummaryWriter,
