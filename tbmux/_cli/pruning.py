@@ -68,12 +68,12 @@ def prune(path: str, keep: int, globs: Collection[str], *, asks: bool) -> None:
         with contextlib.closing(bar):
             pruner.prune()
     except (OSError, NoRoomError) as error:
-        emptied = " The merged stream was emptied to make room, and comes back then."
-        raise TbmuxError(
+        message = (
             f"cannot finish pruning {pruner.run}: {str(error).rstrip('.')}. Mend that and prune "
             "again; on a full disk, a lower --keep needs less room."
-            + emptied
-            * pruner.has_emptied_the_streams
-        ) from error
+        )
+        if pruner.has_emptied_the_streams:
+            message += " The merged stream was emptied to make room, and comes back then."
+        raise TbmuxError(message) from error
     if pruner.dropped:
         click.echo("Done.")

@@ -168,16 +168,8 @@ def test_a_forked_child_touches_no_device_and_leaves_the_parents_values(on_gpu, 
                     writer.add_scalar("child", 2.0, 2)
                     sys.exit()  # through the timer, and all exit hooks and destructors
             assert os.waitpid(pid, 0)[1] == 0
-            assert (
-                len(
-                    [
-                        *torch.utils.data.DataLoader(
-                            Data(), num_workers=1, multiprocessing_context="fork"
-                        )
-                    ]
-                )
-                == 2
-            )
+            forked = {"num_workers": 1, "multiprocessing_context": "fork"}
+            assert len([*torch.utils.data.DataLoader(Data(), **forked)]) == 2
             eventually(lambda: "time/load" in streams.logged_tags(run))
         writer.close()
 

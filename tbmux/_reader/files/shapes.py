@@ -121,10 +121,9 @@ class Shapes:
 
         event = np.repeat(np.arange(len(shapes)), counts)
         slot = np.arange(len(event)) + (first - np.cumsum(counts) + counts).repeat(counts)
+        places = starts.repeat(counts) + value_at.take(slot)
         with np.errstate(invalid="ignore"):
-            values = unaligned(data, "<f4")[starts.repeat(counts) + value_at.take(slot)].astype(
-                "f8"
-            )
+            values = unaligned(data, "<f4")[places].astype(np.float64)
         if (exact_at != layouts.ABSENT).any():
             exact = (exact_at != layouts.ABSENT)[event]
             values[exact] = doubles[(starts + exact_at)[event[exact]]]

@@ -97,13 +97,13 @@ def _fetching() -> list[Frame]:
 
 def _slot_content(frames: list[Frame]) -> bytes:
     """Encode as many of the innermost calls as fit. An idle worker's slot is blank."""
-    if not frames:
-        return b" " * _SLOT_BYTES
-    workers = sys.modules["torch.utils.data"].get_worker_info().num_workers
-    post = json.dumps([time.monotonic(), os.getpid(), 1 / workers, frames])
-    return (
-        post.ljust(_SLOT_BYTES).encode() if len(post) <= _SLOT_BYTES else _slot_content(frames[1:])
-    )
+    while frames:
+        workers = sys.modules["torch.utils.data"].get_worker_info().num_workers
+        post = json.dumps([time.monotonic(), os.getpid(), 1 / workers, frames])
+        if len(post) <= _SLOT_BYTES:
+            return post.ljust(_SLOT_BYTES).encode()
+        frames = frames[1:]
+    return b" " * _SLOT_BYTES
 
 
 def _post() -> None:
