@@ -111,7 +111,7 @@ class _Sometimes(TypedDict, total=False):
     paused: Count
     """How many of the samples lie in gaps between collectives that are far longer than usual."""
     fetching: Count
-    """In how many of the samples a DataLoader's worker was at work, on average over the workers."""
+    """How busy the DataLoader's workers were. A sample counts 1/4 if one of four was fetching."""
     busy: list[Count]
     """Only on a GPU. For each of `places`: in how many samples it was known to be at work."""
     # The rest is for a rank that stands still.

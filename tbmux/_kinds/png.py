@@ -1,4 +1,6 @@
-"""Encode a PNG quickly. A photo gets about the size that Pillow gives it, a smooth figure more.
+"""Encode a PNG quickly.
+
+A photo comes out about as large as with Pillow. A smooth, drawn figure can be twice as large.
 
 A PNG holds each byte's difference from a prediction, which its *filter* makes from the pixels to
 the left and above. Pillow spends most of its time on choosing a filter for each row. Here one

@@ -41,7 +41,7 @@ class StateCache:
         self._journal.forget()
 
     def await_latest(self) -> None:
-        """Make sure that `load` gets no old state, from which a pass would overwrite the stream."""
+        """Wait until this host sees the latest state. From an old one, a pass would go wrong."""
         self._journal.await_latest()
 
     def load(self, options: Options, *, use_state: bool) -> bool:

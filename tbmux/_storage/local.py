@@ -281,7 +281,10 @@ def append(path: str, *pieces: Buffer) -> None:
 
 
 def try_out_room(path: str, size: int) -> None:
-    """Raise OSError unless a new file can take `size` bytes. Free space hides a quota."""
+    """Raise OSError unless a new file can take `size` bytes.
+
+    Asking for the free space would not do, since that may take no account of a quota.
+    """
     if hasattr(os, "posix_fallocate"):
         try:
             with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:

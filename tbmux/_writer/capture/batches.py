@@ -61,7 +61,8 @@ class Stream:
         is_queued = self._handle.open().add_lines(size + room, batch.cut)
         if is_queued and _latest.get(path) is batch:
             batch.max_size = size + room
-        else:  # another thread has begun one too, and either may be the later in the inbox
+        else:
+            # It was dropped. Or another thread has begun one too, and their order is unknown.
             _latest.pop(path, None)
 
 
